@@ -1,0 +1,1 @@
+"""The `caffepy` command line."""

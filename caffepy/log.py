@@ -1,0 +1,36 @@
+"""Log lines on stderr with Caffe's four-field prefix, which its parsing scripts count on."""
+
+import os
+import sys
+from datetime import datetime
+
+_muted = False
+
+
+def mute(muted: bool = True) -> None:
+    """Drops information and warnings, as every rank but the first does. Errors still show."""
+    global _muted
+    _muted = muted
+
+
+def info(message: str) -> None:
+    if not _muted:
+        _write("I", message)
+
+
+def warning(message: str) -> None:
+    if not _muted:
+        _write("W", message)
+
+
+def error(message: str) -> None:
+    _write("E", message)
+
+
+def _write(severity: str, message: str) -> None:
+    caller = sys._getframe(2)
+    place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
+    prefix = f"{severity}{datetime.now():%m%d %H:%M:%S.%f} {os.getpid():5d} {place}] "
+    # One write, so that lines from several ranks do not interleave.
+    sys.stderr.write("".join(f"{prefix}{line}\n" for line in message.split("\n")))
+    sys.stderr.flush()

@@ -1,0 +1,15 @@
+"""Material that a plain clone lacks, and the marks that skip the tests needing it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+BVLC_CAFFE = Path(os.environ.get("CAFFEPY_BVLC_CAFFE", ROOT / "build" / "bvlc-caffe"))
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
+needs_caffe = pytest.mark.skipif(
+    not (BVLC_CAFFE / "bin" / "caffe").exists(), reason="needs BVLC Caffe in $CAFFEPY_BVLC_CAFFE"
+)
