@@ -1,0 +1,16 @@
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Slow tests run only with --slow, and those that need a real GPU only with -m gpu."""
+    asked = config.option.markexpr
+    unwanted = {"gpu", "slow"} - {mark for mark in ("gpu", "slow") if mark in asked}
+    if config.option.slow or "gpu" not in unwanted:
+        unwanted.discard("slow")
+    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
