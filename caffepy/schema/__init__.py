@@ -1,0 +1,6 @@
+"""Prototxts: reading them into the schema's messages, and writing them back."""
+
+from caffepy.proto import caffe_pb2 as pb
+from caffepy.schema.prototxt import parse_net, parse_solver, read_net, read_solver, to_text, where
+
+__all__ = ["parse_net", "parse_solver", "pb", "read_net", "read_solver", "to_text", "where"]
