@@ -1,0 +1,1 @@
+"""The CPU device: native kernels over OpenMP and SIMD."""

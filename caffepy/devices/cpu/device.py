@@ -1,0 +1,102 @@
+"""Host memory, and segments replayed by one native call."""
+
+import ctypes
+import mmap
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from caffepy.devices.base import Address, Allocation, Device, kernel_arguments
+from caffepy.devices.cpu.library import instruction_set, kernel_address, library
+from caffepy.devices.cpu.products import bind_product, product_workspace
+from caffepy.errors import UserError
+from caffepy.program import Target, dtypes
+from caffepy.program.ops import Conv, Gemm, Kernel, Op
+
+_ALIGNMENT = 256
+_HUGE_PAGE = 2 << 20
+
+
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    kind = "cpu"
+    multiplies_bfloat16 = False
+
+    threads: int = 1
+
+    def workspace(self, op: Op) -> int:
+        if isinstance(op, Gemm | Conv):
+            return product_workspace(op, self.threads)
+        if isinstance(op, Kernel) and op.signature.sums:
+            return self.threads * -(-op.signature.sums * int(op.arguments["cols"]) * 16 // 64) * 64
+        return 0
+
+
+class CpuDevice(Device):
+    target: CpuTarget
+
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        threads = f"{target.threads} thread{'s' if target.threads > 1 else ''}"
+        self.description = f"CPU ({instruction_set()}, {threads})"
+
+    def allocate(self, nbytes: int, *, managed: bool = False) -> Allocation:
+        if nbytes < _HUGE_PAGE:
+            memory = np.zeros(nbytes + _ALIGNMENT, np.uint8)
+            return Allocation(memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, memory)
+        try:
+            pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError:
+            raise UserError(
+                f"out of memory asking for {nbytes >> 20:,} MiB; `caffepy dry-run` shows what would fit"
+            ) from None
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        memory = np.frombuffer(pages, np.uint8)
+        return Allocation(memory.ctypes.data, memory)
+
+    def available_bytes(self) -> int:
+        words = Path("/proc/meminfo").read_text().split()
+        available = int(words[words.index("MemAvailable:") + 1]) << 10
+        for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                available = min(available, int(Path(limit).read_text()))
+        return available
+
+    def upload(self, address: int, values: np.ndarray) -> None:
+        ctypes.memmove(address, values.ctypes.data, values.nbytes)
+
+    def download(self, address: int, nbytes: int) -> np.ndarray:
+        return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
+
+    def compile(self, ops: Sequence[Op], address: Address) -> Callable[[], None]:
+        calls = []
+        for op in ops:
+            if isinstance(op, Kernel):
+                calls.append((kernel_address(op.signature, op.dtype), kernel_arguments(op, address)))
+            elif isinstance(op, Gemm | Conv):
+                calls.append(bind_product(op, address))
+        return _Segment(calls, self.target.threads)
+
+    def synchronize(self) -> None:
+        pass
+
+
+class _Segment:
+    def __init__(self, calls: list[tuple[int, np.ndarray]], threads: int) -> None:
+        self._calls = calls  # owns the arguments that the table points at
+        self._table = np.array(
+            [(function, arguments.ctypes.data) for function, arguments in calls], np.uint64
+        )
+        self._replay = library(dtypes.FLOAT32).cp_replay
+        self._arguments = (
+            ctypes.c_void_p(self._table.ctypes.data),
+            ctypes.c_int64(len(calls)),
+            ctypes.c_int64(threads),
+        )
+
+    def __call__(self) -> None:
+        self._replay(*self._arguments)

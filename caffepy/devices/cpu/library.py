@@ -1,0 +1,61 @@
+"""Finds the native library that suits this processor and an element type."""
+
+import ctypes
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from caffepy.devices.cpu import build
+from caffepy.errors import UserError
+from caffepy.kernels import Signature
+from caffepy.program import dtypes
+
+_REQUIRED_FLAGS = {
+    "avx512": {"avx512f", "avx512dq", "avx512bw", "avx512vl"},
+    "avx2": {"avx2", "fma"},
+    "baseline": set(),
+}
+
+
+@cache
+def instruction_sets() -> list[str]:
+    """Those that this processor runs, best first."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return [name for name, required in _REQUIRED_FLAGS.items() if required <= flags]
+
+
+def instruction_set() -> str:
+    chosen = os.environ.get("CAFFEPY_CPU_ISA", instruction_sets()[0])
+    if chosen not in instruction_sets():
+        raise UserError(f"CAFFEPY_CPU_ISA is '{chosen}'; choose from {', '.join(instruction_sets())}")
+    return chosen
+
+
+def library(dtype: np.dtype) -> ctypes.CDLL:
+    return _load(_variant(dtype), None)
+
+
+def function_address(owner: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(getattr(owner, name), ctypes.c_void_p).value or 0
+
+
+def kernel_address(signature: Signature, dtype: np.dtype) -> int:
+    outside = None if signature.header.parent.resolve() == build.KERNELS else signature.header
+    return function_address(_load(_variant(dtype), outside), f"cp_kernel_{signature.name}")
+
+
+def _variant(dtype: np.dtype) -> str:
+    return instruction_set() if dtype == dtypes.FLOAT32 else dtype.name
+
+
+@cache
+def _load(variant: str, header: Path | None) -> ctypes.CDLL:
+    installed = Path(__file__).with_name(build.library_name(variant))
+    try:
+        if header:
+            return ctypes.CDLL(str(build.build_header(header, variant)))
+        return ctypes.CDLL(str(installed if installed.exists() else build.build_library(variant)))
+    except build.BuildError as error:
+        raise UserError(str(error)) from None

@@ -1,0 +1,38 @@
+"""Binds matrix products and convolutions to the native library."""
+
+import ctypes
+import struct
+
+import numpy as np
+
+from caffepy.devices.base import Address
+from caffepy.devices.cpu.library import function_address, library
+from caffepy.program.ops import Conv, Gemm, MatrixLayout
+
+
+def product_workspace(op: Gemm | Conv, threads: int) -> int:
+    native = library(op.output.dtype)
+    function = native.cp_gemm_workspace if isinstance(op, Gemm) else native.cp_conv_workspace
+    function.restype = ctypes.c_int64
+    extra = [threads] if isinstance(op, Gemm) else [op.direction, threads]
+    return int(function(_arguments(op, lambda tensor: 0), *map(ctypes.c_int64, extra)))
+
+
+def bind_product(op: Gemm | Conv, address: Address) -> tuple[int, np.ndarray]:
+    """The function to call and its arguments."""
+    function = function_address(library(op.output.dtype), f"cp_{op.name.lower()}")
+    return function, np.frombuffer(_arguments(op, address), np.int64).copy()
+
+
+def _arguments(op: Gemm | Conv, address: Address) -> bytes:
+    operands = (op.a, op.b, op.c) if isinstance(op, Gemm) else (op.x, op.w, op.y)
+    pointers = [address(x) if x else 0 for x in (*operands, op.addend, op.bias, op.workspace)]
+    if isinstance(op, Gemm):
+        a, b, c = map(MatrixLayout.of, operands)
+        layout = (a.leading, b.leading, c.leading, a.transposed, b.transposed)
+        return struct.pack("6Q8qd", *pointers, *op.c.shape, op.a.shape[1], *layout, op.alpha)
+    shapes = (*op.x.shape, *op.y.shape[1:], *op.w.shape[2:])
+    geometry = op.geometry
+    return struct.pack(
+        "6Q16q", *pointers, *shapes, *geometry.stride, *geometry.pad, *geometry.dilation, geometry.groups
+    )

@@ -1,0 +1,50 @@
+"""What tracing needs to know of the machine and the job. Nothing here touches hardware."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from caffepy.program.dtypes import INT64, Precision
+from caffepy.program.ops import Op
+from caffepy.program.tensor import Role, Tensor
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A kind of device, described well enough to plan for one that is absent."""
+
+    kind: ClassVar[str]
+    multiplies_bfloat16: ClassVar[bool]
+
+    precision: Precision
+
+    @abstractmethod
+    def workspace(self, op: Op) -> int:
+        """Bytes of scratch memory that the op needs."""
+
+
+def _words(name: str) -> Tensor:
+    return Tensor.allocate(name, (3,), INT64, Role.SOLVER_STATE)
+
+
+@dataclass(eq=False)
+class Job:
+    """One rank's view of a run, shared by all its nets and programs."""
+
+    target: Target
+    rank: int = 0
+    ranks: int = 1
+    seed: int = 0
+    dry: bool = False  # traced and planned, never run
+    # (seed, forward passes so far, iteration), written before each pass.
+    clock: Tensor = field(default_factory=lambda: _words("clock"))
+    # (site, value, index) of the first failure. Site n is explained by error_sites[n - 1](value, index).
+    errors: Tensor = field(default_factory=lambda: _words("errors"))
+    error_sites: list[Callable[[int, int], str]] = field(default_factory=list)
+
+
+def purpose_key(purpose: str) -> int:
+    """Separates the random streams of one seed."""
+    return zlib.crc32(purpose.encode())

@@ -1,0 +1,244 @@
+"""The ops that a program is made of. Each says what it reads and writes; none can run by itself."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import Any, Literal
+
+import numpy as np
+
+from caffepy.kernels import Signature
+from caffepy.program.tensor import Buffer, Tensor
+
+
+class Stage(Enum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    UPDATE = "update"
+
+
+@dataclass(eq=False, kw_only=True)
+class Op:
+    layer: str = ""
+    node: int = -1  # the layer's position in its graph, as names need not be unique
+    stage: Stage = Stage.FORWARD
+    aside: bool = False  # may run beside the ops that follow, up to the next Join
+    workspace: Tensor | None = None
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return []
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return []
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self.reads + self.writes + _present(self.workspace)
+
+
+@dataclass(eq=False)
+class Kernel(Op):
+    signature: Signature
+    dtype: np.dtype  # the kernel's T
+    arguments: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return self._pointers_except("Out")
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return self._pointers_except("In")
+
+    def _pointers_except(self, access: str) -> list[Tensor]:
+        fields = self.signature.arguments
+        given = self.arguments.items()
+        return [value for name, value in given if isinstance(value, Tensor) and fields[name].access != access]
+
+
+@dataclass(eq=False, kw_only=True)
+class Product(Op):
+    """Writes `output` = a product + `addend` + `bias` (one value per column or channel).
+
+    The addend has the output's type and strides, and may be the same memory."""
+
+    addend: Tensor | None = None
+    bias: Tensor | None = None
+
+    @property
+    def output(self) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return [self.output]
+
+
+@dataclass(frozen=True)
+class MatrixLayout:
+    """A matrix as row-major BLAS sees it."""
+
+    transposed: bool
+    leading: int
+
+    @staticmethod
+    def of(matrix: Tensor) -> "MatrixLayout":
+        (rows, cols), (row_stride, col_stride) = matrix.shape, matrix.strides
+        if col_stride == 1 or cols == 1:
+            return MatrixLayout(False, row_stride if rows > 1 else cols)
+        if row_stride == 1 or rows == 1:
+            return MatrixLayout(True, col_stride)
+        raise ValueError(f"neither axis of {matrix} is contiguous")
+
+
+@dataclass(eq=False)
+class Gemm(Product):
+    """c = alpha * a @ b. The factors may be transposed views; c may be float32 when they are bfloat16."""
+
+    a: Tensor
+    b: Tensor
+    c: Tensor
+    alpha: float = 1.0
+
+    @property
+    def output(self) -> Tensor:
+        return self.c
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.a, self.b, *_present(self.addend, self.bias)]
+
+
+@dataclass(frozen=True)
+class ConvGeometry:
+    """Pairs are (height, width)."""
+
+    stride: tuple[int, int] = (1, 1)
+    pad: tuple[int, int] = (0, 0)
+    dilation: tuple[int, int] = (1, 1)
+    groups: int = 1
+
+
+class Direction(IntEnum):
+    FORWARD = 0  # writes y
+    BACKWARD_DATA = 1  # writes x
+    BACKWARD_WEIGHTS = 2  # writes w
+
+
+@dataclass(eq=False)
+class Conv(Product):
+    """One of the three products of y = conv(x, w). All are channels-last and of one type."""
+
+    direction: Direction
+    geometry: ConvGeometry
+    x: Tensor
+    w: Tensor
+    y: Tensor
+
+    @property
+    def name(self) -> str:
+        return f"conv_{self.direction.name.lower()}"
+
+    @property
+    def output(self) -> Tensor:
+        return (self.y, self.x, self.w)[self.direction]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        factors = ((self.x, self.w), (self.y, self.w), (self.x, self.y))[self.direction]
+        return [*factors, *_present(self.addend, self.bias)]
+
+
+@dataclass(eq=False)
+class Join(Op):
+    """Waits for the ops set aside since the last Join."""
+
+
+@dataclass(eq=False)
+class Host(Op):
+    """Calls Python with the inputs as arrays in Caffe's order, and stores those it returns."""
+
+    function: Callable[..., Sequence[np.ndarray] | None]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return self.inputs
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return self.outputs
+
+
+@dataclass(eq=False)
+class Collective(Op):
+    """Involves every rank. Tensors are packed and, where values are added, never bfloat16."""
+
+    source: Tensor
+    target: Tensor
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return [self.target]
+
+
+@dataclass(eq=False)
+class AllReduce(Collective):
+    """Source and target may be the same memory."""
+
+    reduction: Literal["sum", "max", "min"] = "sum"
+
+
+@dataclass(eq=False)
+class AllGather(Collective):
+    """The target is all ranks' sources, in rank order."""
+
+
+@dataclass(eq=False)
+class ReduceScatter(Collective):
+    """Rank r's target is the r-th slice of the sum of the sources."""
+
+
+@dataclass(eq=False)
+class ReduceBucket(Collective):
+    """Starts summing a slice of the gradients in place, and returns at once."""
+
+
+@dataclass(eq=False)
+class AwaitBuckets(Op):
+    """Waits for every ReduceBucket started so far."""
+
+    buckets: list[Tensor]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return self.buckets
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return self.buckets
+
+
+@dataclass(eq=False)
+class Program:
+    ops: list[Op]
+    kept: set[Buffer] = field(default_factory=set)  # readable after the run
+
+
+def _present(*tensors: Tensor | None) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor is not None]

@@ -1,0 +1,109 @@
+"""Collects ops into a program, and checks kernel calls against their C++ declarations."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from caffepy import kernels
+from caffepy.program import dtypes
+from caffepy.program.job import Job, purpose_key
+from caffepy.program.ops import Host, Kernel, Op, Program, Stage
+from caffepy.program.tensor import Buffer, Role, Tensor
+
+_FIXED_TYPES = {"u8": dtypes.UINT8, "i32": dtypes.INT32, "i64": dtypes.INT64, "double": dtypes.FLOAT64}
+
+
+class Recorder:
+    def __init__(self, job: Job, *, replicas: int = 1, persistent: bool = False) -> None:
+        """`replicas` ranks share each batch. With `persistent`, no tensor's memory is ever recycled."""
+        self.job = job
+        self.replicas = replicas
+        self.storage = job.target.precision.storage
+        self.real = job.target.precision.real
+        self.ops: list[Op] = []
+        self.kept: set[Buffer] = set()
+        self.layer, self.node, self.stage, self.aside = "", -1, Stage.FORWARD, False
+        self.persistent = persistent
+
+    def program(self) -> Program:
+        return Program(self.ops, self.kept)
+
+    def empty(
+        self, shape: Sequence[int], dtype: np.dtype | None = None, *, row_major: bool = False
+    ) -> Tensor:
+        """A new tensor, in the standard layout and the storage type unless told otherwise."""
+        dtype = self.storage if dtype is None else dtype
+        return Tensor.allocate(
+            self.layer, shape, dtype, Role.ACTIVATION, persistent=self.persistent, row_major=row_major
+        )
+
+    def like(self, x: Tensor, *, reuse: bool = False) -> Tensor:
+        """A new tensor laid out as `x`. With `reuse`, the op that writes it reads each element of `x`
+        only before writing that element, so the two may share memory if `x` is not needed later."""
+        y = self.empty(x.shape, x.dtype)
+        if not x.is_packed:
+            return y
+        if reuse and x.is_whole:
+            y.buffer.may_reuse = x.buffer
+        return y.strided(x.shape, x.strides)
+
+    def constant(self, values: np.ndarray) -> Tensor:
+        """A small row-major table, uploaded once."""
+        table = Tensor.allocate(self.layer, values.shape, values.dtype, Role.WORKSPACE, row_major=True)
+        table.buffer.initial = np.ascontiguousarray(values)
+        return table
+
+    def keep(self, x: Tensor) -> None:
+        """Leaves `x` readable after the program has run."""
+        self.kept.add(x.buffer)
+
+    def emit(self, op: Op) -> None:
+        op.layer, op.node, op.stage, op.aside = self.layer, self.node, self.stage, self.aside
+        if nbytes := self.job.target.workspace(op):
+            op.workspace = Tensor.allocate(
+                self.layer, (nbytes,), dtypes.UINT8, Role.WORKSPACE, persistent=False
+            )
+        self.ops.append(op)
+
+    def kernel(self, name: str, extent: int | Sequence[int], /, **arguments: Any) -> None:
+        """Calls a kernel over `extent`: a count for Map, otherwise (rows, cols)."""
+        signature = kernels.signature(name)
+        sizes = {"count": extent} if isinstance(extent, int) else {"rows": extent[0], "cols": extent[1]}
+        if not all(sizes.values()) and signature.skeleton != "Sums":
+            return
+        given = {key: value for key, value in (sizes | arguments).items() if value is not None}
+        if unknown := given.keys() - signature.arguments.keys():
+            raise TypeError(f"kernel {name} has no argument {', '.join(sorted(unknown))}")
+        pointers = {
+            key: given[key] for key, field in signature.arguments.items() if field.access and key in given
+        }
+        types = {key: signature.arguments[key].type for key in pointers}
+        storage = next((pointers[key].dtype for key in pointers if types[key] == "T"), self.real)
+        expected = _FIXED_TYPES | {"T": storage, "real": dtypes.real_of(storage)}
+        for key, tensor in pointers.items():
+            if storage not in dtypes.FLOATS or tensor.dtype != expected.get(types[key], tensor.dtype):
+                raise TypeError(f"kernel {name} takes {key} as {types[key]}, not {tensor.dtype}")
+        self.emit(Kernel(signature, storage, given))
+
+    def host(
+        self,
+        function: Callable[..., Sequence[np.ndarray] | None],
+        inputs: Sequence[Tensor] = (),
+        outputs: Sequence[Tensor] = (),
+    ) -> None:
+        """Calls Python in the middle of the program. The device waits for it."""
+        self.emit(Host(function, list(inputs), list(outputs)))
+
+    def random(self, purpose: str, *, every_pass: bool = True) -> dict[str, Any]:
+        """The arguments of a kernel's `Random`."""
+        return {"clock": self.job.clock, "purpose": purpose_key(purpose), "every_pass": every_pass}
+
+    def first_index(self, size: int) -> int:
+        """Where this rank's `size` elements start among those of the whole batch."""
+        return self.job.rank * size if self.replicas > 1 else 0
+
+    def error_site(self, explain: Callable[[int, int], str]) -> dict[str, Any]:
+        """The `errors` and `site` arguments of a kernel that can `fail(errors, site, value, index)`."""
+        self.job.error_sites.append(explain)
+        return {"errors": self.job.errors, "site": len(self.job.error_sites)}

@@ -1,0 +1,162 @@
+"""Symbolic buffers and the views of them that ops work on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from math import prod
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+class Role(Enum):
+    """What a buffer is for, as the dry run reports it."""
+
+    PARAMETER = "parameter"
+    GRADIENT = "gradient"
+    SOLVER_STATE = "solver state"
+    DATA = "data"
+    ACTIVATION = "activation"
+    WORKSPACE = "workspace"
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A persistent buffer has memory of its own, which starts as `initial` or zeros. Any other
+    lives in the arena, from its first use in a program to its last."""
+
+    name: str
+    nbytes: int
+    role: Role
+    persistent: bool = False
+    managed: bool = False  # in CUDA unified memory
+    initial: np.ndarray | None = None
+    home: tuple["Buffer", int] | None = None  # lies inside that buffer, at that byte offset
+    may_reuse: "Buffer | None" = None  # its first writer can work in place on that buffer
+
+    def root(self) -> tuple["Buffer", int]:
+        """The buffer that really has the memory, and this one's byte offset in it."""
+        buffer, offset = self, 0
+        while buffer.home:
+            buffer, offset = buffer.home[0], offset + buffer.home[1]
+        return buffer, offset
+
+
+def row_major_strides(shape: Shape) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def standard_strides(shape: Shape) -> Shape:
+    """The layout of blobs and parameters: channels-last with four axes, otherwise row-major."""
+    if len(shape) != 4:
+        return row_major_strides(shape)
+    _, channels, height, width = shape
+    return (height * width * channels, 1, width * channels, channels)
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """The shape is Caffe's; strides and offset, in elements, say where each element lies."""
+
+    buffer: Buffer
+    dtype: np.dtype
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def allocate(
+        name: str,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        role: Role,
+        *,
+        persistent: bool = True,
+        row_major: bool = False,
+    ) -> "Tensor":
+        """A tensor over a new buffer. No memory is taken until a program that uses it runs."""
+        shape = tuple(shape)
+        strides = row_major_strides(shape) if row_major else standard_strides(shape)
+        return Tensor(Buffer(name, prod(shape) * dtype.itemsize, role, persistent), dtype, shape, strides)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def byte_offset(self) -> int:
+        return self.offset * self.dtype.itemsize
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.has_strides(row_major_strides(self.shape))
+
+    @property
+    def is_standard(self) -> bool:
+        return self.has_strides(standard_strides(self.shape))
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the elements fill one stretch of memory, in any order."""
+        return self.permute(self.memory_order()).is_row_major
+
+    @property
+    def is_whole(self) -> bool:
+        return self.nbytes == self.buffer.nbytes and self.is_packed
+
+    def has_strides(self, strides: Shape) -> bool:
+        pairs = zip(self.shape, self.strides, strides, strict=True)
+        return self.strides == strides or not self.size or all(n == 1 or a == b for n, a, b in pairs)
+
+    def memory_order(self) -> list[int]:
+        """The axes, from the slowest in memory to the fastest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+
+    def strided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Tensor":
+        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+
+    def view(self, *shape: int) -> "Tensor":
+        """The same memory, in the order it lies there, as a row-major tensor. One size may be -1."""
+        shape = tuple(self.size // max(1, -prod(shape)) if n == -1 else n for n in shape)
+        if prod(shape) != self.size or not self.is_packed:
+            raise ValueError(f"cannot view {self} as {shape}")
+        return self.strided(shape, row_major_strides(shape))
+
+    def permute(self, order: Sequence[int]) -> "Tensor":
+        return self.strided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    @property
+    def T(self) -> "Tensor":
+        return self.permute((1, 0))
+
+    def narrow(self, axis: int, start: int, length: int) -> "Tensor":
+        if not 0 <= start <= start + length <= self.shape[axis]:
+            raise ValueError(f"{length} from {start} is outside axis {axis} of {self}")
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return self.strided(shape, self.strides, start * self.strides[axis])
+
+    def select(self, axis: int, index: int) -> "Tensor":
+        return self.narrow(axis, index, 1).split(axis, ())
+
+    def split(self, axis: int, sizes: Shape) -> "Tensor":
+        """One axis as several."""
+        strides = [stride * self.strides[axis] for stride in row_major_strides(sizes)]
+        return self.strided(
+            (*self.shape[:axis], *sizes, *self.shape[axis + 1 :]),
+            (*self.strides[:axis], *strides, *self.strides[axis + 1 :]),
+        )
+
+    def broadcast(self, shape: Shape, axis: int = 0) -> "Tensor":
+        """Repeated to fill `shape`, with this tensor's axes lined up from `axis`."""
+        strides = [0] * len(shape)
+        for own, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
+            strides[axis + own] = 0 if size == 1 else stride
+        return self.strided(shape, strides)
