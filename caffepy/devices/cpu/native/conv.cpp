@@ -1,0 +1,51 @@
+// Picks the method for a convolution, from its shape alone.
+#include "conv.h"
+
+#include <omp.h>
+
+#include "gemm.h"
+
+namespace products {
+namespace {
+
+bool is_pointwise(const ConvArgs& a) {
+  return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 &&
+         a.pad_w == 0 && a.groups == 1;
+}
+
+GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
+  const i64 pixels = a.n * a.h * a.w_;
+  switch (direction) {
+    case kForward:
+      return {a.x, a.w, a.y, a.addend, a.bias, a.workspace, pixels, a.k, a.c, a.c, a.c, a.k, false, true, 1};
+    case kBackwardData:
+      return {a.y, a.w, a.x, a.addend, nullptr, a.workspace, pixels, a.c, a.k, a.k, a.c, a.c, false, false, 1};
+    default:
+      return {a.y, a.x, a.w, a.addend, nullptr, a.workspace, a.k, a.c, pixels, a.k, a.c, a.c, true, false, 1};
+  }
+}
+
+i64 pointwise_convolution(const ConvArgs& args, const Request& request) {
+  const GemmArgs gemm = as_gemm(args, request.direction);
+  if (request.run) cp_gemm(&gemm);
+  return cp_gemm_workspace(&gemm, request.threads);
+}
+
+i64 convolution(const ConvArgs& args, const Request& request) {
+  if (is_pointwise(args)) return pointwise_convolution(args, request);
+  return direct_convolution(args, request);
+}
+
+void run(const ConvArgs& args, Direction direction) { convolution(args, {direction, omp_get_max_threads(), true}); }
+
+}  // namespace
+
+void cp_conv_forward(const ConvArgs* args) { run(*args, kForward); }
+void cp_conv_backward_data(const ConvArgs* args) { run(*args, kBackwardData); }
+void cp_conv_backward_weights(const ConvArgs* args) { run(*args, kBackwardWeights); }
+
+i64 cp_conv_workspace(const ConvArgs* args, i64 direction, i64 threads) {
+  return convolution(*args, {Direction(direction), threads, false});
+}
+
+}  // namespace products

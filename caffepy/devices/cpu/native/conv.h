@@ -1,0 +1,39 @@
+// Convolution in its three directions. ConvArgs is mirrored in products.py.
+#pragma once
+
+#include "gemm_simd.h"
+
+namespace products {
+
+struct ConvArgs {
+  real *x, *w, *y;     // [n, h, w_, c], [k, kernel_h, kernel_w, c / groups], [n, out_h, out_w, k]
+  const real* addend;  // null, the array being written, or another of its shape
+  const real* bias;    // forward only, or null
+  void* workspace;
+  i64 n, c, h, w_, k, out_h, out_w, kernel_h, kernel_w;
+  i64 stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w, groups;
+};
+
+enum Direction : i64 { kForward, kBackwardData, kBackwardWeights };
+
+// A method is asked either to run, or only to say how many bytes of workspace it needs. It returns them in both cases.
+struct Request {
+  Direction direction;
+  i64 threads;
+  bool run;
+};
+
+template <class Method>
+i64 serve(const Method& method, const Request& request) {
+  if (request.run) method.run();
+  return method.bytes();
+}
+
+i64 direct_convolution(const ConvArgs& args, const Request& request);
+
+extern "C" void cp_conv_forward(const ConvArgs* args);
+extern "C" void cp_conv_backward_data(const ConvArgs* args);
+extern "C" void cp_conv_backward_weights(const ConvArgs* args);
+extern "C" i64 cp_conv_workspace(const ConvArgs* args, i64 direction, i64 threads);
+
+}  // namespace products

@@ -1,0 +1,122 @@
+#include "gemm.h"
+
+#include "gemm_tile.h"
+#include "gemm_work.h"
+
+namespace products {
+namespace {
+
+constexpr i64 kBlockElements = 256 * 1024 / sizeof(real);  // of packed b, which stays in the L2 cache
+constexpr i64 kBlockColumns = 256;
+constexpr i64 kWorkPerThread = 1 << 18;  // multiply-adds that repay waking a thread
+
+// How many parts each dimension is cut into. Parts of the depth are summed afterwards.
+struct Grid {
+  i64 rows = 1, columns = 1, depth = 1;
+  i64 size() const { return rows * columns * depth; }
+};
+
+// The grid whose slowest thread finishes first, counting in multiply-adds.
+Grid choose_grid(const GemmArgs& g, i64 threads) {
+  constexpr double kMoveCost = 4 * kLanes;  // of bringing one element from memory
+  threads = std::clamp<i64>(g.m * g.n * g.k / kWorkPerThread, 1, threads);
+  Grid best;
+  double least = -1;
+  for (i64 depth = 1; depth <= threads; ++depth)
+    for (i64 columns = 1; depth * columns <= threads; ++columns) {
+      const Grid grid{threads / (depth * columns), columns, depth};
+      const double m = ceil_div(g.m, grid.rows), n = round_up(ceil_div(g.n, columns), kLanes);
+      const double k = ceil_div(g.k, depth);
+      const double cost = m * n * k + kMoveCost * (m * k + k * n + (depth > 1 ? 4 * m * n : 0));
+      if (least < 0 || cost < least) best = grid, least = cost;
+    }
+  return best;
+}
+
+class Gemm {
+ public:
+  Gemm(const GemmArgs& args, i64 threads) : g(args), grid(choose_grid(args, threads)), workspace(args.workspace) {
+    block_columns = even_block(ceil_div(g.n, grid.columns), kBlockColumns, kPanel);
+    block_depth = even_block(ceil_div(g.k, grid.depth), kBlockElements / block_columns);
+    packed = workspace.take(block_columns * block_depth, grid.size());
+    partial = workspace.take(g.m * g.n, grid.depth - 1);
+  }
+
+  i64 bytes() const { return workspace.bytes(); }
+
+  void run() const {
+    parallel_for(grid.size(), [&](i64 task) { run_part(task); });
+    if (grid.depth == 1) return;
+    parallel_for(grid.size(), [&](i64 task) {
+      const Range rows = share(g.m, grid.size(), task);
+      for (i64 i = rows.begin; i < rows.end; ++i)
+        for (i64 part = 1; part < grid.depth; ++part)
+          add(partial[part - 1] + i * g.n, g.c + i * g.ldc, g.n, g.c + i * g.ldc);
+    });
+  }
+
+ private:
+  // Where one part of the depth puts its sums.
+  struct Target {
+    real* c;
+    i64 ldc;
+    const real *addend, *bias;
+  };
+
+  void run_part(i64 task) const {
+    const i64 part = task / (grid.rows * grid.columns);
+    const Range rows = share(g.m, grid.rows, task % grid.rows);
+    const Range columns = share(g.n, grid.columns, task / grid.rows % grid.columns, kLanes);
+    const Range depth = share(g.k, grid.depth, part);
+    for (i64 j = columns.begin; j < columns.end; j += block_columns) {
+      Target target = part ? Target{partial[part - 1], g.n, nullptr, nullptr} : Target{g.c, g.ldc, g.addend, g.bias};
+      i64 p = depth.begin;
+      do {  // at least once: an empty sum still writes c
+        const Range block_j{j, std::min(columns.end, j + block_columns)};
+        const Range block_p{p, std::min(depth.end, p + block_depth)};
+        pack_block(block_j, block_p, packed[task]);
+        multiply_block(rows, block_j, block_p, packed[task], target);
+        target.addend = target.c;
+        target.bias = nullptr;
+      } while ((p += block_depth) < depth.end);
+    }
+  }
+
+  void pack_block(Range columns, Range depth, real* to) const {
+    for (i64 j = columns.begin; j < columns.end; j += kPanel, to += kPanel * depth.size()) {
+      const i64 width = std::min(kPanel, columns.end - j);
+      if (g.trans_b)
+        pack_transposed(g.b + j * g.ldb + depth.begin, g.ldb, depth.size(), width, to, panel_stride(width));
+      else
+        pack(g.b + depth.begin * g.ldb + j, g.ldb, depth.size(), width, to, panel_stride(width));
+    }
+  }
+
+  void multiply_block(Range rows, Range columns, Range depth, const real* b, const Target& target) const {
+    const Offsets a_rows = Offsets::every(g.trans_a ? 1 : g.lda), a_depth = Offsets::every(g.trans_a ? g.lda : 1);
+    const i64 block_rows = even_block(rows.size(), 2 * kRowUnit, kRowUnit);
+    for (i64 i = rows.begin; i < rows.end; i += block_rows)
+      for (i64 j = columns.begin; j < columns.end; j += kPanel) {
+        const i64 width = std::min(kPanel, columns.end - j), at = i * target.ldc + j;
+        multiply({std::min(block_rows, rows.end - i), width, depth.size(),
+                  g.a + a_rows[i] + a_depth[depth.begin], a_rows, a_depth,
+                  b + (j - columns.begin) * depth.size(), panel_stride(width),
+                  target.c + at, Offsets::every(target.ldc),
+                  advance(target.addend, at), advance(target.bias, j), real(g.alpha)});
+      }
+  }
+
+  const GemmArgs& g;
+  Grid grid;
+  Workspace workspace;
+  i64 block_columns, block_depth;
+  Copies<real> packed, partial;
+};
+
+}  // namespace
+
+void cp_gemm(const GemmArgs* args) { Gemm(*args, omp_get_max_threads()).run(); }
+
+i64 cp_gemm_workspace(const GemmArgs* args, i64 threads) { return Gemm(*args, threads).bytes(); }
+
+}  // namespace products

@@ -1,0 +1,147 @@
+#include "gemm_tile.h"
+
+#include <array>
+
+namespace products {
+namespace {
+
+constexpr int kMaxRows = 8;
+
+// The tallest tile that leaves registers for a row of b and an element of a.
+constexpr int tile_height(int vectors) { return vectors == kPanelVectors ? 6 : kMaxRows; }
+
+template <int kRows, int kVectors>
+ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const (&a)[kRows], i64 step,
+                              const real* b) {
+  Vector right[kVectors];
+  UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
+  UNROLL for (int i = 0; i < kRows; ++i) {
+    const real left = a[i][step];
+    UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += left * right[v];
+  }
+}
+
+// The last tile of a row whose width is no multiple of the vector's.
+__attribute__((noinline)) void finish_ragged(const PanelProduct& p, i64 first, int rows, const Vector* sums) {
+  for (int i = 0; i < rows; ++i) {
+    const i64 row = p.c_rows[first + i];
+    for (i64 j = 0; j < p.columns; j += kLanes) {
+      Vector value = *sums++ * p.alpha;
+      if (p.bias) value += load(p.bias + j, p.columns - j);
+      if (p.addend) value += load(p.addend + row + j, p.columns - j);
+      store(p.c + row + j, value, p.columns - j);
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
+  if (p.columns < kVectors * kLanes) {
+    Vector spilled[kRows * kVectors];
+    UNROLL for (int i = 0; i < kRows; ++i)
+      UNROLL for (int v = 0; v < kVectors; ++v) spilled[i * kVectors + v] = sums[i][v];
+    return finish_ragged(p, first, kRows, spilled);
+  }
+  if (const real alpha = p.alpha; alpha != 1) {
+    UNROLL for (int i = 0; i < kRows; ++i)
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] *= alpha;
+  }
+  if (p.bias) {
+    UNROLL for (int i = 0; i < kRows; ++i)
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.bias + v * kLanes);
+  }
+  UNROLL for (int i = 0; i < kRows; ++i) {
+    const i64 row = p.c_rows[first + i];
+    if (p.addend) {
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.addend + row + v * kLanes);
+    }
+    UNROLL for (int v = 0; v < kVectors; ++v) store(p.c + row + v * kLanes, sums[i][v]);
+  }
+}
+
+// Rows [first, last) of the product, kRows at a time.
+template <int kRows, int kVectors>
+void multiply_tiles(const PanelProduct& p, i64 first, i64 last) {
+  for (; first < last; first += kRows) {
+    const real* a[kRows];
+    UNROLL for (int i = 0; i < kRows; ++i) a[i] = p.a + p.a_rows[first + i];
+    Vector sums[kRows][kVectors] = {};
+    const real* b = p.b;
+    const i64 ldb = p.ldb;
+    if (const i64* step = p.a_depth.table) {
+      for (const i64* end = step + p.depth; step != end; ++step, b += ldb) accumulate(sums, a, *step, b);
+    } else {
+      const i64 stride = p.a_depth.stride;
+      for (i64 left = p.depth, at = 0; left; --left, at += stride, b += ldb) accumulate(sums, a, at, b);
+    }
+    finish(p, first, sums);
+  }
+}
+
+using TileLoop = void (*)(const PanelProduct&, i64, i64);
+
+template <std::size_t... kIndex>
+constexpr std::array<TileLoop, sizeof...(kIndex)> tile_loops(std::index_sequence<kIndex...>) {
+  return {multiply_tiles<std::min<int>(kIndex % kMaxRows + 1, tile_height(kIndex / kMaxRows + 1)),
+                         kIndex / kMaxRows + 1>...};
+}
+
+constexpr auto kTileLoops = tile_loops(std::make_index_sequence<kPanelVectors * kMaxRows>());
+
+// Reads up to kLanes rows of up to kLanes elements, transposed.
+ALWAYS_INLINE void load_transposed(const real* from, i64 stride, i64 rows, i64 columns, Vector (&block)[kLanes]) {
+  if (rows >= kLanes && columns >= kLanes) {
+    UNROLL for (int i = 0; i < kLanes; ++i) block[i] = load(from + i * stride);
+  } else {
+    UNROLL for (int i = 0; i < kLanes; ++i) block[i] = i < rows ? load(from + i * stride, columns) : Vector{};
+  }
+  transpose(block);
+}
+
+}  // namespace
+
+void multiply(const PanelProduct& p) {
+  const int vectors = ceil_div(p.columns, kLanes), height = tile_height(vectors);
+  const TileLoop* by_height = &kTileLoops[(vectors - 1) * kMaxRows];
+  i64 rest = vectors == kPanelVectors ? p.rows % tile_height(kPanelVectors) : p.rows % kMaxRows;
+  // A very flat tile waits on its own sums, so the last two tiles share their rows evenly.
+  if (rest && p.rows > height) rest += height;
+  i64 done = p.rows - rest;
+  if (done) by_height[height - 1](p, 0, done);
+  if (rest > height) {
+    by_height[rest / 2 - 1](p, done, done + rest / 2);
+    done += rest / 2;
+  }
+  if (rest) by_height[p.rows - done - 1](p, done, p.rows);
+}
+
+void pack(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {
+  for (i64 r = 0; r < rows; ++r, from += from_stride, to += to_stride)
+    for (i64 c = 0; c < columns; c += kLanes) store(to + c, load(from + c, columns - c));
+}
+
+void pack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {
+  for (i64 c = 0; c < columns; c += kLanes)
+    for (i64 r = 0; r < rows; r += kLanes) {
+      Vector block[kLanes];
+      load_transposed(from + c * from_stride + r, from_stride, columns - c, rows - r, block);
+      UNROLL for (int i = 0; i < kLanes; ++i)
+        if (r + i < rows) store(to + (r + i) * to_stride + c, block[i]);
+    }
+}
+
+void unpack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride,
+                       const real* addend, const real* bias) {
+  for (i64 r = 0; r < rows; r += kLanes)
+    for (i64 c = 0; c < columns; c += kLanes) {
+      Vector block[kLanes];
+      load_transposed(from + c * from_stride + r, from_stride, columns - c, rows - r, block);
+      const Vector shift = bias ? load(bias + c, columns - c) : Vector{};
+      for (i64 i = 0; i < std::min(kLanes, rows - r); ++i) {
+        const i64 at = (r + i) * to_stride + c;
+        store(to + at, block[i] + shift + (addend ? load(addend + at, columns - c) : Vector{}), columns - c);
+      }
+    }
+}
+
+}  // namespace products

@@ -1,0 +1,66 @@
+// The register-tile product that every matrix product and dense convolution is made of.
+//
+// The left operand is never packed: element (i, p) is read from a[a_rows[i] + a_depth[p]]. That one form covers a
+// matrix, its transpose, and the patches of an image, so there is no im2col.
+#pragma once
+
+#include "gemm_simd.h"
+
+namespace products {
+
+constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+constexpr i64 kPanel = kPanelVectors * kLanes;  // columns in a register tile
+constexpr i64 kRowUnit = 24;                    // a multiple of every register tile's height
+
+// Where each row, or each step of the sum, starts: evenly spaced or listed.
+struct Offsets {
+  i64 stride = 0;
+  const i64* table = nullptr;
+
+  static Offsets every(i64 stride) { return {stride, nullptr}; }
+  static Offsets listed(const i64* table) { return {0, table}; }
+  i64 operator[](i64 index) const { return table ? table[index] : index * stride; }
+};
+
+// c = alpha * a b + addend + bias, for one panel of b.
+struct PanelProduct {
+  i64 rows, columns, depth;  // columns <= kPanel
+  const real* a;
+  Offsets a_rows, a_depth;
+  const real* b;  // rows of whole vectors, ldb apart
+  i64 ldb;
+  real* c;
+  Offsets c_rows;
+  const real* addend = nullptr;  // laid out like c. Rows of c may overlap: they are finished in order.
+  const real* bias = nullptr;
+  real alpha = 1;
+};
+
+void multiply(const PanelProduct& product);
+
+// The distance between the rows of a packed panel.
+constexpr i64 panel_stride(i64 columns) { return round_up(columns, kLanes); }
+
+// to[r][c] = from[r][c], with each row of `to` filled up to whole vectors with zeros.
+void pack(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
+
+// The same for to[r][c] = from[c][r].
+void pack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
+
+// to[r][c] = from[c][r] + addend[r][c] + bias[c], writing nothing else. `addend` and `bias` may be null.
+void unpack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride,
+                       const real* addend, const real* bias);
+
+// to = from + addend, where null stands for zeros.
+inline void add(const real* from, const real* addend, i64 count, real* to) {
+  for (i64 i = 0; i < count; i += kLanes) {
+    Vector value = from ? load(from + i, count - i) : Vector{};
+    if (addend) value += load(addend + i, count - i);
+    store(to + i, value, count - i);
+  }
+}
+
+// Offsets a pointer that may be null.
+inline const real* advance(const real* pointer, i64 offset) { return pointer ? pointer + offset : nullptr; }
+
+}  // namespace products
