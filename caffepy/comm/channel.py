@@ -1,0 +1,115 @@
+"""One MPI communicator, used by one thread, whose waits sleep and are watched."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from caffepy.comm.activity import Activity
+from caffepy.comm.ranks import Reduction
+
+T = TypeVar("T")
+
+_REDUCTIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
+_EAGER_SECONDS = 300e-6
+_LONGEST_NAP = 1e-3
+# Some libraries count elements in 32 bits.
+_PIECE = 1 << 28
+# Longer messages move only while both ends poll, so the ranks meet first and then give it their full time.
+_SHORT_BYTES = 1 << 16
+
+
+class Channel:
+    def __init__(self, communicator: MPI.Intracomm, activity: Activity) -> None:
+        self.communicator = communicator
+        self.activity = activity
+        self.rank = communicator.rank
+        self.size = communicator.size
+
+    def duplicate(self) -> "Channel":
+        """The same ranks, for another thread or another order of calls."""
+        self.barrier("opening a communicator")
+        return Channel(self.communicator.Dup(), self.activity)
+
+    def split(self, group: int) -> "Channel":
+        """The ranks that pass the same `group`."""
+        self.barrier("opening a communicator")
+        return Channel(MPI.Intracomm(self.communicator.Split(group, self.rank)), self.activity)
+
+    def barrier(self, operation: str) -> None:
+        self._wait(self.communicator.Ibarrier(), operation)
+
+    def allreduce(self, array: NDArray[Any], operation: str, op: Reduction = "sum") -> None:
+        for piece in _pieces(array):
+            self._meet(piece, operation)
+            self._wait(self.communicator.Iallreduce(MPI.IN_PLACE, piece, _REDUCTIONS[op]), operation, piece)
+
+    def broadcast(self, array: NDArray[Any], root: int, operation: str) -> None:
+        for piece in _pieces(array):
+            self._meet(piece, operation)
+            self._wait(self.communicator.Ibcast(piece.view(np.uint8), root), operation, piece)
+
+    def allgather(self, part: NDArray[Any], whole: NDArray[Any], operation: str) -> None:
+        self._meet(whole, operation)
+        request = self.communicator.Iallgather(_flat(part).view(np.uint8), _flat(whole).view(np.uint8))
+        self._wait(request, operation, whole)
+
+    def reduce_scatter(self, whole: NDArray[Any], part: NDArray[Any], operation: str) -> None:
+        self._meet(whole, operation)
+        self._wait(self.communicator.Ireduce_scatter_block(whole, part, MPI.SUM), operation, whole)
+
+    def broadcast_object(self, value: T, root: int, operation: str) -> T:
+        with self.activity.waiting(operation):
+            self.barrier(operation)
+            received: T = self.communicator.bcast(value, root)
+        return received
+
+    def allgather_object(self, value: T, operation: str) -> list[T]:
+        with self.activity.waiting(operation):
+            self.barrier(operation)
+            return self.communicator.allgather(value)
+
+    def _meet(self, message: NDArray[Any], operation: str) -> None:
+        if message.nbytes > _SHORT_BYTES:
+            self.barrier(operation)
+
+    def _wait(self, request: MPI.Request, operation: str, message: NDArray[Any] | None = None) -> None:
+        """MPI's own wait would spin, on a core that a late rank or the backward pass needs."""
+        if request.Test():
+            return
+        # Poll without rest for as long as the message takes at 1 GB/s. Past that, a slow link sets the pace.
+        eager = _EAGER_SECONDS + (0 if message is None else message.nbytes * 1e-9)
+        start = time.perf_counter()
+        with self.activity.waiting(operation):
+            while not request.Test():
+                waited = time.perf_counter() - start
+                if waited < eager:
+                    os.sched_yield()
+                else:
+                    time.sleep(min(waited / 16, _LONGEST_NAP))
+                if self.activity.ended:
+                    _leave()
+
+
+def _leave() -> None:
+    """The job has ended, and MPI must not be called again: a background thread parks for good."""
+    if threading.current_thread() is threading.main_thread():
+        raise RuntimeError("the other ranks have already ended")
+    threading.Event().wait()
+
+
+def _flat(array: NDArray[Any]) -> NDArray[Any]:
+    if not array.flags.c_contiguous:
+        raise ValueError("a collective needs a contiguous array")
+    return array.reshape(-1)
+
+
+def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    flat = _flat(array)
+    step = _PIECE // flat.itemsize
+    return (flat[start : start + step] for start in range(0, flat.size, step))

@@ -1,0 +1,82 @@
+"""The learning rate at each iteration."""
+
+import math
+
+from caffepy.errors import UserError, suggest
+from caffepy.schema import pb
+
+_POLICIES = ("fixed", "step", "multistep", "exp", "exp10", "inv", "poly", "sigmoid", "cosine")
+_NEEDS = {
+    "step": ("stepsize", "gamma"),
+    "multistep": ("gamma",),
+    "exp": ("gamma",),
+    "exp10": ("stepsize",),
+    "poly": ("max_iter",),
+    "cosine": ("max_iter",),
+}
+
+
+class RateSchedule:
+    def __init__(self, param: pb.SolverParameter) -> None:
+        self.param = param
+        # How many times "step" or "multistep" has lowered the rate. Snapshots store it.
+        self.current_step = 0
+        _check(param)
+
+    def rate(self, iteration: int) -> float:
+        """Call it once for each update: as in Caffe, "multistep" passes one `stepvalue` a call at most."""
+        param = self.param
+        rate = param.base_lr * self._factor(iteration)
+        if iteration >= param.warmup_iter:
+            return rate
+        return param.warmup_start_lr + (rate - param.warmup_start_lr) * iteration / param.warmup_iter
+
+    def _factor(self, iteration: int) -> float:
+        param = self.param
+        match param.lr_policy:
+            case "step":
+                self.current_step = iteration // param.stepsize
+                return _power(param.gamma, self.current_step)
+            case "multistep":
+                steps = param.stepvalue
+                if self.current_step < len(steps) and iteration >= steps[self.current_step]:
+                    self.current_step += 1
+                return _power(param.gamma, self.current_step)
+            case "exp":
+                return _power(param.gamma, iteration)
+            case "exp10":
+                return _power(10, -iteration / param.stepsize)
+            case "inv":
+                return _power(1 + param.gamma * iteration, -param.power)
+            case "poly":
+                return _power(max(0.0, 1 - iteration / param.max_iter), param.power)
+            case "sigmoid":
+                return 1 / (1 + _power(math.e, -param.gamma * (iteration - param.stepsize)))
+            case "cosine":
+                progress = (iteration - param.warmup_iter) / max(1, param.max_iter - param.warmup_iter)
+                return (1 + math.cos(math.pi * min(max(progress, 0.0), 1.0))) / 2
+        return 1.0
+
+
+def _power(base: float, exponent: float) -> float:
+    """Overflows to infinity, as C does."""
+    try:
+        return math.pow(base, exponent)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
+def _check(param: pb.SolverParameter) -> None:
+    policy = param.lr_policy
+    if policy not in _POLICIES:
+        problem = f"lr_policy '{policy}' is unknown" if policy else "lr_policy is not set"
+        raise UserError(f"{problem}; choose one of {', '.join(_POLICIES)}.{suggest(policy, _POLICIES)}")
+    for field in _NEEDS.get(policy, ()):
+        if not getattr(param, field) > 0:
+            raise UserError(
+                f"lr_policy '{policy}' needs {field} above 0, but it is {getattr(param, field):g}"
+            )
+    if policy == "inv" and param.gamma < 0:
+        raise UserError(f"lr_policy 'inv' needs a gamma of 0 or more, but it is {param.gamma:g}")
+    if param.warmup_iter < 0:
+        raise UserError(f"warmup_iter is {param.warmup_iter}; it cannot be negative")

@@ -1,0 +1,108 @@
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from caffepy import comm
+from caffepy.comm.cores import fair_share
+from caffepy.errors import UserError
+from tests.support.mpi import needs_mpi, run_python, run_ranks
+
+# Empty, shorter than the number of lanes, and longer than the shared staging area.
+COUNTS = [0, 1, 3, 1001, 1_200_003]
+
+
+def terms(rank, count):
+    return np.random.default_rng(rank).integers(-99, 99, count).astype(np.float32)
+
+
+def exchange():
+    from caffepy.comm.hierarchy import HostHierarchy
+
+    world = comm.world()
+    seen = {"place": (world.node, world.local_rank, world.local_size, world.nodes)}
+    seen["objects"] = world.broadcast_object(world.rank, root=1), world.allgather_object(world.rank)
+    for op in ("sum", "max", "min"):
+        array = np.full((2, 1), world.rank + 1)
+        world.allreduce(array, op)
+        seen[op] = array.tolist()
+    array = terms(world.rank, 100_000)
+    world.broadcast(array)
+    seen["broadcast"] = np.array_equal(array, terms(0, 100_000))
+
+    hierarchy = HostHierarchy(world)
+    seen["wrong sums"] = []
+    for count in COUNTS:
+        array = terms(world.rank, count)
+        hierarchy.allreduce(array, "a test")
+        if not np.array_equal(array, sum(terms(rank, count) for rank in range(world.size))):
+            seen["wrong sums"].append(count)
+
+    world.barrier()
+    start = time.process_time()
+    if world.rank == 0:
+        time.sleep(0.4)
+    world.barrier()
+    seen["busy"] = time.process_time() - start
+    return seen
+
+
+@pytest.mark.parametrize("nodes", [(3,), (2, 2), (1, 3)], ids=str)
+def test_ranks_exchange_values_on_any_layout_of_nodes(nodes):
+    size = sum(nodes)
+    results = run_ranks(nodes, exchange)
+    places = [(node, k, count, len(nodes)) for node, count in enumerate(nodes) for k in range(count)]
+    assert [seen["place"] for seen in results] == places
+    for seen in results:
+        assert seen["objects"] == (1, list(range(size)))
+        assert seen["sum"] == [[size * (size + 1) // 2]] * 2
+        assert (seen["max"], seen["min"]) == ([[size]] * 2, [[1]] * 2)
+        assert seen["broadcast"]
+        assert seen["wrong sums"] == []
+        assert seen["busy"] < 0.15, "a waiting rank must sleep"
+
+
+def test_a_single_process_never_loads_mpi():
+    script = "import sys; from caffepy import comm; print(comm.world().size, 'mpi4py' in sys.modules)"
+    assert run_python(1, "-c", script).stdout == "1 False\n"
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "4"},
+        {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"},
+    ],
+    ids=["mpirun", "srun"],
+)
+def test_a_launcher_that_the_library_does_not_know_is_explained(variables):
+    result = run_python(1, "-c", "from caffepy import comm; comm.world()", env=variables)
+    assert result.returncode == 1
+    assert "started 4 ranks" in result.stderr and "MPI4PY_LIBMPI" in result.stderr
+
+
+def test_a_missing_library_is_explained(monkeypatch):
+    from caffepy.comm.launcher import Launch, start_mpi
+
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    with pytest.raises(UserError, match=r"no MPI library.*caffepy\[mpich\]"):
+        start_mpi(Launch("mpirun", 0, 2))
+
+
+def test_ranks_divide_the_cores_they_share_and_keep_those_they_are_bound_to():
+    everything, left, right = frozenset(range(12)), frozenset(range(6)), frozenset(range(6, 12))
+    assert fair_share(everything, [everything] * 3) == 4
+    assert fair_share(left, [left, right]) == 6
+    assert fair_share(left, [left, left, right]) == 3
+    assert fair_share(everything, [everything] * 20) == 1
+    assert fair_share(everything, [everything] * 2, quota=4.0) == 2
+
+
+def test_omp_num_threads_overrides(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7,1")
+    assert comm.World().threads() == 7
+    monkeypatch.setenv("OMP_NUM_THREADS", "many")
+    with pytest.raises(UserError, match="OMP_NUM_THREADS"):
+        comm.World().threads()

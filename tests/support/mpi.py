@@ -1,0 +1,89 @@
+"""Running Python as several ranks, on one node or on simulated ones.
+
+`ranks` is a count, or a count for each node: (3, 1) is four ranks on two nodes.
+"""
+
+import inspect
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.paths import ROOT
+
+MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+needs_mpi = pytest.mark.skipif(MPIRUN is None, reason="needs mpirun")
+
+
+def launcher(ranks):
+    """The words that go before a command. Simulated nodes need MPICH's launcher."""
+    if ranks == 1:
+        return []
+    if MPIRUN is None:
+        pytest.skip("needs mpirun")
+    if isinstance(ranks, int):
+        return [MPIRUN, "-np", str(ranks)]
+    hosts = ",".join(f"127.0.0.{node + 1}:{count}" for node, count in enumerate(ranks))
+    return [MPIRUN, "-launcher", "fork", "-iface", "lo", "-hosts", hosts, "-np", str(sum(ranks))]
+
+
+def start(ranks, *words, env=None, cwd=None):
+    """Starts `python WORDS` and gives the launcher's process, whose output is piped."""
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        **(env or {}),
+    }
+    return subprocess.Popen(
+        [*launcher(ranks), sys.executable, *map(str, words)],
+        env=environment,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, timeout=120):
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        pytest.fail(f"still running after {timeout} s:\n{process.communicate(timeout=10)[1]}")
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run_python(ranks, *words, env=None, cwd=None, timeout=120):
+    """Runs `python WORDS`, as in run_python(2, "-m", "caffepy", "train", ...), whatever its status."""
+    return finish(start(ranks, *words, env=env, cwd=cwd), timeout)
+
+
+def run_ranks(ranks, function, *arguments, env=None, cwd=None, timeout=120):
+    """Calls a module-level function on every rank, and gives what each returned, in rank order."""
+    with tempfile.TemporaryDirectory() as folder:
+        call = Path(folder, "call")
+        call.write_bytes(pickle.dumps((inspect.getmodule(function).__name__, function.__name__, arguments)))
+        result = run_python(ranks, "-c", _CALL, call, env=env, cwd=cwd, timeout=timeout)
+        assert result.returncode == 0, result.stderr
+        return pickle.loads(call.read_bytes())
+
+
+_CALL = """
+import importlib, pathlib, pickle, sys
+from caffepy import comm
+call = pathlib.Path(sys.argv[1])
+with comm.shared_fate():
+    module, name, arguments = pickle.loads(call.read_bytes())
+    results = comm.world().allgather_object(getattr(importlib.import_module(module), name)(*arguments))
+    if comm.world().rank == 0:
+        call.write_bytes(pickle.dumps(results))
+"""
