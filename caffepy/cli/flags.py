@@ -22,7 +22,8 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         args = argparse.Namespace(usage_error=self.error)
-        flags, positionals = [], []
+        flags: list[str] = []
+        positionals: list[str] = []
         rest = iter(words)
         for word in rest:
             if word == "--":

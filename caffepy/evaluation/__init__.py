@@ -1,0 +1,1 @@
+"""Face verification: how well a net's embeddings tell whether two photos show one person."""

@@ -1,0 +1,64 @@
+"""The progress bar under the log."""
+
+import sys
+from collections import deque
+from datetime import timedelta
+from time import monotonic
+from typing import NamedTuple
+
+_REDRAW_SECONDS = 0.25
+_WINDOW = 120  # Redraws over which the speed is taken: half a minute or more.
+
+
+class _Moment(NamedTuple):
+    time: float
+    iteration: int
+    data_wait: float
+
+
+def on_terminal() -> bool:
+    return sys.stderr.isatty()
+
+
+class ProgressBar:
+    """Drawn from the training thread, a few times a second. Log lines scroll above it."""
+
+    def __init__(self, start_iteration: int, max_iter: int, images_per_step: int) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self._max_iter = max_iter
+        self._images_per_step = images_per_step
+        self._moments: deque[_Moment] = deque(maxlen=_WINDOW)
+        self._progress = Progress(
+            BarColumn(bar_width=None),
+            TextColumn("{task.completed}/{task.total}  {task.description}"),
+            console=Console(stderr=True, soft_wrap=True),
+            auto_refresh=False,
+            expand=True,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._task = self._progress.add_task("", completed=start_iteration, total=max_iter)
+        self._progress.start()
+        self._progress.console.show_cursor()  # A killed job could not bring it back.
+
+    def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
+        now = _Moment(monotonic(), iteration, data_wait)
+        if self._moments and now.time - self._moments[-1].time < _REDRAW_SECONDS:
+            return
+        self._moments.append(now)
+        parts = [] if loss is None else [f"loss {loss:.4g}"]
+        then = self._moments[0]
+        if now.iteration > then.iteration:
+            seconds = now.time - then.time
+            steps_per_second = (now.iteration - then.iteration) / seconds
+            parts += [
+                f"{steps_per_second * self._images_per_step:,.0f} images/s",
+                f"data wait {(now.data_wait - then.data_wait) / seconds:.0%}",
+                f"{timedelta(seconds=round((self._max_iter - iteration) / steps_per_second))} left",
+            ]
+        self._progress.update(self._task, completed=iteration, description="  ".join(parts), refresh=True)
+
+    def close(self) -> None:
+        self._progress.stop()

@@ -1,0 +1,44 @@
+"""The docs name only commands, flags and pages that exist. tools/check_docs runs their examples."""
+
+import re
+import shlex
+
+import pytest
+
+from caffepy.cli.flags import canonical
+from caffepy.cli.main import command_names, command_parser, load_command
+from tests.support.paths import ROOT
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("models/**/*.md")])
+COMMAND = re.compile(
+    r"^\s*(?:\$ )?(?:\w+=\S+ )*(?:(?:mpirun|srun) .*?)?(?:caffepy |tools/(?=convert))([a-z][^|<>&;\n]*)", re.M
+)
+
+
+def parse_commands(text):
+    for line in COMMAND.findall(text.replace("\\\n", " ").replace(" 2>", " >")):
+        name, *words = shlex.split(line, comments=True)
+        assert canonical(name) in command_names(), line
+        if "--help" not in words:
+            command_parser(canonical(name)).parse(words)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_commands_and_links_of_a_page(page):
+    text = page.read_text()
+    blocks = re.findall(r"^```(\w*).*?\n(.*?)^```", text, re.M | re.S)
+    parse_commands("".join(code for language, code in blocks if language in ("", "sh", "bash", "console")))
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.S))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", command_names())
+def test_the_example_in_a_command_help(name):
+    example = load_command(name).__doc__.partition("Example")[2]
+    assert COMMAND.search(example)
+    parse_commands(example)
+
+
+def test_a_wrong_flag_is_noticed():
+    with pytest.raises(SystemExit):
+        parse_commands("mpirun -np 2 caffepy plot a.log \\\n  --outptu a.png 2> log")
