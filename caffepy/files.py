@@ -62,7 +62,7 @@ def decode_text(data: bytes) -> str:
             text = data.decode()
         except UnicodeDecodeError:
             # Line by line, since a file that went through several editors may mix encodings.
-            text = "".join(map(_decode_line, data.splitlines(keepends=True)))
+            text = "".join(map(decode_line, data.splitlines(keepends=True)))
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
@@ -77,7 +77,8 @@ def _wide_encoding(data: bytes) -> str | None:
     return None
 
 
-def _decode_line(line: bytes) -> str:
+def decode_line(line: bytes) -> str:
+    """Decodes UTF-8, GBK or Windows-1252, whichever is the first to fit."""
     # GBK would swallow an accented letter and the ASCII one after it, so it needs two high bytes in a row.
     for encoding in ("utf-8", "gb18030") if re.search(rb"[\x80-\xff]{2}", line) else ():
         try:

@@ -1,46 +1,48 @@
-"""Reading and writing nets and solvers as text."""
+"""Reading and writing nets and solvers as text. What is read comes back in today's spelling."""
 
 import os
-from pathlib import Path
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from caffepy.errors import UserError
+from caffepy.files import StrPath, read_text
 from caffepy.proto import caffe_pb2 as pb
+from caffepy.schema.origin import without_origins
+from caffepy.schema.parser import parse
+from caffepy.schema.upgrade import upgrade_net, upgrade_solver
+
+MAX_BYTES = 16 * 2**20
 
 
-def read_net(path: str | os.PathLike[str]) -> pb.NetParameter:
-    return parse_net(Path(path).read_text(), str(path))
+def read_net(path: StrPath) -> pb.NetParameter:
+    return parse_net(*_read(path))
 
 
-def read_solver(path: str | os.PathLike[str]) -> pb.SolverParameter:
-    return parse_solver(Path(path).read_text(), str(path))
+def read_solver(path: StrPath) -> pb.SolverParameter:
+    return parse_solver(*_read(path))
 
 
-def parse_net(text: str, name: str = "") -> pb.NetParameter:
+def parse_net(text: str, file_name: str = "") -> pb.NetParameter:
     net = pb.NetParameter()
-    _parse(text, name, net)
+    parse(text, file_name, net)
+    upgrade_net(net)
     return net
 
 
-def parse_solver(text: str, name: str = "") -> pb.SolverParameter:
+def parse_solver(text: str, file_name: str = "") -> pb.SolverParameter:
     solver = pb.SolverParameter()
-    _parse(text, name, solver)
+    parse(text, file_name, solver)
+    upgrade_solver(solver)
     return solver
 
 
-def where(layer: pb.LayerParameter) -> str:
-    """The file and line that define `layer`, as in "net.prototxt:12"; empty if it came from no file."""
-    return layer.origin
-
-
 def to_text(message: Message) -> str:
-    return text_format.MessageToString(message)
+    return text_format.MessageToString(without_origins(message), as_utf8=True)
 
 
-def _parse(text: str, name: str, message: Message) -> None:
-    try:
-        text_format.Parse(text, message)
-    except text_format.ParseError as error:
-        raise UserError(f"{name}:{error}") from None
+def _read(path: StrPath) -> tuple[str, str]:
+    text = read_text(path, MAX_BYTES)
+    if "\0" in text:
+        raise UserError(f"{path}: this is a binary file, not a prototxt; check the order of the arguments.")
+    return text, os.fsencode(path).decode(errors="replace")

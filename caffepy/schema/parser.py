@@ -1,0 +1,174 @@
+"""Parses protobuf's text format. Protobuf's own Python parser rejects files that Caffe reads, keeps no line
+numbers, and words its errors for programmers."""
+
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from google.protobuf.message import Message
+
+from caffepy.errors import UserError
+from caffepy.schema import hints, tokens
+from caffepy.schema.fields import Field, fields_of
+from caffepy.schema.tokens import Token
+
+MAX_BLOCKS = 250_000
+
+_CLOSERS = {"{": "}", "<": ">"}
+_BOOLEANS = {**dict.fromkeys(["true", "True", "t"], True), **dict.fromkeys(["false", "False", "f"], False)}
+_RANGES = {
+    "int32": range(-(2**31), 2**31),
+    "uint32": range(2**32),
+    "int64": range(-(2**63), 2**63),
+    "uint64": range(2**64),
+}
+
+
+@dataclass
+class Block:
+    """A message whose text is being read."""
+
+    message: Any
+    name: str  # of the field that holds it; empty for the file itself
+    line: int
+    lines: dict[str, int] = field(default_factory=dict)  # where each field was first given
+
+
+def parse(text: str, file_name: str, message: Message) -> None:
+    _Parser(text, file_name).read_block(Block(message, "", 1), closer="")
+
+
+class _Parser:
+    """The schema is not recursive and an unknown field ends the parse, so nesting limits itself."""
+
+    def __init__(self, text: str, file_name: str) -> None:
+        self.file_name = file_name
+        self.stream = tokens.tokens(text)
+        self.token = next(self.stream)
+        self.open_blocks: list[Block] = []
+        self.block_count = 0
+
+    def read_block(self, block: Block, closer: str) -> None:
+        self.open_blocks.append(block)
+        while self.token.text != closer:
+            self._read_field(block)
+        for required in fields_of(block.message).values():
+            if required.required and required.name not in block.lines:
+                self._fail(block.line, f"{block.name} needs '{required.name}'; add it.")
+        self._record_origin(block)
+        self.open_blocks.pop()
+        self._take()
+
+    def _read_field(self, block: Block) -> None:
+        name = self._take()
+        if name.kind == "end":
+            self._fail(block.line, f"the '{block.name}' that opens here is never closed; add a '}}'.")
+        if name.kind != "name":
+            self._fail(name.line, f"expected the name of a field, found {name}.{hints.stray(name)}")
+        target = fields_of(block.message).get(name.text)
+        if target is None:
+            enclosing = [(outer.message, outer.name, outer.line) for outer in self.open_blocks]
+            self._fail(name.line, hints.unknown_field(name, enclosing))
+        if target.name in block.lines and not target.repeated:
+            first = block.lines[target.name]
+            self._fail(name.line, f"'{target.name}' was already given on line {first}; keep one of the two.")
+        block.lines.setdefault(target.name, name.line)
+
+        if not self._accept(":") and target.kind != "message":
+            self._fail(name.line, f"expected ':' after {name}, found {self.token}.{hints.stray(self.token)}")
+        if self.token.text == "[":
+            self._read_list(block, target)
+        else:
+            self._read_value(block, target, name.line)
+        # Only `device_id: 0,1` may drop its brackets: elsewhere 127,5 or 10,000 may well be one number.
+        while self._accept(",") and self.token.kind == "number":
+            if target.name != "device_id":
+                self._fail(name.line, hints.comma_in_number(target))
+            self._read_value(block, target, name.line)
+        self._accept(";")
+
+    def _read_list(self, block: Block, target: Field) -> None:
+        line = self._take().line
+        if not target.repeated:
+            self._fail(line, f"'{target.name}' takes one value, not a list; remove the brackets.")
+        while not self._accept("]"):
+            self._read_value(block, target, self.token.line)
+            if not self._accept(",") and self.token.text != "]":
+                self._fail(line, f"expected ',' or ']' in the list of '{target.name}', found {self.token}.")
+
+    def _read_value(self, block: Block, target: Field, line: int) -> None:
+        if target.kind == "message":
+            self._read_message(block, target, line)
+        elif target.repeated:
+            getattr(block.message, target.name).append(self._scalar(target, line))
+        else:
+            setattr(block.message, target.name, self._scalar(target, line))
+
+    def _read_message(self, block: Block, target: Field, line: int) -> None:
+        opener = self._take()
+        if opener.text not in _CLOSERS:
+            self._fail(line, f"expected '{{' after '{target.name}', found {opener}.{hints.stray(opener)}")
+        self.block_count += 1
+        if self.block_count > MAX_BLOCKS:
+            self._fail(line, f"more than the limit of {MAX_BLOCKS:,} blocks in braces; use a smaller net.")
+        holder = getattr(block.message, target.name)
+        child = holder.add() if target.repeated else holder
+        child.SetInParent()
+        self.read_block(Block(child, target.name, line), _CLOSERS[opener.text])
+
+    def _scalar(self, target: Field, line: int) -> Any:
+        if target.kind == "string":
+            return self._string(target, line)
+        sign = -1 if self._accept("-") else 1
+        token = self._take()
+        if target.kind == "float":
+            if (real := tokens.real(token.text)) is not None:
+                return sign * real
+        elif (whole := tokens.integer(token.text)) is not None:
+            allowed = target.choices.values() if target.kind == "enum" else _RANGES.get(target.kind, range(2))
+            if sign * whole in allowed:
+                return bool(whole) if target.kind == "bool" else sign * whole
+            if isinstance(allowed, range) and target.kind != "bool":
+                bounds = f"from {allowed.start} to {allowed.stop - 1}"
+                self._fail(line, f"'{target.name}' cannot be {sign * whole}; give a value {bounds}.")
+        elif sign > 0 and token.text in (names := _BOOLEANS if target.kind == "bool" else target.choices):
+            return names[token.text]
+        self._fail(line, hints.bad_value(target, token._replace(text="-" * (sign < 0) + token.text)))
+
+    def _string(self, target: Field, line: int) -> str:
+        literals = []
+        while self.token.kind == "string":
+            literals.append(self._take().text)
+        if not literals:
+            self._fail(line, hints.bad_value(target, self.token))
+        try:
+            return tokens.string(literals)
+        except ValueError as escape:
+            self._fail(line, f"'{target.name}' has the unknown escape {escape}; write / or \\\\ in a path.")
+
+    def _record_origin(self, block: Block) -> None:
+        if not self.file_name or not hasattr(block.message, "origin"):
+            return
+        if isinstance(block.message.origin, str):
+            block.message.origin = self._place(block.line)
+            return
+        block.message.origin.add(field="", place=self._place(block.line) if block.name else self.file_name)
+        for name, line in block.lines.items():
+            block.message.origin.add(field=name, place=self._place(line))
+
+    def _take(self) -> Token:
+        token, self.token = self.token, next(self.stream, self.token)
+        return token
+
+    def _accept(self, symbol: str) -> bool:
+        if self.token.text != symbol:
+            return False
+        self._take()
+        return True
+
+    def _place(self, line: int) -> str:
+        return f"{self.file_name}:{line}" if self.file_name else f"line {line}"
+
+    def _fail(self, line: int, problem: str) -> NoReturn:
+        layers = [block.message for block in self.open_blocks if block.name in ("layer", "layers")]
+        layer = f"layer {layers[-1].name[:100]!r}: " if layers and layers[-1].name else ""
+        raise UserError(f"{self._place(line)}: {layer}{problem}")
