@@ -88,8 +88,11 @@ def _without_command(words: list[str], names: list[str]) -> int:
 
 
 def _run(name: str, args: argparse.Namespace) -> int:
+    from caffepy.comm import shared_fate
+
     try:
-        status: int | None = load_command(name).run(args)
+        with shared_fate():
+            status: int | None = load_command(name).run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python would complain again as it exits.

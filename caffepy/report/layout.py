@@ -54,7 +54,7 @@ def arrange(
 
 def _spread(row: list[Place]) -> None:
     """Puts each place as near as it can be to the middle of those above it, without overlap."""
-    wanted = {place: fmean([above.x for above in place.above] or [0.0]) for place in row}
+    wanted = {place: _mean([above.x for above in place.above], place.above) for place in row}
     # Runs of places that touch, and so move together.
     runs: list[list[Place]] = []
 
@@ -63,8 +63,7 @@ def _spread(row: list[Place]) -> None:
 
     def left_edge(run: list[Place]) -> float:
         edges = [wanted[place] - width(run[:i]) - width([place]) / 2 for i, place in enumerate(run)]
-        # Lines give way to boxes, which keeps a residual net's trunk straight.
-        return fmean(edges, [place.width + 1e-6 for place in run])
+        return _mean(edges, run)
 
     for place in sorted(row, key=wanted.__getitem__):
         runs.append([place])
@@ -75,3 +74,8 @@ def _spread(row: list[Place]) -> None:
         for place in run:
             place.x = edge + width([place]) / 2
             edge += width([place])
+
+
+def _mean(positions: Sequence[float], places: Sequence[Place]) -> float:
+    """Boxes outweigh lines, which keeps a residual net's trunk straight."""
+    return fmean(positions, [1 if place.width else 1e-6 for place in places]) if places else 0.0
