@@ -18,6 +18,7 @@ T = TypeVar("T")
 _REDUCTIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
 _EAGER_SECONDS = 300e-6
 _LONGEST_NAP = 1e-3
+_LONGEST_NAP_IN_TRANSFER = 50e-6
 # Some libraries count elements in 32 bits.
 _PIECE = 1 << 28
 # Longer messages move only while both ends poll, so the ranks meet first and then give it their full time.
@@ -82,8 +83,10 @@ class Channel:
         """MPI's own wait would spin, on a core that a late rank or the backward pass needs."""
         if request.Test():
             return
+        nbytes = 0 if message is None else message.nbytes
         # Poll without rest for as long as the message takes at 1 GB/s. Past that, a slow link sets the pace.
-        eager = _EAGER_SECONDS + (0 if message is None else message.nbytes * 1e-9)
+        eager = _EAGER_SECONDS + nbytes * 1e-9
+        longest_nap = _LONGEST_NAP_IN_TRANSFER if nbytes > _SHORT_BYTES else _LONGEST_NAP
         start = time.perf_counter()
         with self.activity.waiting(operation):
             while not request.Test():
@@ -91,7 +94,7 @@ class Channel:
                 if waited < eager:
                     os.sched_yield()
                 else:
-                    time.sleep(min(waited / 16, _LONGEST_NAP))
+                    time.sleep(min(waited / 16, longest_nap))
                 if self.activity.ended:
                     _leave()
 

@@ -42,7 +42,7 @@ def _on_host(world: World, backend: Backend) -> Collectives:
     from caffepy.comm.mpi_world import MpiWorld
 
     assert isinstance(world, MpiWorld)
-    return HostCollectives(world, hierarchical=backend == "HIERARCHICAL")
+    return HostCollectives(world, hierarchical=backend == "HIERARCHICAL" and world.nodes < world.size)
 
 
 def describe(op: Op) -> str:

@@ -39,6 +39,8 @@ def launch() -> Launch | None:
 
 def start_mpi(launched: Launch) -> Any:
     """The initialised `mpi4py.MPI` module, checked against the launcher."""
+    # Open MPI's UCX component complains when asked for a shared window, which another component then gives.
+    os.environ.setdefault("OMPI_MCA_osc", "^ucx")
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > len(usable_cores()):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     mpi = _load_library(launched)

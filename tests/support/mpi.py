@@ -1,6 +1,7 @@
 """Running Python as several ranks, on one node or on simulated ones.
 
-`ranks` is a count, or a count for each node: (3, 1) is four ranks on two nodes.
+`ranks` is a count; or a tuple with a count for each node, so that (3, 1) is four ranks on two nodes; or the
+list of a launcher's words.
 """
 
 import inspect
@@ -24,6 +25,8 @@ def launcher(ranks):
     """The words that go before a command. Simulated nodes need MPICH's launcher."""
     if ranks == 1:
         return []
+    if isinstance(ranks, list):
+        return ranks
     if MPIRUN is None:
         pytest.skip("needs mpirun")
     if isinstance(ranks, int):
