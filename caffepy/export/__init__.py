@@ -1,0 +1,1 @@
+"""Trained nets for other runtimes: BVLC Caffe and ONNX."""
