@@ -45,4 +45,6 @@ def _read(path: StrPath) -> tuple[str, str]:
     text = read_text(path, MAX_BYTES)
     if "\0" in text:
         raise UserError(f"{path}: this is a binary file, not a prototxt; check the order of the arguments.")
+    if not text.strip():
+        raise UserError(f"{path}: the file is empty; check the path, or save the file again.")
     return text, os.fsencode(path).decode(errors="replace")

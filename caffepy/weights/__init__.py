@@ -2,10 +2,11 @@
 
 from caffepy.weights.payload import Payload
 from caffepy.weights.reading import StoredState, read_blob, read_state, read_weights
-from caffepy.weights.stored import StoredBlob
+from caffepy.weights.stored import DamagedFile, StoredBlob
 from caffepy.weights.writing import write_blob, write_caffemodel
 
 __all__ = [
+    "DamagedFile",
     "Payload",
     "StoredBlob",
     "StoredState",

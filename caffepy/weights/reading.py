@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb
 from caffepy.weights import decoding, hdf5
-from caffepy.weights.stored import Array, StoredBlob, map_file
+from caffepy.weights.stored import Array, DamagedFile, StoredBlob, map_file
 from caffepy.weights.wire import Buffer, Malformed
 
 # What people pass by mistake, by its first bytes.
@@ -70,7 +69,7 @@ def _opened(path: StrPath, kind: str) -> Iterator[Buffer]:
         yield buffer
     except (Malformed, DecodeError) as error:
         reason = _mistaken_file(buffer[:256]) or f"{error}; check the path, or copy the file again"
-        raise UserError(f"{path}: not a readable {kind}: {reason}.") from None
+        raise DamagedFile(f"{path}: not a readable {kind}: {reason}.") from None
 
 
 def _mistaken_file(start: bytes) -> str | None:

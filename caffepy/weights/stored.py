@@ -22,6 +22,10 @@ Shape = tuple[int, ...]
 CHUNK_VALUES = 1 << 20
 
 
+class DamagedFile(UserError):
+    """The content of a file is at fault, as opposed to the access to it."""
+
+
 @dataclass(frozen=True)
 class StoredBlob:
     shape: Shape

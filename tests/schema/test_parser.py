@@ -148,6 +148,9 @@ def test_limits(tmp_path, monkeypatch):
     path.write_bytes(pb.NetParameter(layer=[{"blobs": [{"data": [0]}]}]).SerializeToString())
     with pytest.raises(UserError, match="binary file"):
         read_net(path)
+    path.write_text("\n")
+    with pytest.raises(UserError, match="is empty"):
+        read_net(path)
     monkeypatch.setattr(parser, "MAX_BLOCKS", 3)
     assert len(parse_net("layer {}" * 3).layer) == 3
     with pytest.raises(UserError, match="limit of 3 blocks"):

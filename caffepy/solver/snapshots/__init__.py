@@ -1,0 +1,1 @@
+"""Snapshots: what a run saves, and how it carries on from that."""

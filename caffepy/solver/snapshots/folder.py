@@ -1,0 +1,83 @@
+"""The names of a run's snapshots, and the folder they go to."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from caffepy import log
+from caffepy.errors import UserError
+from caffepy.files import explain_write_errors
+from caffepy.schema import pb, where
+from caffepy.weights.writing import companions_of
+
+
+@dataclass(frozen=True)
+class SnapshotFolder:
+    prefix: str
+    as_hdf5: bool = False
+
+    @staticmethod
+    def of(param: pb.SolverParameter) -> "SnapshotFolder":
+        """As in Caffe, the solver's own file name stands in for a missing prefix, or completes a folder."""
+        solver = os.path.splitext(where(param))[0] or "solver"
+        prefix = param.snapshot_prefix or solver
+        if "\0" in prefix:
+            raise UserError(f"{where(param, 'snapshot_prefix')}: snapshot_prefix is not a possible path.")
+        if param.snapshot_prefix and (prefix.endswith("/") or os.path.isdir(prefix)):
+            prefix = os.path.join(prefix, os.path.basename(solver))
+        return SnapshotFolder(prefix, param.snapshot_format == pb.SolverParameter.HDF5)
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.dirname(self.prefix))
+
+    def weights_name(self, iteration: int) -> str:
+        return f"{self.prefix}_iter_{iteration}.caffemodel{'.h5' * self.as_hdf5}"
+
+    def state_name(self, iteration: int) -> str:
+        return f"{self.prefix}_iter_{iteration}.solverstate{'.h5' * self.as_hdf5}"
+
+    @property
+    def draft(self) -> Path:
+        """The hidden folder in which a snapshot is written."""
+        return self.path / f".{os.path.basename(self.prefix)}.partial"
+
+    def states(self) -> list[tuple[int, Path]]:
+        """The iteration and solver state of each snapshot in either format, newest first."""
+        pattern = re.compile(re.escape(os.path.basename(self.prefix)) + r"_iter_([0-9]+)\.solverstate(\.h5)?")
+        matches = map(pattern.fullmatch, os.listdir(self.path) if self.path.is_dir() else [])
+        return sorted(((int(match[1]), self.path / match[0]) for match in matches if match), reverse=True)
+
+    def prepare(self, snapshot_bytes: int, count: int) -> None:
+        """Makes sure that one snapshot can be written, and warns unless there is room for `count`."""
+        with explain_write_errors(f"snapshot_prefix '{self.prefix}'"):
+            # An absolute path that is missing further up is another machine's, or a volume not mounted.
+            if self.path.is_absolute() and not self.path.parent.exists():
+                raise UserError(
+                    f"snapshot_prefix '{self.prefix}': the folder {self.path} does not exist; create it."
+                )
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.discard_draft()
+            self.draft.mkdir()
+            (self.draft / f"{os.path.basename(self.state_name(2**31))}.{2**20}.diff.npy").touch()
+            self.discard_draft()
+        free = shutil.disk_usage(self.path).free
+        room = f"a snapshot takes {snapshot_bytes / 2**20:,.1f} MiB and {free / 2**20:,.1f} MiB are free"
+        if free < snapshot_bytes:
+            raise UserError(f"snapshot_prefix '{self.prefix}': {room}; free some space or write elsewhere.")
+        if free < snapshot_bytes * count:
+            log.warning(f"{self.path} has no room for {count} more snapshots: {room}. Set snapshot_keep.")
+
+    def discard_draft(self) -> None:
+        shutil.rmtree(self.draft, ignore_errors=True)
+
+    def prune(self, keep: int, newest: int) -> None:
+        """Snapshots past `newest` are another run's, so they are neither counted nor removed."""
+        for _, state in [found for found in self.states() if found[0] <= newest][keep:]:
+            before, _, after = state.name.rpartition(".solverstate")
+            weights = state.with_name(f"{before}.caffemodel{after}")
+            # The state goes first: without it the rest no longer counts as a snapshot.
+            for path in [state, *companions_of(state), weights, *companions_of(weights)]:
+                path.unlink(missing_ok=True)
