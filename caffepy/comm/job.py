@@ -4,6 +4,7 @@ import atexit
 import functools
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from caffepy.comm.verdict import Outcome
 from caffepy.errors import UserError
 
 _EXIT_SECONDS = 15
+_outermost = threading.Lock()
 
 
 @functools.cache
@@ -46,9 +48,9 @@ def world() -> World:
 def shared_fate() -> Iterator[None]:
     """Among several ranks, an exception on any of them is logged once and ends them all, by SystemExit.
 
-    In a process started alone, exceptions pass through.
+    In a process started alone, and inside another such block, exceptions pass through.
     """
-    if world().size == 1:
+    if world().size == 1 or not _outermost.acquire(blocking=False):
         yield
         return
     try:

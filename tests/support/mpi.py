@@ -35,19 +35,22 @@ def launcher(ranks):
     return [MPIRUN, "-launcher", "fork", "-iface", "lo", "-hosts", hosts, "-np", str(sum(ranks))]
 
 
-def start(ranks, *words, env=None, cwd=None):
-    """Starts `python WORDS` and gives the launcher's process, whose output is piped."""
-    environment = {
+def environment(extra=None):
+    return {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-        **(env or {}),
+        **(extra or {}),
     }
+
+
+def start(ranks, *words, env=None, cwd=None):
+    """Starts `python WORDS` and gives the launcher's process, whose output is piped."""
     return subprocess.Popen(
         [*launcher(ranks), sys.executable, *map(str, words)],
-        env=environment,
+        env=environment(env),
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
