@@ -1,0 +1,41 @@
+"""Compute the mean image of a dataset, and the mean of each channel.
+
+Example:
+  caffepy compute_image_mean train_lmdb mean.binaryproto
+"""
+
+import argparse
+
+from caffepy import log
+from caffepy.cli import conversion
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="DB", help="as the source of a Data layer")
+    parser.add_argument("output", metavar="OUT", nargs="?", help="the mean_file to write")
+    parser.add_argument(
+        "--backend", type=str.lower, choices=(*conversion.BACKENDS, "text"), help="unset, the content decides"
+    )
+    conversion.add_decoding_flags(parser)
+    conversion.add_source_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from caffepy.comm.cores import usable_cores
+    from caffepy.data.dataset import Dataset
+    from caffepy.data.formats.base import Choices
+    from caffepy.data.mean import mean_image
+    from caffepy.data.samples import Damage
+    from caffepy.weights import write_blob
+
+    if not conversion.is_first_rank():
+        return
+    choices = Choices(args.image_field, args.label_field, args.label_column)
+    dataset = Dataset.open(args.source, args.backend, choices, Damage(option=None))
+    mean = mean_image(dataset, conversion.decoding(args), len(usable_cores()))
+    if args.output:
+        log.info(f"Write to {args.output}")
+        write_blob(args.output, mean[None])
+    log.info(f"Number of channels: {len(mean)}")
+    for channel, plane in enumerate(mean):
+        log.info(f"mean_value channel [{channel}]: {plane.mean(dtype=float):g}")

@@ -1,0 +1,43 @@
+"""Pack labelled image files into a database or shards.
+
+LIST has a path and a label on each line. Without it, ROOT holds one folder for each class, and the
+folders' names are written to DB.classes.txt in the order of their labels.
+
+Example:
+  caffepy convert_imageset --shuffle --resize-height 256 --resize-width 256 images/ train.txt train_lmdb
+"""
+
+import argparse
+
+from caffepy import log
+from caffepy.cli import conversion
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("root", metavar="ROOT", help="the folder that the listed paths start from")
+    parser.add_argument("listing", metavar="LIST", nargs="?", help="the list of images")
+    parser.add_argument("output", metavar="DB", help="what to write; it must not exist")
+    conversion.add_output_flags(parser)
+    conversion.add_recoding_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from caffepy.data.convert import convert
+    from caffepy.data.dataset import Dataset
+    from caffepy.data.formats.image_list import ClassFolders
+    from caffepy.files import write_text
+
+    if not conversion.is_first_rank():
+        return
+    recoding, damage = conversion.recoding(args, channels=3), conversion.damage(args)
+    folders = None if args.listing else ClassFolders(args.root)
+    dataset = (
+        Dataset.of_images(args.listing, args.root, damage) if folders is None else Dataset.of(folders, damage)
+    )
+    log.info(f"A total of {len(dataset)} images.")
+    destination = conversion.destination(args, args.output)
+    convert(dataset, destination, recoding, conversion.order(args, dataset), args.check_size)
+    if folders is not None:
+        names = f"{args.output.rstrip('/')}.classes.txt"
+        write_text(names, "".join(f"{name}\n" for name in folders.classes))
+        log.info(f"Wrote the names of {len(folders.classes)} classes to {names}")

@@ -1,0 +1,199 @@
+"""Writes a dataset in another format, whole or not at all."""
+
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from caffepy import log
+from caffepy.comm.cores import usable_cores
+from caffepy.data import images
+from caffepy.data.dataset import Dataset
+from caffepy.data.formats import WRITERS
+from caffepy.data.formats.base import Writer
+from caffepy.data.images import Decoding
+from caffepy.data.samples import Array, BadRecord, Sample
+from caffepy.errors import UserError
+from caffepy.files import StrPath, atomic_folder, draft_folder, publish
+
+T = TypeVar("T")
+
+_TASK_SAMPLES = 16
+_LOG_EVERY = 1000
+
+
+@dataclass(frozen=True)
+class Destination:
+    """With a `shard_size`, `path` becomes a folder of shards."""
+
+    path: str
+    backend: str = "lmdb"
+    shard_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Recoding:
+    """What becomes of each image on the way."""
+
+    decoding: Decoding
+    encoded: bool = False  # Store image files, not pixels.
+    encode_type: str = ""  # Unset, a file that must be encoded anew keeps its type.
+
+    def __post_init__(self) -> None:
+        if self.encode_type and not images.can_encode(self.encode_type):
+            raise UserError(f"images cannot be encoded as '{self.encode_type}'; choose jpg or png.")
+
+    def __call__(self, content: bytes | Array, lossless: bool) -> tuple[bytes | Array, tuple[int, ...]]:
+        """The content to store, and its shape when decoded. A file that needs no change keeps its bytes."""
+        if not isinstance(content, bytes):
+            pixels = self.decoding(content)
+            return images.encode(pixels, self.encode_type or "png") if self.encoded else pixels, pixels.shape
+        if not (self.encoded or lossless):
+            pixels = self.decoding(content)
+            return pixels, pixels.shape
+        pixels, suffix = images.decode(content), images.suffix_of(content) or "png"
+        wanted = self.encode_type.replace("jpeg", "jpg") or suffix
+        channels, size = self.decoding.channels, self.decoding.size
+        unchanged = (
+            wanted == suffix and channels in (None, pixels.shape[2]) and size in (None, pixels.shape[:2])
+        )
+        if unchanged and not (channels and suffix != "jpg" and images.has_alpha(content)):
+            return content, pixels.shape
+        pixels = self.decoding(content)
+        return images.encode(pixels, wanted if self.encoded else "png"), pixels.shape
+
+
+def convert(
+    dataset: Dataset,
+    destination: Destination,
+    recoding: Recoding | None = None,
+    order: Sequence[int] | None = None,
+    same_size: bool = False,
+    keep_files: bool = False,
+) -> int:
+    """Gives the number of samples written. With `keep_files`, encoded images stay so in every format."""
+    writer_type = WRITERS[destination.backend]
+    recode = recoding or Recoding(Decoding())
+    lossless = keep_files or writer_type.prefers_files
+    indices = range(len(dataset)) if order is None else order
+    shapes: set[tuple[int, ...]] = set()
+
+    def prepare(number: int) -> tuple[Sample, tuple[int, ...]] | BadRecord:
+        try:
+            content, label = dataset.read(indices[number])
+            content, shape = recode(content, lossless)
+            return writer_type.storable(Sample(content, label)), shape
+        except BadRecord as problem:
+            return problem
+
+    with open_destination(destination) as add, closing(_in_parallel(prepare, len(indices))) as results:
+        written = 0
+        for number, result in enumerate(with_progress(results, len(indices))):
+            shard, index = dataset.locate(indices[number])
+            if isinstance(result, BadRecord):
+                dataset.damage.found(f"{shard.place(index)}: {result}")
+                continue
+            sample, shape = result
+            try:
+                if same_size and shape not in shapes and shapes:
+                    raise BadRecord(
+                        f"its shape is {shape}, where the first is {shapes.pop()}; resize the images"
+                    )
+                shapes = {shape}
+                add(_key(number, len(indices), shard.key(index)), sample)
+            except BadRecord as problem:
+                raise UserError(f"{shard.place(index)}: {problem}.") from None
+            written += 1
+        if not written:
+            raise UserError(f"{dataset.name}: none of its samples could be read; nothing was written.")
+    skipped = f"; {dataset.damage.count} bad records skipped" if dataset.damage.count else ""
+    log.info(f"Wrote {written} samples to {destination.path}{skipped}")
+    return written
+
+
+@contextmanager
+def open_destination(destination: Destination) -> Iterator[Callable[[str, Sample], None]]:
+    """Gives a function that adds a sample. The result appears only if the block ends without an error."""
+    writer_type, target = WRITERS[destination.backend], Path(destination.path)
+    if destination.shard_size:
+        with atomic_folder(target) as draft:
+            stem = target.resolve().name.removesuffix(writer_type.suffix)
+            with closing(_Shards(writer_type, draft / stem, destination.shard_size)) as shards:
+                yield shards.add
+    elif not writer_type.suffix:
+        with atomic_folder(target) as draft, closing(writer_type(draft)) as writer:
+            yield writer.add
+    else:
+        refuse_existing([target, *writer_type.companions(target)])
+        with draft_folder(target) as draft:
+            with closing(writer_type(draft / target.name)) as writer:
+                yield writer.add
+            for path in [*writer_type.companions(target), target]:
+                publish(draft / path.name, path)
+
+
+def with_progress(items: Iterable[T], total: int) -> Iterator[T]:
+    """A bar on a terminal, and Caffe's lines elsewhere."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        yield from track(items, "", total, console=Console(stderr=True), transient=True)
+    else:
+        every = _LOG_EVERY * 10 ** max(0, len(str(total)) - 4)
+        for count, item in enumerate(items, 1):
+            yield item
+            if count % every == 0 and count < total:
+                log.info(f"Processed {count} files.")
+    log.info(f"Processed {total} files.")
+
+
+class _Shards:
+    def __init__(self, writer_type: type[Writer], stem: Path, size: int) -> None:
+        self._writer_type, self._stem, self._size = writer_type, stem, size
+        self._writer: Writer | None = None
+        self._count = 0
+
+    def add(self, key: str, sample: Sample) -> None:
+        number, inside = divmod(self._count, self._size)
+        if inside == 0 or self._writer is None:
+            self.close()
+            self._writer = self._writer_type(Path(f"{self._stem}-{number:06d}{self._writer_type.suffix}"))
+        self._writer.add(key, sample)
+        self._count += 1
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()
+
+
+def refuse_existing(paths: Iterable[StrPath]) -> None:
+    for path in paths:
+        if os.path.lexists(path):
+            raise UserError(f"{path}: already exists; remove it or choose another name.")
+
+
+def _key(number: int, total: int, name: str) -> str:
+    """Caffe's keys. The number in front keeps a database in the order in which it was written."""
+    name = re.sub(r"^\d{8,}(_|$)", "", name)
+    return f"{number:0{max(8, len(str(total)))}d}{'_' if name else ''}{name}"
+
+
+def _in_parallel(function: Callable[[int], T], count: int) -> Generator[T, None, None]:
+    """`map(function, range(count))` on every core, only a little ahead of whoever takes the results."""
+    threads = min(32, len(usable_cores()))
+    tasks: deque[Future[list[T]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, count, _TASK_SAMPLES):
+            tasks.append(pool.submit(list, map(function, range(start, min(count, start + _TASK_SAMPLES)))))
+            if len(tasks) > 2 * threads:
+                yield from tasks.popleft().result()
+        for task in tasks:
+            yield from task.result()

@@ -1,0 +1,186 @@
+"""Batches of one rank, prepared ahead by threads."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffepy import log
+from caffepy.data.hashing import Indices, hashed
+from caffepy.data.order import Order
+
+Batch = Mapping[str, NDArray[Any]]
+
+_PLANNED_SAMPLES = 8192  # Orders are worked out this far ahead, since NumPy is slow on small arrays.
+_SMALLEST_TASK = 8
+_REPORT_SECONDS = 60
+
+
+class Field(NamedTuple):
+    """One sample's part of an array in a batch."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Loader:
+    """Puts samples into batches. `fill` is called from several threads at once."""
+
+    name: str
+    fields: Mapping[str, Field]
+    parallel = True  # False where the work holds the GIL, so that more threads would only queue for it.
+
+    def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
+        """Loads the samples `rows["index"]`. `luck` has 64 random bits for each, to augment it with."""
+        raise NotImplementedError
+
+    def describe(self, index: int) -> str:
+        raise NotImplementedError
+
+    def remarks(self) -> list[str]:
+        """What the log should say of the work so far."""
+        return []
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part in the stream."""
+
+    batch_size: int
+    rank: int = 0
+    ranks: int = 1
+    seed: int = 0
+    threads: int = 1
+    prefetch: int = 4
+
+    @property
+    def global_batch(self) -> int:
+        return self.batch_size * self.ranks
+
+
+class _Pending(NamedTuple):
+    batch: Batch
+    tasks: list[Future[None]]
+
+
+class Feed:
+    """Serves this rank's slice of each global batch. Until it is used, it reads nothing and has no thread."""
+
+    def __init__(self, loader: Loader, order: Callable[[], Order], share: Share) -> None:
+        self.loader = loader
+        self.share = share
+        self.fields = {**loader.fields, "index": Field((), np.dtype(np.int64))}
+        self.position = 0
+        self.seconds_waited = 0.0
+        self._make_order = order
+        self._threads = share.threads if loader.parallel else 1
+        self._depth = max(1, share.prefetch)
+        self._pool: ThreadPoolExecutor | None = None
+        self._pending: deque[_Pending] = deque()
+        self._plan: deque[tuple[Indices, NDArray[np.uint64]]] = deque()
+        self._lent: Batch | None = None
+        self._reported_at = time.monotonic()
+        self._reported_wait = 0.0
+
+    @cached_property
+    def order(self) -> Order:
+        return self._make_order()
+
+    @property
+    def length(self) -> int:
+        """The samples in an epoch."""
+        return self.order.length
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The host memory that batches take: those being prepared and the one in use."""
+        return (self._depth + 1) * self.share.batch_size * sum(field.nbytes for field in self.fields.values())
+
+    def describe(self, index: int) -> str:
+        return self.loader.describe(index)
+
+    def seek(self, position: int) -> None:
+        """Moves to a position of the global stream, counted in samples."""
+        if position != self.position:
+            self._abandon()
+            self.position = position
+
+    def next(self) -> Batch:
+        """This rank's rows of the next global batch. They are valid until the next call."""
+        while len(self._pending) <= self._depth:
+            self._start(self._lent or self._allocate())
+            self._lent = None
+        began = time.monotonic()
+        for task in self._pending[0].tasks:
+            task.result()
+        now = time.monotonic()
+        self.seconds_waited += now - began
+        if now - self._reported_at > _REPORT_SECONDS:
+            self._report()
+        self.position += self.share.global_batch
+        self._lent = self._pending.popleft().batch
+        return self._lent
+
+    def close(self) -> None:
+        if self._pool:
+            self._abandon()
+            self._pool.shutdown()
+            self._pool = None
+            self._report()
+            self.loader.close()
+
+    def _allocate(self) -> Batch:
+        rows = self.share.batch_size
+        return {name: np.zeros((rows, *field.shape), field.dtype) for name, field in self.fields.items()}
+
+    def _start(self, batch: Batch) -> None:
+        if not self._plan:
+            self._plan_from(self.position + len(self._pending) * self.share.global_batch)
+        batch["index"][:], luck = self._plan.popleft()
+        self._pool = self._pool or ThreadPoolExecutor(self._threads, "caffepy-data")
+        step = max(_SMALLEST_TASK, math.ceil(len(luck) / self._threads))
+        parts = [slice(start, start + step) for start in range(0, len(luck), step)]
+        tasks = [
+            self._pool.submit(
+                self.loader.fill, {name: array[part] for name, array in batch.items()}, luck[part]
+            )
+            for part in parts
+        ]
+        self._pending.append(_Pending(batch, tasks))
+
+    def _plan_from(self, position: int) -> None:
+        share = self.share
+        steps = np.arange(max(1, _PLANNED_SAMPLES // share.batch_size))[:, None]
+        positions = position + steps * share.global_batch + share.rank * share.batch_size
+        positions = positions + np.arange(share.batch_size)
+        indices = self.order.at(positions.ravel()).reshape(positions.shape)
+        self._plan.extend(zip(indices, hashed(share.seed, "augment", positions), strict=True))
+
+    def _abandon(self) -> None:
+        wait([task for pending in self._pending for task in pending.tasks if not task.cancel()])
+        self._pending.clear()
+        self._plan.clear()
+
+    def _report(self) -> None:
+        """Speaks when the loader has something to say, or when data held the job up."""
+        now = time.monotonic()
+        elapsed, waited = now - self._reported_at, self.seconds_waited - self._reported_wait
+        self._reported_at, self._reported_wait = now, self.seconds_waited
+        remarks = self.loader.remarks()
+        if remarks or waited > max(1, elapsed / 20):
+            remarks.append(f"waited {waited:.2f} s for data in the last {elapsed:.1f} s")
+            log.info(f"{self.loader.name}: {'; '.join(remarks)}")

@@ -1,0 +1,150 @@
+"""Lists of image files with their labels, as Caffe's ImageData and convert_imageset take them."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from caffepy.data.formats.base import Choices, IndexedShard
+from caffepy.data.images import SUFFIXES
+from caffepy.data.samples import BadRecord, Sample, check_record_size, class_id
+from caffepy.data.store import Arrays
+from caffepy.errors import UserError
+from caffepy.files import read_text
+
+MAX_LIST_BYTES = 4 << 30
+_MAX_LINE = 8192
+_LINE = re.compile(r"(.*[^\s,;])[\s,;]+\"?([-+]?[0-9]{1,18})(?:\.0*)?\"?")
+_INVISIBLE = " \t\ufeff\u200b\xa0\u3000"
+
+Entry = tuple[str, int, int]  # The path, the label and the line.
+
+
+class ImageList(IndexedShard):
+    row_type = np.dtype([("start", "<u8"), ("size", "<u4"), ("label", "<i4"), ("line", "<u4")])
+
+    def scan(self, problems: list[str]) -> Arrays:
+        return self._tabulate(_entries(read_text(self.path, MAX_LIST_BYTES), problems))
+
+    def key(self, index: int) -> str:
+        start, size, _, _ = self.rows.item(index)
+        return self.index["paths"][start : start + size].tobytes().decode(errors="surrogateescape")
+
+    def label(self, index: int) -> int:
+        return int(self.rows.item(index)[2])
+
+    def read(self, index: int) -> Sample:
+        try:
+            with open(self._image_path(index), "rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                check_record_size(size)
+                return Sample(file.read(size), self.label(index))
+        except OSError as error:
+            raise BadRecord(f"it cannot be read: {error.strerror}") from None
+
+    def place(self, index: int) -> str:
+        return f"{self.name}:{self.rows.item(index)[3]}: {self._image_path(index)}"
+
+    def stamp(self, index: int) -> int:
+        try:
+            status = os.stat(self._image_path(index))
+        except OSError:
+            return -1
+        return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+    def _image_path(self, index: int) -> str:
+        root, listed = self.choices.root_folder, self.key(index)
+        # Caffe puts nothing between the two; a root without its final slash is forgiven.
+        path = (
+            f"{root}/{listed}" if root and not root.endswith("/") and os.path.isdir(root) else root + listed
+        )
+        if "\\" in listed and not os.path.exists(path):
+            return path.replace("\\", "/")
+        return listed if root and listed.startswith("/") and _only_at(listed, path) else path
+
+    def _tabulate(self, entries: Iterable[Entry]) -> Arrays:
+        paths = bytearray()
+
+        def rows() -> Iterator[tuple[int, int, int, int]]:
+            for path, label, line in entries:
+                start = len(paths)
+                paths.extend(path.encode(errors="surrogateescape"))
+                yield start, len(paths) - start, label, line
+
+        return {"rows": np.fromiter(rows(), self.row_type), "paths": np.frombuffer(paths, np.uint8)}
+
+
+class ClassFolders(ImageList):
+    """A folder of images for each class. Labels follow the sorted names of the folders."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, Choices(root_folder=os.path.join(name, "")))
+        if not self.path.is_dir():
+            raise UserError(f"{name}: no such folder; check the path.")
+        folders = sorted(child.name for child in self.path.iterdir() if child.is_dir())
+        found = {
+            folder: self._images_in(folder) for folder in folders if not folder.startswith((".", "__MACOSX"))
+        }
+        self.classes = [folder for folder, images in found.items() if images]
+        if not self.classes:
+            raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
+        entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
+        self.index = {**self._tabulate(entries), "problems": np.array([], str)}
+
+    def place(self, index: int) -> str:
+        return self._image_path(index)
+
+    def _images_in(self, folder: str) -> list[str]:
+        files = (file.relative_to(self.path) for file in Path(self.path, folder).rglob("*"))
+        visible = (str(file) for file in files if not any(part.startswith(".") for part in file.parts))
+        return sorted(filter(_is_image_name, visible))
+
+
+def _only_at(path: str, other: str) -> bool:
+    return os.path.exists(path) and not os.path.exists(other)
+
+
+def _is_image_name(text: str) -> bool:
+    return text.rpartition(".")[2].lower() in SUFFIXES
+
+
+def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
+    at_top = True
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.lstrip(_INVISIBLE).rstrip(_INVISIBLE + ",;")
+        if not line:
+            continue
+        try:
+            if not _is_remark(line):
+                yield *_parse(line), number
+                at_top = False
+        except BadRecord as problem:
+            if not (at_top and _is_header(line)):
+                problems.append(f":{number}: {problem}")
+            at_top = False
+
+
+def _is_remark(line: str) -> bool:
+    """A comment, or the line with which a spreadsheet names its separator."""
+    return line.startswith("# ") or line in ("#", "sep=") or (line[0] == "#" and "." not in line)
+
+
+def _is_header(line: str) -> bool:
+    return len(re.split(r"[\s,;]+", line)) > 1 and not re.search(r"[./\\\0]", line)
+
+
+def _parse(line: str) -> tuple[str, int]:
+    if len(line) > _MAX_LINE or "\0" in line:
+        raise BadRecord("this is not a line of an image list")
+    match = _LINE.fullmatch(line)
+    if not match:
+        raise BadRecord(f"expected a path and then a whole number as its label, not {line[:200]!r}")
+    path = match[1]
+    if path[0] == path[-1] == '"':
+        path = next(csv.reader([path]))[0]
+    elif (longer := _LINE.fullmatch(path)) and _is_image_name(longer[1]):
+        raise BadRecord(f"expected one label after the path, but {line[:200]!r} has more numbers")
+    return path, class_id(int(match[2]))

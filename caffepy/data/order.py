@@ -1,0 +1,136 @@
+"""Which sample stands at each position of the endless global stream.
+
+An order is a pure function of the position. That is why a rank needs no word from the others, and why a
+resumed run replays nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from caffepy.data.hashing import Indices, below, hashed, permuted
+
+_MAX_LANES = 64
+
+
+class Order(Protocol):
+    @property
+    def length(self) -> int:
+        """The samples in an epoch."""
+
+    def at(self, positions: Indices) -> Indices:
+        """The source index of the sample at each position."""
+
+
+@dataclass
+class Stored:
+    length: int
+    skip: int = 0
+
+    def at(self, positions: Indices) -> Indices:
+        return (positions + self.skip) % self.length
+
+
+@dataclass
+class Shuffled:
+    """A new permutation of all samples in each epoch."""
+
+    length: int
+    seed: int
+
+    def at(self, positions: Indices) -> Indices:
+        epochs, places = np.divmod(positions, self.length)
+        return permuted(places, self.length, hashed(self.seed, "shuffle", epochs))
+
+
+class Windowed:
+    """Shuffles while reading nearly front to back, for sources too large for the page cache.
+
+    An epoch lays the shards end to end in a new order and cuts the result into lanes. A lane fills its own
+    columns of every global batch, so a node reads only its part, and is shuffled one window at a time.
+    With `epoch_size` the shards are drawn with replacement, until there are that many samples.
+    """
+
+    def __init__(
+        self, sizes: Indices, seed: int, global_batch: int, window: int, epoch_size: int = 0
+    ) -> None:
+        self.length = epoch_size or int(sizes.sum())
+        self._starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+        self._sizes = sizes[sizes > 0]
+        self._seed = seed
+        self._global_batch = global_batch
+        self._window = window or self.length
+        self._resampled = epoch_size > 0
+        self._lanes = max(count for count in range(1, _MAX_LANES + 1) if global_batch % count == 0)
+        self._lane_width = global_batch // self._lanes
+
+    def at(self, positions: Indices) -> Indices:
+        indices = np.empty_like(positions)
+        epochs = positions // self.length
+        for epoch in np.unique(epochs).tolist():
+            inside = epochs == epoch
+            indices[inside] = self._in_shards(epoch, self._places(epoch, positions[inside]))
+        return indices
+
+    def _places(self, epoch: int, positions: Indices) -> Indices:
+        """Where each position falls in the epoch's row of shards."""
+        every_lane = np.arange(self._lanes)
+        before = self._taken(every_lane, epoch * self.length)
+        lane_sizes = self._taken(every_lane, (epoch + 1) * self.length) - before
+        lanes = positions % self._global_batch // self._lane_width
+        windows, places = np.divmod(self._taken(lanes, positions) - before[lanes], self._window)
+        window_sizes = np.minimum(self._window, lane_sizes[lanes] - windows * self._window)
+        places = permuted(places, window_sizes, hashed(self._seed, "window", epoch, lanes, windows))
+        return (np.cumsum(lane_sizes) - lane_sizes)[lanes] + windows * self._window + places
+
+    def _taken(self, lanes: Indices, position: Indices | int) -> Indices:
+        """How many of the positions before this one belong to each lane."""
+        batches, column = np.divmod(position, self._global_batch)
+        in_last = np.clip(column - lanes * self._lane_width, 0, self._lane_width)
+        return np.asarray(batches * self._lane_width + in_last)
+
+    def _in_shards(self, epoch: int, places: Indices) -> Indices:
+        shards = self._shards(epoch)
+        ends = np.cumsum(self._sizes[shards])
+        turns = np.searchsorted(ends, places, side="right")
+        shards = shards[turns]
+        return np.asarray(self._starts[shards] + self._sizes[shards] - (ends[turns] - places))
+
+    def _shards(self, epoch: int) -> Indices:
+        count = len(self._sizes)
+        if not self._resampled:
+            return np.argsort(hashed(self._seed, "shards", epoch, np.arange(count)))
+        draws = 1 + self.length // int(self._sizes.mean())
+        while True:
+            shards = below(count, hashed(self._seed, "shards", epoch, np.arange(draws)))
+            if self._sizes[shards].sum() >= self.length:
+                return shards
+            draws *= 2
+
+
+class Balanced:
+    """Runs of `per_class` samples of one class. The classes take turns, and so do a class's samples.
+
+    A round holds whole global batches where there are classes enough, so that no class comes twice in one.
+    """
+
+    def __init__(self, labels: Indices, seed: int, global_batch: int, per_class: int) -> None:
+        self.length = len(labels)
+        self._members = np.argsort(labels, kind="stable")
+        _, self._starts, self._sizes = np.unique(labels[self._members], return_index=True, return_counts=True)
+        self._seed = seed
+        self._per_class = per_class
+        classes, per_batch = len(self._sizes), global_batch // per_class
+        self._round = classes - classes % per_batch or classes
+
+    def at(self, positions: Indices) -> Indices:
+        runs, places = np.divmod(positions, self._per_class)
+        rounds, turns = np.divmod(runs, self._round)
+        classes = permuted(turns, len(self._sizes), hashed(self._seed, "classes", rounds))
+        sizes = self._sizes[classes]
+        # A class is reshuffled when too few of its samples are left for a run.
+        passes, run_in_pass = np.divmod(rounds, np.maximum(sizes // self._per_class, 1))
+        places = (run_in_pass * self._per_class + places) % sizes
+        places = permuted(places, sizes, hashed(self._seed, "members", classes, passes))
+        return self._members[self._starts[classes] + places]

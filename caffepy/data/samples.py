@@ -1,0 +1,69 @@
+"""What every format yields, and how it says that it cannot."""
+
+import threading
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from caffepy import log
+from caffepy.errors import UserError
+
+Array = NDArray[Any]
+Label = int | float | Array
+
+MAX_RECORD_BYTES = 256 << 20
+_WARNINGS = 10
+
+
+class Sample(NamedTuple):
+    content: bytes | Array  # An image file's bytes, or values of shape (height, width, channels).
+    label: Label
+
+
+class BadRecord(Exception):
+    """What is wrong with a record. Whoever catches it adds the place."""
+
+
+def check_record_size(size: int) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise BadRecord(f"its {size:,} bytes are past the limit of {MAX_RECORD_BYTES >> 20} MiB for a record")
+
+
+def class_id(value: int) -> int:
+    if not -(2**31) <= value < 2**31:
+        raise BadRecord(f"the label {value} does not fit 32 bits")
+    return value
+
+
+def channels_last(values: Array) -> Array:
+    """A view of one sample in Caffe's (channels, height, width), (height, width) or (features,)."""
+    if values.ndim > 3:
+        raise BadRecord(f"it has {values.ndim} axes, and a sample may have 3")
+    if values.ndim == 3:
+        return values.transpose(1, 2, 0)
+    return values[:, :, None] if values.ndim == 2 else values.reshape(1, 1, -1)
+
+
+class Damage:
+    """Stops at the first bad record, or counts them all if the user chose to skip them."""
+
+    def __init__(self, skip: bool = False, option: str | None = "skip_bad: true") -> None:
+        self._skip = skip
+        self._remedy = f"Repair it, or pass over such records with {option}" if option else "Repair it"
+        self._seen: set[str] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def count(self) -> int:
+        return len(self._seen)
+
+    def found(self, problem: str) -> None:
+        if not self._skip:
+            raise UserError(f"{problem}. {self._remedy}.") from None
+        with self._lock:
+            if problem not in self._seen:
+                self._seen.add(problem)
+                if self.count <= _WARNINGS:
+                    log.warning(f"Skipping {problem}")
+                if self.count == _WARNINGS:
+                    log.warning("Further bad records are only counted")

@@ -1,0 +1,76 @@
+"""Chooses the order for a dataset from what a layer asks for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffepy import log
+from caffepy.data.dataset import Dataset
+from caffepy.data.feed import Share
+from caffepy.data.hashing import below, hashed
+from caffepy.data.order import Balanced, Order, Shuffled, Stored, Windowed
+from caffepy.data.samples import BadRecord
+from caffepy.errors import UserError
+
+STREAMING_BYTES = 8 << 30  # Smaller sources soon sit in the page cache, where random reads cost nothing.
+DEFAULT_WINDOW = 1000
+
+_LABEL_PROBES = 48
+
+
+@dataclass(frozen=True)
+class Sampling:
+    shuffle: bool = False
+    shuffle_window: int | None = None
+    epoch_size: int = 0
+    images_per_class: int = 0
+    rand_skip: int = 0
+    training: bool = False
+
+    def check(self, global_batch: int) -> None:
+        if self.images_per_class and global_batch % self.images_per_class:
+            raise UserError(
+                f"a batch of {global_batch} over all ranks is not a multiple of images_per_class "
+                f"({self.images_per_class}); change one of them."
+            )
+        if self.images_per_class and (self.epoch_size or self.shuffle_window):
+            raise UserError("images_per_class decides the order alone; remove epoch_size and shuffle_window.")
+
+    def order(self, dataset: Dataset, share: Share) -> Order:
+        length, seed = len(dataset), share.seed
+        if self.images_per_class:
+            return self._balanced(dataset, share)
+        window = self.shuffle_window
+        if window is None:
+            window = DEFAULT_WINDOW if self.epoch_size or (self.shuffle and _is_streamed(dataset)) else 0
+        if window or self.epoch_size:
+            return Windowed(dataset.sizes, seed, share.global_batch, window, self.epoch_size)
+        if self.shuffle:
+            return Shuffled(length, seed)
+        if self.training and length > share.global_batch and _is_sorted_by_label(dataset):
+            log.warning(f"{dataset.name} is sorted by label, so a batch holds few classes; set shuffle: true")
+        return Stored(length, below(max(1, self.rand_skip), hashed(seed, "rand_skip")).item())
+
+    def _balanced(self, dataset: Dataset, share: Share) -> Order:
+        labels = dataset.labels()
+        labels = np.where(np.isnan(labels), np.nanmin(labels), labels)  # Bad records are reported when read.
+        if (labels != np.round(labels)).any():
+            raise UserError(
+                f"{dataset.name}: images_per_class needs class ids, and its labels have fractions."
+            )
+        return Balanced(labels.astype(np.int64), share.seed, share.global_batch, self.images_per_class)
+
+
+def _is_streamed(dataset: Dataset) -> bool:
+    return sum(shard.path.stat().st_size for shard in dataset.shards if shard.streamed) > STREAMING_BYTES
+
+
+def _is_sorted_by_label(dataset: Dataset) -> bool:
+    """Judges by evenly spread samples, which are in order by chance too seldom to matter."""
+    spread = np.unique(np.linspace(0, len(dataset) - 1, _LABEL_PROBES).astype(int)).tolist()
+    try:
+        labels = [np.ravel(shard.label(index))[0] for shard, index in map(dataset.locate, spread)]
+    except BadRecord:
+        return False
+    steps = np.diff(labels)
+    return bool(len(steps) >= 11 and steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
