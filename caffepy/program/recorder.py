@@ -51,7 +51,7 @@ class Recorder:
     def constant(self, values: np.ndarray) -> Tensor:
         """A small row-major table, uploaded once."""
         table = Tensor.allocate(self.layer, values.shape, values.dtype, Role.WORKSPACE, row_major=True)
-        table.buffer.initial = np.ascontiguousarray(values)
+        table.buffer.initial = values.copy()
         return table
 
     def keep(self, x: Tensor) -> None:
@@ -72,7 +72,9 @@ class Recorder:
         sizes = {"count": extent} if isinstance(extent, int) else {"rows": extent[0], "cols": extent[1]}
         if not all(sizes.values()) and signature.skeleton != "Sums":
             return
-        given = {key: value for key, value in (sizes | arguments).items() if value is not None}
+        given: dict[str, Any] = {
+            key: value for key, value in (sizes | arguments).items() if value is not None
+        }
         if unknown := given.keys() - signature.arguments.keys():
             raise TypeError(f"kernel {name} has no argument {', '.join(sorted(unknown))}")
         pointers = {

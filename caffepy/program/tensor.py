@@ -39,7 +39,8 @@ class Buffer:
         """The buffer that really has the memory, and this one's byte offset in it."""
         buffer, offset = self, 0
         while buffer.home:
-            buffer, offset = buffer.home[0], offset + buffer.home[1]
+            buffer, shift = buffer.home
+            offset += shift
         return buffer, offset
 
 

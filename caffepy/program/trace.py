@@ -84,17 +84,17 @@ class Trace(Recorder):
         """Caffe's reshape. The result is in the standard layout."""
         return self.standard(x if x.shape == shape else self.row_major(x).view(*shape))
 
-    def rows(self, x: Tensor, axis: int) -> Tensor:
-        """A matrix with `axis` along its rows. For the channels of an image, that is only a view."""
-        others = [other for other in range(len(x.shape)) if other != axis]
-        count = prod(x.shape[other] for other in others)
-        return self.row_major(x.permute([*others, axis])).view(count, x.shape[axis])
+    def rows(self, x: Tensor, axis: int, count: int = 1) -> Tensor:
+        """A matrix with `count` axes from `axis` along its rows. For image channels it is only a view."""
+        order = _moved_last(len(x.shape), axis, count)
+        others = prod(x.shape[:axis] + x.shape[axis + count :])
+        return self.row_major(x.permute(order)).view(others, prod(x.shape[axis : axis + count]))
 
-    def from_rows(self, rows: Tensor, shape: Shape, axis: int) -> Tensor:
+    def from_rows(self, rows: Tensor, shape: Shape, axis: int, count: int = 1) -> Tensor:
         """The inverse of `rows`."""
-        last = len(shape) - 1
-        moved = rows.view(*shape[:axis], *shape[axis + 1 :], shape[axis])
-        return self.standard(moved.permute([*range(axis), last, *range(axis, last)]))
+        order = _moved_last(len(shape), axis, count)
+        moved = rows.view(*(shape[each] for each in order))
+        return self.standard(moved.permute([order.index(each) for each in range(len(shape))]))
 
     # Arithmetic. Operands of elementwise operations are packed and laid out alike.
 
@@ -228,6 +228,10 @@ class Trace(Recorder):
 
     def _summable(self, x: Tensor) -> Tensor:
         return self.standard(x, dtypes.FLOAT32 if x.dtype == dtypes.BFLOAT16 else None)
+
+
+def _moved_last(axes: int, axis: int, count: int) -> list[int]:
+    return sorted(range(axes), key=lambda each: axis <= each < axis + count)
 
 
 def _merge_axes(x: Tensor, y: Tensor) -> tuple[list[int], list[int], list[int]]:

@@ -70,7 +70,7 @@ class CpuDevice(Device):
         ctypes.memmove(address, values.ctypes.data, values.nbytes)
 
     def download(self, address: int, nbytes: int) -> np.ndarray:
-        return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
+        return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), np.uint8)
 
     def compile(self, ops: Sequence[Op], address: Address) -> Callable[[], None]:
         calls = []

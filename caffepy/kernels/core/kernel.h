@@ -71,6 +71,8 @@ template <int W, class F> FN Vec<W> by_lane(Lanes<W> i, F f) {
 
 FN i64 first(i64 i) { return i; }
 template <int W> FN i64 first(Lanes<W> i) { return i.first; }
+FN i64 last(i64 i) { return i; }
+template <int W> FN i64 last(Lanes<W> i) { return i.first + W - 1; }
 
 // Which lanes are at index `wanted`.
 FN bool is(i64 i, i64 wanted) { return i == wanted; }

@@ -118,6 +118,19 @@ template <int W, class E> FN void store(E* to, Vec<W> value) {
   *(Unaligned*)to = __builtin_convertvector(value.v, simd<E, W>);
 }
 
+// Bytes go by way of 32-bit integers, for which there are conversion instructions.
+template <int W> FN Vec<W> load(const u8* from) {
+  i32 wide[W];
+#pragma omp simd
+  for (int lane = 0; lane < W; ++lane) wide[lane] = from[lane];
+  return load<W>(wide);
+}
+
+template <int W> FN void store(u8* to, Vec<W> value) {
+  auto bytes = __builtin_convertvector(__builtin_convertvector(value.v, simd<i32, W>), simd<u8, W>);
+  memcpy(to, &bytes, W);
+}
+
 template <int W> FN Vec<W> load(const bf16* from) {
   Vec<W> value;
   for (int lane = 0; lane < W; ++lane) value.v[lane] = from[lane];

@@ -1,0 +1,32 @@
+"""Which layers belong to a phase, level and set of stages."""
+
+from caffepy.layers.base import layer_error
+from caffepy.schema import pb
+
+
+def filter_net(net: pb.NetParameter, state: pb.NetState) -> pb.NetParameter:
+    filtered = pb.NetParameter()
+    filtered.CopyFrom(net)
+    filtered.state.CopyFrom(state)
+    del filtered.layer[:]
+    filtered.layer.extend(layer for layer in net.layer if _is_included(layer, state))
+    return filtered
+
+
+def _is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
+    if layer.include and layer.exclude:
+        raise layer_error(layer, "use `include` rules or `exclude` rules, not both")
+    if layer.include:
+        return any(_matches(rule, state) for rule in layer.include)
+    return not any(_matches(rule, state) for rule in layer.exclude)
+
+
+def _matches(rule: pb.NetStateRule, state: pb.NetState) -> bool:
+    stages = set(state.stage)
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and stages.issuperset(rule.stage)
+        and stages.isdisjoint(rule.not_stage)
+    )

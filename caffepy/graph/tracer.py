@@ -1,0 +1,139 @@
+"""Walks a graph forward and backward, letting each layer record its ops."""
+
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from caffepy.graph.gradients import Gradients
+from caffepy.graph.graph import Graph, Node, Value
+from caffepy.layers import Backward
+from caffepy.layers.fillers import fill
+from caffepy.program import Program, Tensor, Trace, dtypes
+from caffepy.program.ops import Stage
+
+
+@dataclass(frozen=True)
+class TracedPass:
+    program: Program
+    blobs: dict[str, Tensor]  # the graph's kept values
+    loss: Tensor  # this rank's weighted total
+
+
+class NetTracer:
+    def __init__(self, graph: Graph, *, persistent: bool = False) -> None:
+        self.graph = graph
+        self.trace = Trace(graph.context.job, replicas=graph.context.replicas, persistent=persistent)
+        self.values: dict[Value, Tensor] = {}
+        self.gradients: dict[Value, Tensor] = {}
+        self._bottoms: dict[Node, list[Tensor]] = {}
+        self._losses: list[tuple[float, Tensor]] = []
+
+    def forward(self) -> Tensor:
+        """Traces the forward pass, and gives the loss."""
+        t = self.trace
+        for index, node in enumerate(self.graph.nodes):
+            self._enter(index, Stage.FORWARD)
+            self.forward_node(node)
+        t.layer, t.node = "", -1
+        self.loss = t.full((), 0, t.real)
+        for weight, term in self._losses:
+            self.loss = t.combine(1, self.loss, weight, term)
+        return self.loss
+
+    def backward(self, parameters: Gradients) -> None:
+        for index, (node, wanted) in reversed(list(enumerate(self._wanted_gradients(parameters).items()))):
+            self._enter(index, Stage.BACKWARD)
+            parameters.begin(self.trace)
+            top_gradients = [self.total_gradient(top) for top in node.tops]
+            learns = any(map(parameters.learns, node.layer.parameters))
+            if any(top_gradients) and (learns or any(wanted)):
+                self._backward_node(node, top_gradients, wanted, parameters)
+            parameters.finish(node)
+
+    def finish(self) -> TracedPass:
+        blobs = {value.name: self.values[value] for value in self.graph.kept}
+        for tensor in (*blobs.values(), self.loss):
+            self.trace.keep(tensor)
+        return TracedPass(self.trace.program(), blobs, self.loss)
+
+    def forward_node(self, node: Node) -> None:
+        t, layer = self.trace, node.layer
+        bottoms = [
+            t.standard(self.values[value], layer.bottom_type(i, t)) for i, value in enumerate(node.bottoms)
+        ]
+        self._bottoms[node] = bottoms
+        for value, top in zip(node.tops, layer.forward(t, list(bottoms)), strict=True):
+            if top.shape != value.shape:
+                raise ValueError(f"layer '{layer.name}' promised shape {value.shape} but gave {top.shape}")
+            self.values[value] = top = t.standard(top)
+            if any(layer.spec.use_unify_mem) and all(top.buffer is not x.buffer for x in bottoms):
+                top.buffer.managed = top.buffer.persistent = True
+            if value.loss_weight:
+                term = t.sum(t.cast(top, t.real)) if top.shape else t.cast(top, t.real)
+                self._losses.append((value.loss_weight, term))
+
+    def total_gradient(self, value: Value) -> Tensor | None:
+        """The gradient of a value whose readers have all run backward."""
+        if value.loss_weight:
+            self._add_gradient(value, self.trace.full(value.shape, value.loss_weight, self.trace.real))
+        return self.gradients.get(value)
+
+    def _backward_node(
+        self, node: Node, top_gradients: list[Tensor | None], wanted: list[bool], parameters: Gradients
+    ) -> None:
+        t, start = self.trace, len(self.trace.ops)
+        tops = [self.values[top] for top in node.tops]
+        results = node.layer.backward(
+            t, Backward(self._bottoms[node], tops, top_gradients, wanted, parameters)
+        )
+        buffers = [gradient.buffer for gradient in results if gradient]
+        for index, (value, gradient) in enumerate(zip_longest(node.bottoms, results)):
+            if gradient and wanted[index]:
+                if gradient.shape != value.shape:
+                    raise ValueError(
+                        f"layer '{node.layer.name}' gave {value.shape} a {gradient.shape} gradient"
+                    )
+                unshared = buffers.count(gradient.buffer) == node.bottoms.count(value) == 1
+                self._add_gradient(value, gradient, start if unshared else None)
+
+    def _add_gradient(self, value: Value, gradient: Tensor, fresh_since: int | None = None) -> None:
+        t, dtype = self.trace, self.values[value].dtype
+        gradient = t.standard(gradient, dtype if dtype in dtypes.FLOATS else t.storage)
+        earlier = self.gradients.get(value)
+        if earlier and not (fresh_since is not None and t.fold_addend(gradient, earlier, fresh_since)):
+            gradient = t.add(gradient, earlier)
+        self.gradients[value] = gradient
+
+    def _wanted_gradients(self, parameters: Gradients) -> dict[Node, list[bool]]:
+        """For each node, the bottoms that need a gradient, by Caffe's rules."""
+        follows_parameter: set[Value] = set()
+        wanted = {}
+        for node in self.graph.nodes:
+            layer = node.layer
+            needed = [value in follows_parameter for value in node.bottoms]
+            if any(needed) or any(map(parameters.learns, layer.parameters)):
+                follows_parameter.update(node.tops)
+            wanted[node] = [
+                (flag or self.graph.spec.force_backward) and index not in layer.label_bottoms
+                for index, flag in enumerate(layer.spec.propagate_down or needed)
+            ]
+        return wanted
+
+    def _enter(self, index: int, stage: Stage) -> None:
+        self.trace.layer, self.trace.node, self.trace.stage = self.graph.nodes[index].layer.name, index, stage
+
+
+def trace_forward(graph: Graph) -> TracedPass:
+    tracer = NetTracer(graph)
+    tracer.forward()
+    return tracer.finish()
+
+
+def trace_fill(graph: Graph) -> Program:
+    """Gives the graph's own parameters their initial values."""
+    t = Trace(graph.context.job)
+    for parameter in graph.parameters:
+        if not parameter.borrowed:
+            t.layer = parameter.name
+            first_row = parameter.rows.start if parameter.rows else 0
+            fill(t, parameter.filler, parameter.data, parameter.shape, first_row, parameter.name)
+    return t.program()

@@ -1,0 +1,1 @@
+"""Solvers: the training step, and the loop around it."""

@@ -1,0 +1,65 @@
+"""All that a solver will run, traced but not yet given a device. The dry run stops here."""
+
+from dataclasses import dataclass
+
+from caffepy.errors import UserError
+from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
+from caffepy.program import Job, Shape
+from caffepy.schema import pb, read_net
+from caffepy.solver.step import Step
+
+
+@dataclass(frozen=True)
+class TestNet:
+    graph: Graph
+    forward: TracedPass
+    batches: int  # 0: every sample once
+
+
+class Training:
+    def __init__(
+        self,
+        param: pb.SolverParameter,
+        job: Job,
+        *,
+        batch_size: int | None = None,
+        sample_shape: Shape | None = None,
+    ) -> None:
+        self.param, self.job = param, job
+        net, state = train_net(param)
+        self.graph = optimize(build_graph(net, state, job, batch_size=batch_size, sample_shape=sample_shape))
+        self.step = Step(param, self.graph)
+        self.tests = []
+        for (net, state), batches in zip(test_nets(param), param.test_iter, strict=True):
+            graph = optimize(build_graph(net, state, job, weights_from=self.graph, sample_shape=sample_shape))
+            self.tests.append(TestNet(graph, trace_forward(graph), batches))
+
+
+def train_net(param: pb.SolverParameter) -> tuple[pb.NetParameter, pb.NetState]:
+    names = ("net", "net_param", "train_net", "train_net_param")
+    given = [value for field, value in param.ListFields() if field.name in names]
+    if len(given) != 1:
+        raise UserError(f"solver: give exactly one of {', '.join(names)}")
+    return _with_state(given[0], pb.TRAIN, param.train_state)
+
+
+def test_nets(param: pb.SolverParameter) -> list[tuple[pb.NetParameter, pb.NetState]]:
+    nets: list[pb.NetParameter | str] = [*param.test_net_param, *param.test_net]
+    if param.HasField("net") or param.HasField("net_param"):
+        nets += [param.net or param.net_param] * (len(param.test_iter) - len(nets))
+    if len(nets) != len(param.test_iter):
+        raise UserError(f"solver: give one test_iter for each of the {len(nets)} test nets")
+    if len(param.test_state) not in (0, len(nets)):
+        raise UserError(f"solver: give one test_state for each of the {len(nets)} test nets, or none")
+    states = param.test_state or [pb.NetState()] * len(nets)
+    return [_with_state(net, pb.TEST, state) for net, state in zip(nets, states, strict=True)]
+
+
+def _with_state(
+    source: pb.NetParameter | str, phase: pb.Phase, overlay: pb.NetState
+) -> tuple[pb.NetParameter, pb.NetState]:
+    net = read_net(source) if isinstance(source, str) else source
+    state = pb.NetState(phase=phase)
+    state.MergeFrom(net.state)
+    state.MergeFrom(overlay)
+    return net, state

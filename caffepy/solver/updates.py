@@ -1,0 +1,107 @@
+"""The solver types: their history, and the ops that apply them."""
+
+from collections.abc import Mapping
+from functools import reduce
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from caffepy.errors import UserError, suggest
+from caffepy.graph import Graph
+from caffepy.graph.gradients import learned_parameters
+from caffepy.layers import Parameter
+from caffepy.program import Buffer, Role, Tensor, Trace
+from caffepy.schema import pb
+
+# In the order of the kernel's enum, with the number of history blobs that each keeps per parameter.
+HISTORY_BLOBS = {"SGD": 1, "Nesterov": 1, "AdaGrad": 1, "RMSProp": 1, "AdaDelta": 2, "Adam": 2, "AdamW": 2}
+
+
+class Updater:
+    def __init__(self, param: pb.SolverParameter, graph: Graph) -> None:
+        _check(param)
+        self._param = param
+        self._job = graph.context.job
+        self.history_blobs = HISTORY_BLOBS[param.type]
+        self.rates = Tensor.allocate("rates", (2,), self._job.target.precision.real, Role.SOLVER_STATE)
+        # Frozen parameters have no entry; snapshots hold zeros for them.
+        self.history = {
+            parameter: [_history_like(parameter) for _ in range(self.history_blobs)]
+            for parameter in learned_parameters(graph)
+        }
+
+    def rates_at(self, iteration: int, rate: float) -> np.ndarray:
+        """What `self.rates` must hold for this iteration: the rate, and Adam's bias correction."""
+        param, steps = self._param, iteration + 1
+        is_adam = param.type.startswith("Adam")
+        return np.array(
+            [rate, sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps) if is_adam else 1]
+        )
+
+    def update(
+        self,
+        t: Trace,
+        parameter: Parameter,
+        gradient: Tensor,
+        clip: Tensor | None = None,
+        *,
+        keep_step: bool = False,
+    ) -> None:
+        """Applies a gradient summed over ranks and passes. With `keep_step`, the step replaces it."""
+        step = gradient if keep_step else None
+        t.kernel("update", gradient.size, gradient=gradient, step=step, clip=clip, **self.rule(t, parameter))
+
+    def rule(self, t: Trace, parameter: Parameter) -> dict[str, Any]:
+        """The arguments of the kernels' `Rule`."""
+        param, (history, *second) = self._param, self.history[parameter]
+        return {
+            "w": parameter.data,
+            "history": history,
+            "second_history": second[0] if second else None,
+            "rates": self.rates,
+            "type": list(HISTORY_BLOBS).index(param.type),
+            "l1": param.regularization_type == "L1",
+            "gradient_scale": 1 / (self._job.ranks * param.iter_size),
+            "rate_multiplier": parameter.lr_mult,
+            "decay": param.weight_decay * parameter.decay_mult,
+            "momentum": param.momentum,
+            "momentum2": param.rms_decay if param.type == "RMSProp" else param.momentum2,
+            "delta": param.delta,
+            **t.error_site(lambda *_: f"the gradient of {parameter.name} is not finite; try a lower base_lr"),
+        }
+
+    def clip_factor(self, t: Trace, gradients: Mapping[Parameter, Tensor]) -> Tensor | None:
+        """What brings the norm of all gradients down to `clip_gradients`."""
+        if self._param.clip_gradients < 0 or not gradients:
+            return None
+        whole = [t.sum(g, g) for parameter, g in gradients.items() if parameter.rows is None]
+        sharded = [t.sum(g, g) for parameter, g in gradients.items() if parameter.rows is not None]
+        total = reduce(t.add, [*whole, t.all_reduce(reduce(t.add, sharded))] if sharded else whole)
+        factor = t.empty((), t.real)
+        limit = self._param.clip_gradients * self._job.ranks  # the gradients are still sums over the ranks
+        t.kernel("clip_factor", 1, sum_of_squares=total, factor=factor, limit=limit)
+        return factor
+
+
+def _history_like(parameter: Parameter) -> Tensor:
+    data = parameter.data
+    name = f"{parameter.name} history"
+    buffer = Buffer(name, data.nbytes, Role.SOLVER_STATE, persistent=True, managed=data.buffer.managed)
+    return Tensor(buffer, data.dtype, data.shape, data.strides)
+
+
+def _check(param: pb.SolverParameter) -> None:
+    if param.type not in HISTORY_BLOBS:
+        remedy = suggest(param.type, HISTORY_BLOBS) or f" Choose from {', '.join(HISTORY_BLOBS)}."
+        raise UserError(f"solver: unknown type '{param.type}'.{remedy}")
+    if param.regularization_type not in ("L1", "L2"):
+        raise UserError(f'solver: regularization_type is "L1" or "L2", not \'{param.regularization_type}\'')
+    if param.type in ("AdaGrad", "RMSProp") and param.momentum:
+        raise UserError(f"solver: {param.type} takes no momentum; remove it")
+    if param.type == "RMSProp" and not 0 <= param.rms_decay < 1:
+        raise UserError(f"solver: rms_decay must be at least 0 and below 1, not {param.rms_decay:g}")
+    if param.type.startswith("Adam") and not (param.momentum < 1 and param.momentum2 < 1):
+        raise UserError(f"solver: {param.type} needs momentum and momentum2 below 1")
+    if param.iter_size < 1 or param.average_loss < 1:
+        raise UserError("solver: iter_size and average_loss must be at least 1")

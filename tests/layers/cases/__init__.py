@@ -1,0 +1,1 @@
+"""Each module lists `CASES` for the harness in tests/support/layers.py."""
