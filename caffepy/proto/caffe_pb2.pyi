@@ -1838,9 +1838,39 @@ class FieldOrigin(_message.Message):
     def __init__(self, field: _Optional[str] = ..., place: _Optional[str] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("format_version", "seed")
+    __slots__ = ("format_version", "seed", "solver_type", "layer")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     seed: int
-    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+    solver_type: str
+    layer: _containers.RepeatedCompositeFieldContainer[LayerState]
+    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ...) -> None: ...
+
+class LayerState(_message.Message):
+    __slots__ = ("net", "name", "position", "length", "array")
+    NET_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    net: int
+    name: str
+    position: int
+    length: int
+    array: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    def __init__(self, net: _Optional[int] = ..., name: _Optional[str] = ..., position: _Optional[int] = ..., length: _Optional[int] = ..., array: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
+
+class NamedArray(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    values: bytes
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[bytes] = ...) -> None: ...
