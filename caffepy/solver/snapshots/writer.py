@@ -11,7 +11,7 @@ from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, sync
 from caffepy.schema import pb
 from caffepy.solver.snapshots.folder import SnapshotFolder
-from caffepy.solver.snapshots.together import on_every_rank, on_first_rank
+from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.weights import Payload, encoding, hdf5
 from caffepy.weights.payload import Extent, Gap, fill_gaps
 from caffepy.weights.seal import append_seal

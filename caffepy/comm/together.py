@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from caffepy.comm import World
+from caffepy.comm.ranks import World
 from caffepy.errors import UserError
 
 T = TypeVar("T")

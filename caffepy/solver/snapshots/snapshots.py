@@ -1,0 +1,156 @@
+"""Saves a training run, and puts a saved one back."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from caffepy import log
+from caffepy.comm import World
+from caffepy.errors import UserError
+from caffepy.files import StrPath
+from caffepy.graph.loading import listed, load_rows, match_layers, unmatched_layers
+from caffepy.graph.saving import is_sharded, payload, weight_payloads
+from caffepy.layers import Parameter
+from caffepy.program import Tensor
+from caffepy.runtime import Runtime
+from caffepy.schema import pb
+from caffepy.solver.snapshots import layer_state
+from caffepy.solver.snapshots.folder import SnapshotFolder
+from caffepy.solver.snapshots.reader import FORMAT_VERSION, Snapshot, newest_snapshot, open_snapshot
+from caffepy.solver.snapshots.writer import SnapshotWriter
+from caffepy.solver.training import Training
+from caffepy.weights import Payload
+from caffepy.weights.payload import flattened
+from caffepy.weights.stored import Array
+
+# Solver types whose history means the same as another's.
+_SAME_HISTORY = {"Nesterov": "SGD", "AdamW": "Adam"}
+
+
+def find_snapshot(param: pb.SolverParameter, name: StrPath, world: World) -> Snapshot | None:
+    """The checked snapshot that `--snapshot` names. For "auto", the newest whole one if there is any."""
+    if name != "auto":
+        return open_snapshot(name, world)
+    folder = SnapshotFolder.of(param)
+    snapshot = newest_snapshot(folder, world)
+    if snapshot is None:
+        log.info(f"No whole snapshot has the prefix {folder.prefix}; starting afresh.")
+    return snapshot
+
+
+class Snapshots:
+    """Every rank calls each method but `poll` and `finish`, in the same order."""
+
+    def __init__(self, training: Training, runtime: Runtime, world: World) -> None:
+        self._training, self._runtime, self._world = training, runtime, world
+        self._param, self._graph = training.param, training.graph
+        self._graphs = [training.graph, *(test.graph for test in training.tests)]
+        writer = self._writer = SnapshotWriter(SnapshotFolder.of(self._param), self._param.snapshot_keep, world)
+        self.poll, self.finish, self.wait = writer.poll, writer.finish, writer.wait
+
+    def prepare(self, iteration: int) -> None:
+        """Finds out before the first step whether the snapshots that the solver asks for can be written."""
+        param, folder = self._param, self._writer.folder
+        periodic = param.max_iter // param.snapshot - iteration // param.snapshot if param.snapshot > 0 else 0
+        if periodic <= 0 and not param.snapshot_after_train:
+            return
+        weights, history = self._payloads()
+        payloads = flattened([*(blob for layer in weights.values() for blob in layer), *history])
+        self._writer.prepare(sum(blob.nbytes for blob in payloads), max(periodic, 1), is_sharded(self._graph))
+        if self._world.rank == 0 and (later := [path for done, path in folder.states() if done > iteration]):
+            log.warning(
+                f"{later[0]} is from further on than this run, which may overwrite it. "
+                "To carry on from the newest snapshot, pass --snapshot auto."
+            )
+
+    def save(self, iteration: int, current_step: int) -> None:
+        """Training may go on at once; the files appear when they are on disk. `wait` waits for that."""
+        self._runtime.check_errors()
+        state = pb.SolverState(iter=iteration, current_step=current_step)
+        run = state.run
+        run.format_version, run.seed, run.solver_type = FORMAT_VERSION, self._runtime.job.seed, self._param.type
+        if self._world.rank == 0:
+            layer_state.capture(self._graphs, self._runtime, run)
+        self._writer.write(state, self._graph.spec, *self._payloads())
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Sets weights, history, seed and layer state. The iteration and `current_step` are the caller's."""
+        log.info(f"Resuming from {snapshot.path}")
+        self._check_history(snapshot)
+        matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
+        if snapshot.weights_path and (missing := unmatched_layers(self._graph.layers, matches)):
+            raise UserError(
+                f"{snapshot.weights_path}: has no weights for {listed([layer.name for layer in missing], 5)}; "
+                "resume with the net that was saved, or start a new run with --weights."
+            )
+        for match in matches:
+            match.load(self._runtime)
+        for (parameter, tensor), blob in zip(self._history(), snapshot.history, strict=True):
+            if tensor:
+                load_rows(self._runtime, blob, parameter, tensor)
+
+        if not snapshot.state.HasField("run"):
+            log.info("This snapshot is Caffe's and holds no data position, so the data starts again.")
+            return
+        self._runtime.job.seed = resumed_seed(self._param, snapshot)
+        if self._runtime.job.seed != snapshot.state.run.seed:
+            log.warning(f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too.")
+        layer_state.restore(self._graphs, self._runtime, snapshot.state.run)
+
+    def _history(self) -> list[tuple[Parameter, Tensor | None]]:
+        """In Caffe's order, where frozen parameters have a place too."""
+        updater = self._training.step.updater
+        return [
+            (parameter, updater.history[parameter][slot] if parameter in updater.history else None)
+            for slot in range(updater.history_blobs)
+            for parameter in self._graph.parameters
+        ]
+
+    def _payloads(self) -> tuple[dict[str, list[Payload]], list[Payload]]:
+        writer = self._world.rank == 0
+        diffs = self._training.step.layout.gradients if self._param.snapshot_diff else None
+        layers = weight_payloads(self._graph, self._runtime, writer=writer, diffs=diffs)
+        weights = {name: [_finite(blob, f"layer '{name}'") for blob in layer] for name, layer in layers.items()}
+        history = [
+            _finite(payload(self._runtime, parameter, tensor, writer), f"the history of {parameter.name}")
+            for parameter, tensor in self._history()
+        ]
+        return weights, history
+
+    def _check_history(self, snapshot: Snapshot) -> None:
+        saved_type, own_type = snapshot.state.run.solver_type, self._param.type
+        expected = self._history()
+        if saved_type and _SAME_HISTORY.get(saved_type, saved_type) != _SAME_HISTORY.get(own_type, own_type):
+            problem = f"was saved by the {saved_type} solver, but this one is {own_type}"
+        elif len(snapshot.history) != len(expected):
+            problem = f"has {len(snapshot.history)} history blobs, but {own_type} needs {len(expected)} for this net"
+        else:
+            for (parameter, _), blob in zip(expected, snapshot.history, strict=True):
+                if not blob.fits(parameter.shape):
+                    problem = f"has shape {blob.shape} for {parameter.name}, but the net has {parameter.shape}"
+                    break
+            else:
+                return
+        raise UserError(
+            f"{snapshot.path}: {problem}; resume with the net and type that were saved, "
+            "or start a new run with --weights."
+        )
+
+
+def resumed_seed(param: pb.SolverParameter, snapshot: Snapshot | None) -> int:
+    """The solver's `random_seed`, or else the snapshot's. Negative if neither has one."""
+    if param.random_seed < 0 and snapshot and snapshot.state.HasField("run"):
+        return snapshot.state.run.seed
+    return param.random_seed
+
+
+def _finite(blob: Payload, name: str) -> Payload:
+    """Kernels check gradients, but the very last update may still have overflowed."""
+
+    def fetch(rows: range) -> Array:
+        values = blob.fetch(rows)
+        if not np.isfinite(values).all():
+            raise UserError(f"{name} holds NaN or infinite values, so no snapshot is saved; try a lower base_lr.")
+        return values
+
+    return replace(blob, fetch=fetch)
