@@ -36,7 +36,9 @@ class Match:
         for blob in self.blobs:
             parameter = self.layer.parameters[blob.position]
             if not load_rows(runtime, blob, parameter, parameter.data):
-                log.warning(f"Blob {blob.position} of layer '{self.layer.name}' holds NaN or infinite values.")
+                log.warning(
+                    f"Blob {blob.position} of layer '{self.layer.name}' holds NaN or infinite values."
+                )
 
 
 def load_weights(
@@ -65,7 +67,7 @@ def load_weights(
         found = match_layers([layer for layer in layers if layer.name not in skip], stored, path)
         if not found:
             raise UserError(
-                f"{path}: none of its layers ({listed(stored, 5)}) is named like one that the net wants "
+                f"{path}: none of its layers ({listed(stored, 5)}) matches one of the net's "
                 f"({listed([name for name in names if name not in skip], 5)}); check that it is for this net."
             )
         matches += found
@@ -80,7 +82,9 @@ def load_weights(
     return report
 
 
-def match_layers(layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]], path: StrPath) -> list[Match]:
+def match_layers(
+    layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]], path: StrPath
+) -> list[Match]:
     matches: dict[tuple[int, str], Match] = {}
     seen: set[Parameter] = set()
     for layer in layers:
@@ -95,7 +99,9 @@ def match_layers(layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]]
 def unmatched_layers(layers: Iterable[Layer], matches: Sequence[Match]) -> list[Layer]:
     """Those with a parameter that no match reaches, not even through a layer that shares it."""
     reached = {match.layer.parameters[blob.position].owner for match in matches for blob in match.blobs}
-    return [layer for layer in layers if any(parameter.owner not in reached for parameter in layer.parameters)]
+    return [
+        layer for layer in layers if any(parameter.owner not in reached for parameter in layer.parameters)
+    ]
 
 
 def load_rows(runtime: Runtime, blob: StoredBlob, parameter: Parameter, tensor: Tensor) -> bool:
@@ -146,7 +152,9 @@ def _repair_statistics(layer: Layer, runtime: Runtime) -> None:
     if layer.spec.type == "BatchNorm":
         _, variance, weight = (parameter.data for parameter in layer.parameters)
         if not runtime.memory.view(weight).any() and runtime.memory.view(variance).any():
-            log.warning(f"BatchNorm layer '{layer.name}' has statistics but a scale factor of 0; taking it as 1.")
+            log.warning(
+                f"BatchNorm layer '{layer.name}' has statistics but a scale factor of 0; taking it as 1."
+            )
             runtime.memory.write(weight, [1])
 
 

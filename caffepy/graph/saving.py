@@ -36,7 +36,9 @@ def save_weights(graph: Graph, runtime: Runtime, path: StrPath, *, as_hdf5: bool
 
     with ExitStack() as cleanup:
         folder = on_first_rank(world, lambda: cleanup.enter_context(draft_folder(target)))
-        gaps = on_first_rank(world, lambda: layout.lay_out_caffemodel(folder / target.name, graph.spec, weights))
+        gaps = on_first_rank(
+            world, lambda: layout.lay_out_caffemodel(folder / target.name, graph.spec, weights)
+        )
         on_every_rank(world, fill)
         on_first_rank(world, lambda: publish_with_companions(folder, target))
 
@@ -62,7 +64,7 @@ def weight_payloads(
     by_name: dict[str, list[Parameter]] = {}
     for layer in graph.layers:
         if layer.parameters and by_name.setdefault(layer.name, layer.parameters) != layer.parameters:
-            raise layer.error("an earlier layer with weights has this name, and a file can hold only one; rename it")
+            raise layer.error("an earlier layer with weights has this name, and a file holds one; rename it")
     return {name: list(map(with_diff, parameters)) for name, parameters in by_name.items()}
 
 

@@ -44,7 +44,9 @@ def restore(graphs: Sequence[Graph], runtime: Runtime, run: pb.RunState) -> None
             if name in arrays and tuple(arrays[name].shape) == tensor.shape:
                 runtime.memory.write(tensor, np.frombuffer(arrays[name].values, arrays[name].dtype))
             else:
-                log.warning(f"The snapshot holds no fitting '{name}' for layer '{layer.name}'; it starts afresh.")
+                log.warning(
+                    f"The snapshot holds no fitting '{name}' for layer '{layer.name}'; it starts afresh."
+                )
 
 
 def _stateful_layers(graphs: Sequence[Graph]) -> Iterator[tuple[int, Layer]]:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from caffepy import log
 from caffepy.comm import World
+from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb
 from caffepy.solver.snapshots.folder import SnapshotFolder
-from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.weights import DamagedFile, StoredBlob, read_state, read_weights
 from caffepy.weights.seal import Seal, read_seal
 

@@ -45,7 +45,9 @@ class Snapshots:
         self._training, self._runtime, self._world = training, runtime, world
         self._param, self._graph = training.param, training.graph
         self._graphs = [training.graph, *(test.graph for test in training.tests)]
-        writer = self._writer = SnapshotWriter(SnapshotFolder.of(self._param), self._param.snapshot_keep, world)
+        writer = self._writer = SnapshotWriter(
+            SnapshotFolder.of(self._param), self._param.snapshot_keep, world
+        )
         self.poll, self.finish, self.wait = writer.poll, writer.finish, writer.wait
 
     def prepare(self, iteration: int) -> None:
@@ -68,7 +70,14 @@ class Snapshots:
         self._runtime.check_errors()
         state = pb.SolverState(iter=iteration, current_step=current_step)
         run = state.run
-        run.format_version, run.seed, run.solver_type = FORMAT_VERSION, self._runtime.job.seed, self._param.type
+        run.format_version, run.seed, run.solver_type = (
+            FORMAT_VERSION,
+            self._runtime.job.seed,
+            self._param.type,
+        )
+        losses = self._runtime.memory.read(self._training.step.recent_losses).astype(np.float64)
+        self._world.allreduce(losses)
+        run.recent_loss.extend(losses / self._world.size)
         if self._world.rank == 0:
             layer_state.capture(self._graphs, self._runtime, run)
         self._writer.write(state, self._graph.spec, *self._payloads())
@@ -94,8 +103,12 @@ class Snapshots:
             return
         self._runtime.job.seed = resumed_seed(self._param, snapshot)
         if self._runtime.job.seed != snapshot.state.run.seed:
-            log.warning(f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too.")
+            log.warning(
+                f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too."
+            )
         layer_state.restore(self._graphs, self._runtime, snapshot.state.run)
+        window = self._training.step.recent_losses
+        self._runtime.memory.write(window, np.resize(snapshot.state.run.recent_loss, window.shape))
 
     def _history(self) -> list[tuple[Parameter, Tensor | None]]:
         """In Caffe's order, where frozen parameters have a place too."""
@@ -110,7 +123,9 @@ class Snapshots:
         writer = self._world.rank == 0
         diffs = self._training.step.layout.gradients if self._param.snapshot_diff else None
         layers = weight_payloads(self._graph, self._runtime, writer=writer, diffs=diffs)
-        weights = {name: [_finite(blob, f"layer '{name}'") for blob in layer] for name, layer in layers.items()}
+        weights = {
+            name: [_finite(blob, f"layer '{name}'") for blob in layer] for name, layer in layers.items()
+        }
         history = [
             _finite(payload(self._runtime, parameter, tensor, writer), f"the history of {parameter.name}")
             for parameter, tensor in self._history()
@@ -123,11 +138,13 @@ class Snapshots:
         if saved_type and _SAME_HISTORY.get(saved_type, saved_type) != _SAME_HISTORY.get(own_type, own_type):
             problem = f"was saved by the {saved_type} solver, but this one is {own_type}"
         elif len(snapshot.history) != len(expected):
-            problem = f"has {len(snapshot.history)} history blobs, but {own_type} needs {len(expected)} for this net"
+            problem = f"has {len(snapshot.history)} history blobs, but {own_type} needs {len(expected)} here"
         else:
             for (parameter, _), blob in zip(expected, snapshot.history, strict=True):
                 if not blob.fits(parameter.shape):
-                    problem = f"has shape {blob.shape} for {parameter.name}, but the net has {parameter.shape}"
+                    problem = (
+                        f"has shape {blob.shape} for {parameter.name}, but the net has {parameter.shape}"
+                    )
                     break
             else:
                 return
@@ -150,7 +167,9 @@ def _finite(blob: Payload, name: str) -> Payload:
     def fetch(rows: range) -> Array:
         values = blob.fetch(rows)
         if not np.isfinite(values).all():
-            raise UserError(f"{name} holds NaN or infinite values, so no snapshot is saved; try a lower base_lr.")
+            raise UserError(
+                f"{name} holds NaN or infinite values, so no snapshot is saved; try a lower base_lr."
+            )
         return values
 
     return replace(blob, fetch=fetch)

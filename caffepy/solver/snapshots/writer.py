@@ -7,11 +7,11 @@ from pathlib import Path
 
 from caffepy import log
 from caffepy.comm import World
+from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, sync
 from caffepy.schema import pb
 from caffepy.solver.snapshots.folder import SnapshotFolder
-from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.weights import Payload, encoding, hdf5
 from caffepy.weights.payload import Extent, Gap, fill_gaps
 from caffepy.weights.seal import append_seal
