@@ -1,0 +1,71 @@
+"""Small datasets for tests."""
+
+import io
+import tarfile
+from contextlib import closing
+
+import cv2
+import numpy as np
+
+from caffepy.data.convert import Destination, open_destination
+from caffepy.data.dataset import Dataset
+from caffepy.data.feed import Feed, Share
+from caffepy.data.loader import SampleLoader
+from caffepy.data.samples import Sample
+from caffepy.data.sampling import Sampling
+
+
+def random_images(count, shape=(8, 10, 3), seed=0):
+    """As (count, height, width, channels)."""
+    return np.random.default_rng(seed).integers(0, 256, (count, *shape), np.uint8)
+
+
+def encoded(pixels, suffix="png"):
+    return cv2.imencode(f".{suffix}", pixels)[1].tobytes()
+
+
+def write_dataset(path, contents, labels, backend="lmdb", shard_size=None):
+    """`contents` are image files' bytes, or arrays of shape (height, width, channels)."""
+    with open_destination(Destination(str(path), backend, shard_size)) as add:
+        for number, (content, label) in enumerate(zip(contents, np.asarray(labels).tolist(), strict=True)):
+            add(f"{number:08d}", Sample(content, label))
+    return str(path)
+
+
+def write_image_list(folder, images, labels, suffix="png"):
+    """Writes the images into `folder`, and gives the path of their list."""
+    folder.mkdir(exist_ok=True)
+    for number, pixels in enumerate(images):
+        (folder / f"{number}.{suffix}").write_bytes(encoded(pixels, suffix))
+    (folder / "list.txt").write_text("".join(f"{n}.{suffix} {label}\n" for n, label in enumerate(labels)))
+    return str(folder / "list.txt")
+
+
+def write_tar(path, members, mode="w", **options):
+    """`members` are pairs of a name and its bytes."""
+    with tarfile.open(path, mode, **options) as tar:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return str(path)
+
+
+def open_feed(source, batch_size=4, sampling=None, decoding=None, cropping=None, cache=None, **share):
+    dataset = source if isinstance(source, Dataset) else Dataset.open(str(source))
+    share = Share(batch_size, **share)
+    loader = SampleLoader(dataset, decoding, cropping, cache)
+    return Feed(loader, lambda: (sampling or Sampling()).order(dataset, share), share)
+
+
+def take(feed, batches):
+    """Copies of the next batches, joined. Closes the feed."""
+    with closing(feed):
+        taken = [{name: array.copy() for name, array in feed.next().items()} for _ in range(batches)]
+    return {name: np.concatenate([batch[name] for batch in taken]) for name in taken[0]}
+
+
+def read_all(source, **options):
+    """Every sample, in stored order."""
+    dataset = source if isinstance(source, Dataset) else Dataset.open(str(source))
+    return take(open_feed(dataset, len(dataset), prefetch=1, **options), 1)
