@@ -34,6 +34,9 @@ class Field(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+INDEX = Field((), np.dtype(np.int64))
+
+
 class Loader:
     """Puts samples into batches. `fill` is called from several threads at once."""
 
@@ -46,6 +49,10 @@ class Loader:
         raise NotImplementedError
 
     def describe(self, index: int) -> str:
+        raise NotImplementedError
+
+    def fingerprint(self) -> int:
+        """A checksum of a few samples."""
         raise NotImplementedError
 
     def remarks(self) -> list[str]:
@@ -72,6 +79,11 @@ class Share:
         return self.batch_size * self.ranks
 
 
+def buffer_bytes(fields: Mapping[str, Field], batch_size: int, prefetch: int) -> int:
+    """The host memory that a feed's batches take: those being prepared and the one in use."""
+    return (max(1, prefetch) + 1) * batch_size * sum(field.nbytes for field in [*fields.values(), INDEX])
+
+
 class _Pending(NamedTuple):
     batch: Batch
     tasks: list[Future[None]]
@@ -83,7 +95,7 @@ class Feed:
     def __init__(self, loader: Loader, order: Callable[[], Order], share: Share) -> None:
         self.loader = loader
         self.share = share
-        self.fields = {**loader.fields, "index": Field((), np.dtype(np.int64))}
+        self.fields = {**loader.fields, "index": INDEX}
         self.position = 0
         self.seconds_waited = 0.0
         self._make_order = order
@@ -104,11 +116,6 @@ class Feed:
     def length(self) -> int:
         """The samples in an epoch."""
         return self.order.length
-
-    @property
-    def buffer_bytes(self) -> int:
-        """The host memory that batches take: those being prepared and the one in use."""
-        return (self._depth + 1) * self.share.batch_size * sum(field.nbytes for field in self.fields.values())
 
     def describe(self, index: int) -> str:
         return self.loader.describe(index)

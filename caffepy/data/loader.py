@@ -1,6 +1,7 @@
 """From a dataset to the rows of a batch: decode, resize, cache, crop. The device does the rest."""
 
-from contextlib import nullcontext
+import zlib
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -96,6 +97,14 @@ class SampleLoader(Loader):
 
     def describe(self, index: int) -> str:
         return self.dataset.place(index)
+
+    def fingerprint(self) -> int:
+        checksum, length = 0, len(self.dataset)
+        for index in (0, length // 2, length - 1):
+            with suppress(BadRecord):
+                content, label = self.dataset.read(index)
+                checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
+        return checksum
 
     def remarks(self) -> list[str]:
         skipped = self.dataset.damage.count

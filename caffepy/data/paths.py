@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import math
 import os
 import re
 from pathlib import Path
@@ -26,7 +27,7 @@ def is_url(name: str) -> bool:
 
 def expand(source: str) -> list[str]:
     """Takes lists (`a,b` or `a::b`), brace ranges, globs and folders of shards. Matches are sorted."""
-    if not source.strip():
+    if not source.strip(" \t\n,:{}"):
         raise UserError("the source is empty; name a database, a file or a pattern of shards.")
     if os.path.exists(source):
         return _shards_at(source)
@@ -38,13 +39,16 @@ def expand(source: str) -> list[str]:
 
 
 def _without_braces(pattern: str) -> list[str]:
+    # The library unrolls every range before it yields a name, so they are measured first.
+    ranges = re.findall(r"\{(-?\d+)\.\.(-?\d+)", pattern)
+    count = math.prod(abs(int(last) - int(first)) + 1 for first, last in ranges)
     try:
-        names = list(itertools.islice(braceexpand(pattern), MAX_SHARDS + 1)) if pattern else []
+        names = list(itertools.islice(braceexpand(pattern), MAX_SHARDS + 1)) if count <= MAX_SHARDS else []
     except UnbalancedBracesError:
         raise UserError(f"{pattern}: the braces do not match; write a range as {{000..127}}.") from None
-    if len(names) > MAX_SHARDS:
+    if max(count, len(names)) > MAX_SHARDS:
         raise UserError(f"{pattern}: past the limit of {MAX_SHARDS:,} shards; check the range.")
-    return names
+    return [name for name in names if name]
 
 
 def _matches(pattern: str) -> list[str]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from caffepy import log
 from caffepy.data.dataset import Dataset
-from caffepy.data.feed import Share
 from caffepy.data.hashing import below, hashed
 from caffepy.data.order import Balanced, Order, Shuffled, Stored, Windowed
 from caffepy.data.samples import BadRecord
@@ -36,29 +35,29 @@ class Sampling:
         if self.images_per_class and (self.epoch_size or self.shuffle_window):
             raise UserError("images_per_class decides the order alone; remove epoch_size and shuffle_window.")
 
-    def order(self, dataset: Dataset, share: Share) -> Order:
-        length, seed = len(dataset), share.seed
+    def order(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
+        length = len(dataset)
         if self.images_per_class:
-            return self._balanced(dataset, share)
+            return self._balanced(dataset, seed, global_batch)
         window = self.shuffle_window
         if window is None:
             window = DEFAULT_WINDOW if self.epoch_size or (self.shuffle and _is_streamed(dataset)) else 0
         if window or self.epoch_size:
-            return Windowed(dataset.sizes, seed, share.global_batch, window, self.epoch_size)
+            return Windowed(dataset.sizes, seed, global_batch, window, self.epoch_size)
         if self.shuffle:
             return Shuffled(length, seed)
-        if self.training and length > share.global_batch and _is_sorted_by_label(dataset):
+        if self.training and length > global_batch and _is_sorted_by_label(dataset):
             log.warning(f"{dataset.name} is sorted by label, so a batch holds few classes; set shuffle: true")
         return Stored(length, below(max(1, self.rand_skip), hashed(seed, "rand_skip")).item())
 
-    def _balanced(self, dataset: Dataset, share: Share) -> Order:
+    def _balanced(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
         labels = dataset.labels()
         labels = np.where(np.isnan(labels), np.nanmin(labels), labels)  # Bad records are reported when read.
         if (labels != np.round(labels)).any():
             raise UserError(
                 f"{dataset.name}: images_per_class needs class ids, and its labels have fractions."
             )
-        return Balanced(labels.astype(np.int64), share.seed, share.global_batch, self.images_per_class)
+        return Balanced(labels.astype(np.int64), seed, global_batch, self.images_per_class)
 
 
 def _is_streamed(dataset: Dataset) -> bool:

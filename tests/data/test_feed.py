@@ -82,7 +82,6 @@ def test_resizing_is_bilinear(source):
 def test_threads_live_only_from_first_use_to_close(source):
     before = set(threading.enumerate())
     feed = open_feed(source)
-    assert feed.buffer_bytes == 5 * 4 * (240 + 4 + 12 + 8)
     assert set(threading.enumerate()) <= before
     feed.next()
     assert set(threading.enumerate()) - before

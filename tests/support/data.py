@@ -13,6 +13,11 @@ from caffepy.data.feed import Feed, Share
 from caffepy.data.loader import SampleLoader
 from caffepy.data.samples import Sample
 from caffepy.data.sampling import Sampling
+from caffepy.devices import DeviceRequest, open_device
+from caffepy.graph import build_graph, trace_forward
+from caffepy.program import Job
+from caffepy.runtime import Runtime
+from caffepy.schema import parse_net, pb
 
 
 def random_images(count, shape=(8, 10, 3), seed=0):
@@ -55,7 +60,9 @@ def open_feed(source, batch_size=4, sampling=None, decoding=None, cropping=None,
     dataset = source if isinstance(source, Dataset) else Dataset.open(str(source))
     share = Share(batch_size, **share)
     loader = SampleLoader(dataset, decoding, cropping, cache)
-    return Feed(loader, lambda: (sampling or Sampling()).order(dataset, share), share)
+    return Feed(
+        loader, lambda: (sampling or Sampling()).order(dataset, share.seed, share.global_batch), share
+    )
 
 
 def take(feed, batches):
@@ -69,3 +76,28 @@ def read_all(source, **options):
     """Every sample, in stored order."""
     dataset = source if isinstance(source, Dataset) else Dataset.open(str(source))
     return take(open_feed(dataset, len(dataset), prefetch=1, **options), 1)
+
+
+class DataNet:
+    """A net of the given layers, in which every blob can be read."""
+
+    def __init__(self, text, phase="TRAIN", seed=0, device=None, **options):
+        device = device or open_device(DeviceRequest("cpu"))
+        self.runtime = Runtime(device, Job(device.target, seed=seed))
+        net = parse_net(text)
+        tops = [top for layer in net.layer for top in layer.top]
+        self.graph = build_graph(net, pb.NetState(phase=phase), self.runtime.job, keep=tops, **options)
+        self.layer = self.graph.layers[0]
+
+    def take(self, passes):
+        """The blobs of the next passes, joined. Closes the net."""
+        traced = trace_forward(self.graph)
+        executable, taken = self.runtime.load(traced.program), []
+        with closing(self.graph):
+            for _ in range(passes):
+                for layer in self.graph.data_layers:
+                    layer.feed(self.runtime)
+                executable.run()
+                self.runtime.check_errors()
+                taken.append({name: executable.read(tensor) for name, tensor in traced.blobs.items()})
+        return {name: np.concatenate([np.atleast_1d(blobs[name]) for blobs in taken]) for name in taken[0]}
