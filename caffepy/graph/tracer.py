@@ -9,6 +9,7 @@ from caffepy.layers import Backward
 from caffepy.layers.fillers import fill
 from caffepy.program import Program, Tensor, Trace, dtypes
 from caffepy.program.ops import Stage
+from caffepy.schema import pb
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,11 @@ class NetTracer:
         blobs = {value.name: self.values[value] for value in self.graph.kept}
         for tensor in (*blobs.values(), self.loss):
             self.trace.keep(tensor)
-        return TracedPass(self.trace.program(), blobs, self.loss)
+        program, memory = self.trace.program(), self.graph.spec.mem_param
+        program.recycles = (
+            memory.optimize_train if self.graph.context.phase == pb.TRAIN else memory.optimize_test
+        )
+        return TracedPass(program, blobs, self.loss)
 
     def forward_node(self, node: Node) -> None:
         t, layer = self.trace, node.layer

@@ -238,6 +238,7 @@ class AwaitBuckets(Op):
 class Program:
     ops: list[Op]
     kept: set[Buffer] = field(default_factory=set)  # readable after the run
+    recycles: bool = True  # temporary buffers may share memory
 
 
 def _present(*tensors: Tensor | None) -> list[Tensor]:

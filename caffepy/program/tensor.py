@@ -34,6 +34,7 @@ class Buffer:
     initial: np.ndarray | None = None
     home: tuple["Buffer", int] | None = None  # lies inside that buffer, at that byte offset
     may_reuse: "Buffer | None" = None  # its first writer can work in place on that buffer
+    recomputes: "Buffer | None" = None  # holds that buffer's values, computed a second time
 
     def root(self) -> tuple["Buffer", int]:
         """The buffer that really has the memory, and this one's byte offset in it."""

@@ -66,6 +66,16 @@ class Trace(Recorder):
             )
         return y
 
+    def place(self, x: Tensor, part: Tensor) -> None:
+        """Like `copy`, for a part of a new tensor that nothing else writes. Where the layout allows,
+        `x` is made to lie there from the start, and nothing moves."""
+        is_movable = x.is_whole and not (x.buffer.home or x.buffer.persistent or part.buffer.persistent)
+        fits = x.dtype == part.dtype and x.has_strides(part.strides) and part.byte_offset % 16 == 0
+        if is_movable and fits and not self.aside:
+            x.buffer.home = (part.buffer, part.byte_offset)
+        else:
+            self.copy(x, part)
+
     def standard(self, x: Tensor, dtype: np.dtype | None = None) -> Tensor:
         """`x` in the standard layout, and in `dtype` if given. Copies only if it must."""
         dtype = x.dtype if dtype is None else dtype

@@ -1,6 +1,7 @@
 """One rank's device, memory and error words."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,8 @@ class Runtime:
 
     def load(self, program: Program, *, reuse: bool = True) -> Executable:
         """Plans a program. Memory is taken when it first runs."""
-        return Executable(program, plan_memory(program, reuse=reuse), self.memory, self.collectives)
+        plan = plan_memory(program if reuse else replace(program, recycles=False))
+        return Executable(program, plan, self.memory, self.collectives)
 
     def set_clock(self, passes: int, iteration: int) -> None:
         self.memory.write(self.job.clock, np.array([self.job.seed, passes, iteration], np.int64))
