@@ -4,13 +4,14 @@
 #include <omp.h>
 
 #include "gemm.h"
+#include "gemm_tile.h"
 
 namespace products {
 namespace {
 
 bool is_pointwise(const ConvArgs& a) {
-  return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 &&
-         a.pad_w == 0 && a.groups == 1;
+  return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 && a.pad_w == 0 &&
+         a.groups == 1;
 }
 
 GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
@@ -20,8 +21,7 @@ GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
       return {a.x, a.w, a.y, a.addend, a.bias, a.workspace, pixels, a.k, a.c, a.c, a.c, a.k, false, true, 1};
     case kBackwardData:
       return {a.y, a.w, a.x, a.addend, nullptr, a.workspace, pixels, a.c, a.k, a.k, a.c, a.c, false, false, 1};
-    default:
-      return {a.y, a.x, a.w, a.addend, nullptr, a.workspace, a.k, a.c, pixels, a.k, a.c, a.c, true, false, 1};
+    default: return {a.y, a.x, a.w, a.addend, nullptr, a.workspace, a.k, a.c, pixels, a.k, a.c, a.c, true, false, 1};
   }
 }
 
@@ -31,8 +31,18 @@ i64 pointwise_convolution(const ConvArgs& args, const Request& request) {
   return cp_gemm_workspace(&gemm, request.threads);
 }
 
+i64 empty_convolution(const ConvArgs& a, const Request& request) {
+  if (request.run && request.direction == kBackwardWeights)
+    add(nullptr, a.addend, a.k * a.kernel_h * a.kernel_w * (a.c / a.groups), a.w);
+  return 0;
+}
+
 i64 convolution(const ConvArgs& args, const Request& request) {
+  if (args.n == 0) return empty_convolution(args, request);
   if (is_pointwise(args)) return pointwise_convolution(args, request);
+  if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
+  if (const auto tile = choose_winograd_tile(args, request.direction))
+    return winograd_convolution(args, request, *tile);
   return direct_convolution(args, request);
 }
 

@@ -1,6 +1,8 @@
 // Convolution in its three directions. ConvArgs is mirrored in products.py.
 #pragma once
 
+#include <optional>
+
 #include "gemm_simd.h"
 
 namespace products {
@@ -29,6 +31,16 @@ i64 serve(const Method& method, const Request& request) {
   return method.bytes();
 }
 
+struct Axis;
+struct WinogradTile {
+  const Axis *down, *across;
+};
+
+// The cheapest tile, if any is cheaper than the direct method.
+std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& args, Direction direction);
+
+i64 winograd_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
+i64 depthwise_convolution(const ConvArgs& args, const Request& request);
 i64 direct_convolution(const ConvArgs& args, const Request& request);
 
 extern "C" void cp_conv_forward(const ConvArgs* args);

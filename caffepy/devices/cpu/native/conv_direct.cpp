@@ -23,12 +23,8 @@ struct Band {
 class Windows {
  public:
   Windows(const ConvArgs& args, const Request& request, Workspace& workspace)
-      : a(args),
-        channels(a.c / a.groups),
-        filters(a.k / a.groups),
-        patch(a.kernel_h * a.kernel_w * channels),
-        reach((a.kernel_h - 1) * a.dilation_h + 1),
-        row_size((a.w_ + 2 * a.pad_w) * channels) {
+      : a(args), channels(a.c / a.groups), filters(a.k / a.groups), patch(a.kernel_h * a.kernel_w * channels),
+        reach((a.kernel_h - 1) * a.dilation_h + 1), row_size((a.w_ + 2 * a.pad_w) * channels) {
     const i64 all_rows = a.n * a.out_h;
     i64 rows = std::min(kWindowElements / (row_size * a.stride_h), kMaxPixels / a.out_w);
     rows = std::min(rows, all_rows / (4 * request.threads));
@@ -55,6 +51,20 @@ class Windows {
 
   i64 pixels(const Band& band) const { return band.images.size() * band.rows.size() * a.out_w; }
   i64 first_output(const Band& band) const { return (band.images.begin * a.out_h + band.rows.begin) * a.out_w * a.k; }
+
+  // Asks for the rows of x and y that a band covers, if there is such a band.
+  void want(Prefetcher& ahead, i64 index, Direction direction) const {
+    if (index >= count()) return;
+    const Band next = band(index);
+    const i64 top = std::max<i64>(0, next.rows.begin * a.stride_h - a.pad_h);
+    const i64 rows = (next.images.size() - 1) * a.h + std::min(a.h - top, input_rows(next.rows.size()));
+    const i64 x = input_row(next.images.begin, top, 0), x_size = rows * a.w_ * a.c;
+    const i64 y = first_output(next), y_size = pixels(next) * a.k;
+    ahead.want(0, a.x + x, x_size);
+    ahead.want(1, a.y + y, y_size);
+    if (direction == kForward && a.addend != a.y) ahead.want(2, advance(a.addend, y), y_size);
+    if (direction == kBackwardData && a.addend != a.x) ahead.want(2, advance(a.addend, x), x_size);
+  }
 
   void list_offsets() const {
     i64* pixel = pixel_offsets;
@@ -84,7 +94,8 @@ class Windows {
         const real* from = a.x + input_row(band.images.begin + image, y, group);
         std::fill_n(to, margin, 0);
         std::fill_n(to + row_size - margin, margin, 0);
-        for_each_run([&](i64 in_input, i64 in_window, i64 count) { add(from + in_input, nullptr, count, to + in_window); });
+        for_each_run(
+            [&](i64 in_input, i64 in_window, i64 count) { add(from + in_input, nullptr, count, to + in_window); });
       }
     return windows.mine();
   }
@@ -137,8 +148,8 @@ class Direct {
 
  protected:
   Direct(const ConvArgs& args, const Request& request)
-      : a(args), workspace(args.workspace), windows(args, request, workspace),
-        filters(windows.filters), patch(windows.patch) {}
+      : a(args), workspace(args.workspace), windows(args, request, workspace), filters(windows.filters),
+        patch(windows.patch) {}
 
   const ConvArgs& a;
   Workspace workspace;
@@ -159,22 +170,25 @@ class Forward : public Direct {
       pack_transposed(a.w + (group * filters + j) * patch, patch, patch, width, weights[group] + j * patch,
                       panel_stride(width));
     });
-    parallel_for(windows.count() * a.groups, [&](i64 task) { convolve(windows.band(task / a.groups), task % a.groups); });
+    parallel_runs(windows.count() * a.groups, [&](i64 task) { convolve(task / a.groups, task % a.groups); });
   }
 
  private:
-  void convolve(const Band& band, i64 group) const {
+  void convolve(i64 index, i64 group) const {
+    const Band band = windows.band(index);
+    Prefetcher ahead;
+    if (group == 0) windows.want(ahead, index + 1, kForward);
     const real* window = windows.gather(band, group);
     const i64 block = even_block(patch, kBlockDepth);
     for (i64 j = 0; j < filters; j += kPanel) {
       const i64 width = std::min(kPanel, filters - j), ldb = panel_stride(width);
       const i64 filter = group * filters + j, at = windows.first_output(band) + filter;
       for (i64 p = 0; p < patch; p += block)
-        multiply({windows.pixels(band), width, std::min(block, patch - p),
-                  window, Offsets::listed(windows.pixel_offsets), Offsets::listed(windows.tap_offsets + p),
-                  weights[group] + j * patch + p * ldb, ldb,
-                  a.y + at, Offsets::every(a.k),
-                  p ? a.y + at : advance(a.addend, at), p ? nullptr : advance(a.bias, filter)});
+        multiply(
+            {windows.pixels(band), width, std::min(block, patch - p), window, Offsets::listed(windows.pixel_offsets),
+             Offsets::listed(windows.tap_offsets + p), weights[group] + j * patch + p * ldb, a.y + at,
+             Offsets::every(a.k), p ? a.y + at : advance(a.addend, at), p ? nullptr : advance(a.bias, filter)},
+            ahead);
     }
   }
 
@@ -184,10 +198,8 @@ class Forward : public Direct {
 class BackwardData : public Direct {
  public:
   BackwardData(const ConvArgs& args, const Request& request)
-      : Direct(args, request),
-        run_length(windows.channels * (a.dilation_w == 1 ? a.kernel_w : 1)),
-        runs(patch / run_length),
-        weights(workspace.take(panel_stride(run_length) * filters, a.groups * runs)) {}
+      : Direct(args, request), run_length(windows.channels * (a.dilation_w == 1 ? a.kernel_w : 1)),
+        runs(patch / run_length), weights(workspace.take(panel_stride(run_length) * filters, a.groups * runs)) {}
 
   void run() const {
     windows.list_offsets();
@@ -198,21 +210,23 @@ class BackwardData : public Direct {
         pack(from + j, patch, filters, width, weights[task] + j * filters, panel_stride(width));
       }
     });
-    parallel_for(windows.count() * a.groups, [&](i64 task) { spread(task / a.groups, task % a.groups); });
+    parallel_runs(windows.count() * a.groups, [&](i64 task) { spread(task / a.groups, task % a.groups); });
   }
 
  private:
   void spread(i64 index, i64 group) const {
     const Band band = windows.band(index);
+    Prefetcher ahead;
+    if (group == 0) windows.want(ahead, index + 1, kBackwardData);
     real* window = windows.clear(band);
     for (i64 run = 0; run < runs; ++run)
       for (i64 j = 0; j < run_length; j += kPanel) {
         const i64 width = std::min(kPanel, run_length - j);
         real* to = window + windows.tap_offsets[run * run_length + j];
-        multiply({windows.pixels(band), width, filters,
-                  a.y + windows.first_output(band) + group * filters, Offsets::every(a.k), Offsets::every(1),
-                  weights[group * runs + run] + j * filters, panel_stride(width),
-                  to, Offsets::listed(windows.pixel_offsets), to});
+        multiply({windows.pixels(band), width, filters, a.y + windows.first_output(band) + group * filters,
+                  Offsets::every(a.k), Offsets::every(1), weights[group * runs + run] + j * filters, to,
+                  Offsets::listed(windows.pixel_offsets), to},
+                 ahead);
       }
     windows.scatter(index, group);
   }
@@ -251,25 +265,28 @@ class BackwardWeights : public Direct {
     const Range bands = share(windows.count(), parts, part), own = share(a.groups * panels, slices, slice);
     for (i64 index = bands.begin; index < bands.end; ++index) {
       const Band band = windows.band(index);
+      Prefetcher ahead;
+      windows.want(ahead, index + 1, kBackwardWeights);
       const real* window = nullptr;
       for (i64 panel = own.begin; panel < own.end; ++panel) {
         const i64 group = panel / panels, j = panel % panels * kPanel;
         if (!window || j == 0) window = windows.gather(band, group);
         sum_panel(band, window, group * filters + j, std::min(kPanel, filters - j),
-                  sums[part * a.groups + group] + j * patch, index == bands.begin);
+                  sums[part * a.groups + group] + j * patch, index == bands.begin, ahead);
       }
     }
   }
 
-  void sum_panel(const Band& band, const real* window, i64 filter, i64 width, real* sum, bool first) const {
+  void sum_panel(const Band& band, const real* window, i64 filter, i64 width, real* sum, bool first,
+                 Prefetcher& ahead) const {
     const i64 pixels = windows.pixels(band), block = even_block(pixels, kBlockDepth), ldb = panel_stride(width);
     for (i64 p = 0; p < pixels; p += block) {
       const i64 depth = std::min(block, pixels - p);
       pack(a.y + windows.first_output(band) + p * a.k + filter, a.k, depth, width, gradients.mine(), ldb);
-      multiply({patch, ldb, depth,
-                window, Offsets::listed(windows.tap_offsets), Offsets::listed(windows.pixel_offsets + p),
-                gradients.mine(), ldb,
-                sum, Offsets::every(ldb), first && p == 0 ? nullptr : sum});
+      multiply(
+          {patch, ldb, depth, window, Offsets::listed(windows.tap_offsets), Offsets::listed(windows.pixel_offsets + p),
+           gradients.mine(), sum, Offsets::every(ldb), first && p == 0 ? nullptr : sum},
+          ahead);
     }
   }
 

@@ -7,7 +7,7 @@ namespace products {
 namespace {
 
 constexpr i64 kBlockElements = 256 * 1024 / sizeof(real);  // of packed b, which stays in the L2 cache
-constexpr i64 kBlockColumns = 256;
+constexpr i64 kBlockRows = 2 * kRowUnit, kBlockColumns = 256, kBlockDepth = 512;
 constexpr i64 kWorkPerThread = 1 << 18;  // multiply-adds that repay waking a thread
 
 // How many parts each dimension is cut into. Parts of the depth are summed afterwards.
@@ -37,7 +37,7 @@ class Gemm {
  public:
   Gemm(const GemmArgs& args, i64 threads) : g(args), grid(choose_grid(args, threads)), workspace(args.workspace) {
     block_columns = even_block(ceil_div(g.n, grid.columns), kBlockColumns, kPanel);
-    block_depth = even_block(ceil_div(g.k, grid.depth), kBlockElements / block_columns);
+    block_depth = even_block(ceil_div(g.k, grid.depth), std::min(kBlockDepth, kBlockElements / block_columns));
     packed = workspace.take(block_columns * block_depth, grid.size());
     partial = workspace.take(g.m * g.n, grid.depth - 1);
   }
@@ -56,6 +56,11 @@ class Gemm {
   }
 
  private:
+  // Of b.
+  struct Block {
+    Range columns, depth;
+  };
+
   // Where one part of the depth puts its sums.
   struct Target {
     real* c;
@@ -68,18 +73,36 @@ class Gemm {
     const Range rows = share(g.m, grid.rows, task % grid.rows);
     const Range columns = share(g.n, grid.columns, task / grid.rows % grid.columns, kLanes);
     const Range depth = share(g.k, grid.depth, part);
-    for (i64 j = columns.begin; j < columns.end; j += block_columns) {
-      Target target = part ? Target{partial[part - 1], g.n, nullptr, nullptr} : Target{g.c, g.ldc, g.addend, g.bias};
-      i64 p = depth.begin;
-      do {  // at least once: an empty sum still writes c
-        const Range block_j{j, std::min(columns.end, j + block_columns)};
-        const Range block_p{p, std::min(depth.end, p + block_depth)};
-        pack_block(block_j, block_p, packed[task]);
-        multiply_block(rows, block_j, block_p, packed[task], target);
-        target.addend = target.c;
-        target.bias = nullptr;
-      } while ((p += block_depth) < depth.end);
+    const i64 depth_blocks = std::max<i64>(1, ceil_div(depth.size(), block_depth));  // an empty sum still writes c
+    const auto block = [&](i64 index) {
+      return Block{block_of(columns, block_columns, index / depth_blocks),
+                   block_of(depth, block_depth, index % depth_blocks)};
+    };
+    const Target first = part ? Target{partial[part - 1], g.n, nullptr, nullptr} : Target{g.c, g.ldc, g.addend, g.bias};
+    const Target later{first.c, first.ldc, first.c, nullptr};
+    Prefetcher ahead;
+    for (i64 index = 0; block(index).columns.size() > 0; ++index) {
+      const Block now = block(index), next = block(index + 1);
+      pack_block(now.columns, now.depth, packed[task]);
+      want_matrix(ahead, 3, g.b, g.ldb, g.trans_b, next.depth, next.columns);
+      const Target& target = index % depth_blocks ? later : first;
+      const i64 block_rows = even_block(rows.size(), kBlockRows, kRowUnit);
+      for (i64 i = 0; i * block_rows < rows.size(); ++i) {
+        const bool last = (i + 1) * block_rows >= rows.size();
+        const Range next_rows = block_of(rows, block_rows, last ? 0 : i + 1);
+        const Block& then = last ? next : now;
+        want_matrix(ahead, 0, g.a, g.lda, g.trans_a, next_rows, then.depth);
+        want_matrix(ahead, 1, target.c, target.ldc, false, next_rows, then.columns);
+        if (target.addend != target.c) want_matrix(ahead, 2, target.addend, target.ldc, false, next_rows, then.columns);
+        multiply_block(block_of(rows, block_rows, i), now.columns, now.depth, packed[task], target, ahead);
+      }
     }
+  }
+
+  static void want_matrix(Prefetcher& ahead, int slot, const real* matrix, i64 stride, bool transposed, Range rows,
+                          Range columns) {
+    if (transposed) std::swap(rows, columns);
+    ahead.want(slot, advance(matrix, rows.begin * stride + columns.begin), columns.size(), rows.size(), stride);
   }
 
   void pack_block(Range columns, Range depth, real* to) const {
@@ -92,18 +115,16 @@ class Gemm {
     }
   }
 
-  void multiply_block(Range rows, Range columns, Range depth, const real* b, const Target& target) const {
+  void multiply_block(Range rows, Range columns, Range depth, const real* b, const Target& target,
+                      Prefetcher& ahead) const {
     const Offsets a_rows = Offsets::every(g.trans_a ? 1 : g.lda), a_depth = Offsets::every(g.trans_a ? g.lda : 1);
-    const i64 block_rows = even_block(rows.size(), 2 * kRowUnit, kRowUnit);
-    for (i64 i = rows.begin; i < rows.end; i += block_rows)
-      for (i64 j = columns.begin; j < columns.end; j += kPanel) {
-        const i64 width = std::min(kPanel, columns.end - j), at = i * target.ldc + j;
-        multiply({std::min(block_rows, rows.end - i), width, depth.size(),
-                  g.a + a_rows[i] + a_depth[depth.begin], a_rows, a_depth,
-                  b + (j - columns.begin) * depth.size(), panel_stride(width),
-                  target.c + at, Offsets::every(target.ldc),
-                  advance(target.addend, at), advance(target.bias, j), real(g.alpha)});
-      }
+    for (i64 j = columns.begin; j < columns.end; j += kPanel, b += kPanel * depth.size()) {
+      const i64 at = rows.begin * target.ldc + j;
+      multiply({rows.size(), std::min(kPanel, columns.end - j), depth.size(),
+                g.a + a_rows[rows.begin] + a_depth[depth.begin], a_rows, a_depth, b, target.c + at,
+                Offsets::every(target.ldc), advance(target.addend, at), advance(target.bias, j), real(g.alpha)},
+               ahead);
+    }
   }
 
   const GemmArgs& g;

@@ -11,8 +11,7 @@ constexpr int kMaxRows = 8;
 constexpr int tile_height(int vectors) { return vectors == kPanelVectors ? 6 : kMaxRows; }
 
 template <int kRows, int kVectors>
-ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const (&a)[kRows], i64 step,
-                              const real* b) {
+ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const (&a)[kRows], i64 step, const real* b) {
   Vector right[kVectors];
   UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
   UNROLL for (int i = 0; i < kRows; ++i) {
@@ -60,25 +59,41 @@ ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows
 }
 
 // Rows [first, last) of the product, kRows at a time.
-template <int kRows, int kVectors>
-void multiply_tiles(const PanelProduct& p, i64 first, i64 last) {
+template <int kRows, int kVectors, bool kListed>
+ALWAYS_INLINE void multiply_rows(const PanelProduct& p, i64 first, i64 last, Prefetcher& ahead) {
   for (; first < last; first += kRows) {
     const real* a[kRows];
-    UNROLL for (int i = 0; i < kRows; ++i) a[i] = p.a + p.a_rows[first + i];
+    if (p.a_rows.table) {
+      UNROLL for (int i = 0; i < kRows; ++i) a[i] = p.a + p.a_rows.table[first + i];
+    } else {
+      UNROLL for (int i = 0; i < kRows; ++i) a[i] = p.a + p.a_rows.stride * (first + i);
+    }
     Vector sums[kRows][kVectors] = {};
     const real* b = p.b;
-    const i64 ldb = p.ldb;
-    if (const i64* step = p.a_depth.table) {
-      for (const i64* end = step + p.depth; step != end; ++step, b += ldb) accumulate(sums, a, *step, b);
-    } else {
-      const i64 stride = p.a_depth.stride;
-      for (i64 left = p.depth, at = 0; left; --left, at += stride, b += ldb) accumulate(sums, a, at, b);
+    const i64* listed = p.a_depth.table;
+    const i64 stride = p.a_depth.stride;
+    i64 at = 0, left = p.depth;
+    const auto step = [&]() __attribute__((always_inline)) {
+      accumulate(sums, a, kListed ? *listed++ : at, b);
+      at += stride, b += kVectors * kLanes;
+    };
+    while (left) {
+      auto [line, count] = ahead.next(left);
+      if (!count) break;
+      for (left -= count; count; --count, line += kLine) prefetch(line), step();
     }
+    for (; left; --left) step();
     finish(p, first, sums);
   }
 }
 
-using TileLoop = void (*)(const PanelProduct&, i64, i64);
+template <int kRows, int kVectors>
+void multiply_tiles(const PanelProduct& p, i64 first, i64 last, Prefetcher& ahead) {
+  if (p.a_depth.table) return multiply_rows<kRows, kVectors, true>(p, first, last, ahead);
+  multiply_rows<kRows, kVectors, false>(p, first, last, ahead);
+}
+
+using TileLoop = void (*)(const PanelProduct&, i64, i64, Prefetcher&);
 
 template <std::size_t... kIndex>
 constexpr std::array<TileLoop, sizeof...(kIndex)> tile_loops(std::index_sequence<kIndex...>) {
@@ -100,19 +115,19 @@ ALWAYS_INLINE void load_transposed(const real* from, i64 stride, i64 rows, i64 c
 
 }  // namespace
 
-void multiply(const PanelProduct& p) {
+void multiply(const PanelProduct& p, Prefetcher& ahead) {
   const int vectors = ceil_div(p.columns, kLanes), height = tile_height(vectors);
   const TileLoop* by_height = &kTileLoops[(vectors - 1) * kMaxRows];
   i64 rest = vectors == kPanelVectors ? p.rows % tile_height(kPanelVectors) : p.rows % kMaxRows;
   // A very flat tile waits on its own sums, so the last two tiles share their rows evenly.
   if (rest && p.rows > height) rest += height;
   i64 done = p.rows - rest;
-  if (done) by_height[height - 1](p, 0, done);
+  if (done) by_height[height - 1](p, 0, done, ahead);
   if (rest > height) {
-    by_height[rest / 2 - 1](p, done, done + rest / 2);
+    by_height[rest / 2 - 1](p, done, done + rest / 2, ahead);
     done += rest / 2;
   }
-  if (rest) by_height[p.rows - done - 1](p, done, p.rows);
+  if (rest) by_height[p.rows - done - 1](p, done, p.rows, ahead);
 }
 
 void pack(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {

@@ -4,7 +4,7 @@
 // matrix, its transpose, and the patches of an image, so there is no im2col.
 #pragma once
 
-#include "gemm_simd.h"
+#include "gemm_prefetch.h"
 
 namespace products {
 
@@ -27,8 +27,7 @@ struct PanelProduct {
   i64 rows, columns, depth;  // columns <= kPanel
   const real* a;
   Offsets a_rows, a_depth;
-  const real* b;  // rows of whole vectors, ldb apart
-  i64 ldb;
+  const real* b;  // packed: its rows are panel_stride(columns) apart
   real* c;
   Offsets c_rows;
   const real* addend = nullptr;  // laid out like c. Rows of c may overlap: they are finished in order.
@@ -36,7 +35,7 @@ struct PanelProduct {
   real alpha = 1;
 };
 
-void multiply(const PanelProduct& product);
+void multiply(const PanelProduct& product, Prefetcher& ahead);
 
 // The distance between the rows of a packed panel.
 constexpr i64 panel_stride(i64 columns) { return round_up(columns, kLanes); }

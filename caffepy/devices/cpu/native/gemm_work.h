@@ -18,6 +18,11 @@ inline Range share(i64 total, i64 parts, i64 index, i64 unit = 1) {
   return {std::min(total, units * index / parts * unit), std::min(total, units * (index + 1) / parts * unit)};
 }
 
+// Block `index` of `all`. Past the end, its size is not positive.
+inline Range block_of(Range all, i64 size, i64 index) {
+  return {all.begin + index * size, std::min(all.end, all.begin + (index + 1) * size)};
+}
+
 // The size of equal blocks, a multiple of `unit` and about `limit` at most, that cover `total`.
 inline i64 even_block(i64 total, i64 limit, i64 unit = 1) {
   total = std::max<i64>(total, 1);
@@ -62,6 +67,13 @@ class Workspace {
 template <class Body>
 void parallel_for(i64 tasks, const Body& body) {
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
+  for (i64 task = 0; task < tasks; ++task) body(task);
+}
+
+// The same, but a thread takes many consecutive tasks at once, so it pays to prefetch for task + 1.
+template <class Body>
+void parallel_runs(i64 tasks, const Body& body) {
+#pragma omp parallel for schedule(guided) if (tasks > 1)
   for (i64 task = 0; task < tasks; ++task) body(task);
 }
 

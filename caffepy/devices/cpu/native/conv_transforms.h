@@ -1,0 +1,62 @@
+// Two-dimensional Winograd transforms, made of one pass along each axis so that any two tile sizes combine.
+#pragma once
+
+#include "gemm_tile.h"
+#include "gemm_work.h"
+
+namespace products {
+
+// A small image whose pixels are runs of channels.
+template <class T>
+struct Patch {
+  T* data;
+  i64 row_step, column_step;
+
+  Patch transposed() const { return {data, column_step, row_step}; }
+  operator Patch<const T>() const { return {data, row_step, column_step}; }
+};
+
+// Transforms each of some rows, for up to kPanel channels.
+struct Pass {
+  Patch<const real> from;
+  Patch<real> to;
+  Range rows;
+  Range columns;  // those that exist on the image's side: the others read as zeros, or are not written
+  i64 channels;
+  const real *addend = nullptr, *bias = nullptr;  // for passes towards the image; the addend is laid out like `to`
+};
+
+struct Transform {
+  void (*run)(const Pass&);
+  i64 in, out;
+};
+
+// A way to convolve along one axis, a tile at a time.
+struct Axis {
+  i64 advance;  // of the input, from one tile to the next
+  Transform input, weights, output;
+  Transform output_gradient, weight_gradient;  // the transposes of `output` and `weights`
+
+  i64 points() const { return input.out; }
+  // With stride 2, the last few points share one weight.
+  i64 weight_of(i64 point) const { return std::min(point, weights.out - 1); }
+};
+
+struct AxisChoices {
+  const Axis *first = nullptr, *last = nullptr;
+  const Axis* begin() const { return first; }
+  const Axis* end() const { return last; }
+};
+
+// The tile sizes on offer, which may be none. Backward-data is a convolution of y with the flipped weights.
+AxisChoices axis_choices(i64 taps, i64 stride, i64 pad, bool backward_data);
+
+// From an image, of which only `rows` x `columns` exists, to rows of whole vectors at the points.
+void to_points(const Transform& vertical, const Transform& horizontal, Patch<const real> image, Range rows,
+               Range columns, i64 channels, Patch<real> points);
+
+// From the points to the first `rows` x `columns` of an image.
+void from_points(const Transform& vertical, const Transform& horizontal, Patch<const real> points, Patch<real> image,
+                 i64 rows, i64 columns, i64 channels, const real* addend, const real* bias);
+
+}  // namespace products

@@ -1,0 +1,125 @@
+// Winograd convolution's backward-weights: each point is a product summed over the tiles.
+#include "conv_tiling.h"
+
+namespace products {
+namespace {
+
+// The gradient is summed at the points, in squares of one panel of filters by one panel of channels. If all squares
+// fit the cache, each thread sums its own tiles into all of them; otherwise threads share tiles and take a square each.
+class BackwardWeights {
+ public:
+  BackwardWeights(const ConvArgs& args, const Request& request, const Tiling& tiling)
+      : a(args), t(tiling), threads(request.threads), in_panels(panel_count(t.in.channels)),
+        out_panels(panel_count(t.out.channels)), squares(in_panels * out_panels), workspace(args.workspace) {
+    shares_tiles = t.weight_count() > kCachedWeights;
+    parts = shares_tiles ? 1 : std::min(threads, ceil_div(t.count, kRowUnit));
+    block = even_block(ceil_div(t.count, parts), shares_tiles ? kSharedTiles : 32);
+    const i64 in_width = std::min(kPanel, t.in.channels), out_width = std::min(kPanel, t.out.channels);
+    input_layout = {t.points, block, in_width};
+    gradient_layout = {t.points, block, out_width};
+    sum_layout = {t.weight_points, out_width, in_width};
+    inputs = workspace.take(input_layout.size, parts * in_panels);
+    gradients = workspace.take(gradient_layout.size, parts * out_panels);
+    sums = workspace.take(sum_layout.size, shares_tiles ? threads : parts * squares);
+  }
+
+  i64 bytes() const { return workspace.bytes(); }
+  void run() const { shares_tiles ? run_by_squares() : run_by_tiles(); }
+
+ private:
+  void run_by_tiles() const {
+    parallel_for(parts, [&](i64 part) {
+      const Range own = share(t.count, parts, part);
+      for (i64 index = 0; index * block < own.size(); ++index) {
+        const Range tiles = block_of(own, block, index);
+        for (i64 panel = 0; panel < in_panels + out_panels; ++panel) transform(tiles, part, panel);
+        Prefetcher ahead;
+        want(ahead, 2, t.in.data, t.input_span(block_of(own, block, index + 1)));
+        want(ahead, 3, t.out.data, t.output_span(block_of(own, block, index + 1)));
+        for (i64 square = 0; square < squares; ++square)
+          sum_square(tiles.size(), part, square, sums[part * squares + square], index == 0, ahead);
+      }
+    });
+    const i64 chunks = ceil_div(std::min(kPanel, t.out.channels), kLanes);
+    parallel_for(squares * chunks, [&](i64 task) {
+      const i64 square = task / chunks;
+      const Range filters = block_of({0, filters_in(square)}, kLanes, task % chunks);
+      for (i64 part = 0; part < parts; ++part)
+        write_square(square, filters, sums[part * squares + square], part ? a.w : a.addend);
+    });
+  }
+
+  void run_by_squares() const {
+    for (i64 index = 0; index * block < t.count; ++index) {
+      const Range tiles = block_of({0, t.count}, block, index);
+      parallel_for(in_panels + out_panels, [&](i64 panel) { transform(tiles, 0, panel); });
+      parallel_for(squares, [&](i64 square) {
+        Prefetcher ahead;
+        const i64 taps = a.kernel_h * a.kernel_w;
+        ahead.want(2, a.w + square / in_panels * kPanel * taps * t.in.channels + square % in_panels * kPanel,
+                   channels_in(square), filters_in(square) * taps, t.in.channels);
+        sum_square(tiles.size(), 0, square, sums.mine(), true, ahead);
+        write_square(square, {0, filters_in(square)}, sums.mine(), index ? a.w : a.addend);
+      });
+    }
+  }
+
+  i64 filters_in(i64 square) const { return panel_width(t.out.channels, square / in_panels); }
+  i64 channels_in(i64 square) const { return panel_width(t.in.channels, square % in_panels); }
+
+  // The panels of x, then those of y.
+  void transform(Range tiles, i64 part, i64 panel) const {
+    if (panel < in_panels)
+      return t.transform_inputs(tiles, panel * kPanel, panel_width(t.in.channels, panel),
+                                inputs[part * in_panels + panel],
+                                input_layout.narrowed(panel_width(t.in.channels, panel)));
+    panel -= in_panels;
+    t.transform_gradients(tiles, panel * kPanel, panel_width(t.out.channels, panel),
+                          gradients[part * out_panels + panel], gradient_layout);
+  }
+
+  void sum_square(i64 tiles, i64 part, i64 square, real* sum, bool fresh, Prefetcher& ahead) const {
+    const real* gradient = gradients[part * out_panels + square / in_panels];
+    const real* input = inputs[part * in_panels + square % in_panels];
+    t.for_each_point([&](i64 point, i64 weight_point, bool first) {
+      if (shares_tiles) ahead.want(0, input + (point + 1) * input_layout.point_step, tiles * input_layout.row_step);
+      if (shares_tiles)
+        ahead.want(1, gradient + (point + 1) * gradient_layout.point_step, filters_in(square), tiles,
+                   gradient_layout.row_step);
+      real* to = sum + weight_point * sum_layout.point_step;
+      multiply(
+          {filters_in(square), panel_stride(channels_in(square)), tiles, gradient + point * gradient_layout.point_step,
+           Offsets::every(1), Offsets::every(gradient_layout.row_step), input + point * input_layout.point_step, to,
+           Offsets::every(sum_layout.row_step), fresh && first ? nullptr : to},
+          ahead);
+    });
+  }
+
+  void write_square(i64 square, Range filters, real* sum, const real* addend) const {
+    const i64 channels = t.in.channels, patch = a.kernel_h * a.kernel_w * channels;
+    for (i64 filter = filters.begin; filter < filters.end; ++filter) {
+      const i64 at = (square / in_panels * kPanel + filter) * patch + square % in_panels * kPanel;
+      from_points(t.down->weight_gradient, t.across->weight_gradient,
+                  sum_layout.patch(sum + filter * sum_layout.row_step, t.across->weights.out),
+                  {a.w + at, a.kernel_w * channels, channels}, a.kernel_h, a.kernel_w, channels_in(square),
+                  advance(addend, at), nullptr);
+    }
+  }
+
+  const ConvArgs& a;
+  const Tiling t;
+  const i64 threads, in_panels, out_panels, squares;
+  Workspace workspace;
+  bool shares_tiles;
+  i64 parts, block;
+  PointMatrices input_layout, gradient_layout, sum_layout;
+  Copies<real> inputs, gradients, sums;
+};
+
+}  // namespace
+
+i64 winograd_backward_weights(const ConvArgs& args, const Request& request, const Tiling& tiling) {
+  return serve(BackwardWeights(args, request, tiling), request);
+}
+
+}  // namespace products
