@@ -1,0 +1,184 @@
+"""The native matrix product and convolution against NumPy in float64, on every instruction set at hand."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from caffepy.devices.cpu.device import CpuDevice, CpuTarget
+from caffepy.devices.cpu.library import instruction_sets
+from caffepy.program import Precision
+from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm
+from caffepy.program.tensor import Buffer, Role, Tensor
+
+GUARD = 256  # bytes after the workspace that must stay untouched
+ADDENDS = ("none", "output", "other")
+
+
+@pytest.fixture(params=[*instruction_sets(), "float64"])
+def dtype(request, monkeypatch):
+    if request.param == "float64":
+        return np.dtype(np.float64)
+    monkeypatch.setenv("CAFFEPY_CPU_ISA", request.param)
+    return np.dtype(np.float32)
+
+
+def as_tensor(array):
+    if array is None:
+        return None
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    buffer = Buffer("array", array.nbytes, Role.DATA, initial=array)
+    return Tensor(buffer, array.dtype, array.shape, strides)
+
+
+def run(op, threads):
+    """Runs the op on its tensors' own arrays, with a workspace full of NaNs."""
+    target = CpuTarget(Precision.FP32, threads)
+    size = target.workspace(op)
+    memory = np.full(size + GUARD + 64, 0xFF, np.uint8)
+    workspace = memory[-memory.ctypes.data % 64 :]
+    op.workspace = as_tensor(workspace)
+    CpuDevice(target).compile([op], lambda tensor: tensor.buffer.initial.ctypes.data)()
+    assert (workspace[size:] == 0xFF).all()
+
+
+def assert_close(actual, expected, case):
+    tolerance = 4e-5 if actual.dtype == np.float32 else 1e-12
+    atol = tolerance * np.abs(expected).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, err_msg=str(case))
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def check_gemm(rng, dtype, m, n, k, transposed, threads):
+    def matrix(rows, columns, transposed=False):
+        if transposed:
+            return matrix(columns, rows).T
+        return rng.standard_normal((rows + 1, columns + 3)).astype(dtype)[:rows, :columns]
+
+    a, b, c = matrix(m, k, transposed[0]), matrix(k, n, transposed[1]), matrix(m, n)
+    addend = {"none": None, "output": c, "other": matrix(m, n)}[pick(rng, *ADDENDS)]
+    bias, alpha = pick(rng, None, rng.standard_normal(n).astype(dtype)), pick(rng, 1.0, -0.5)
+    expected = c.base.astype(float)  # includes the gaps between rows
+    terms = [term for term in (addend, bias) if term is not None]
+    expected[:m, :n] = sum(terms, alpha * a.astype(float) @ b.astype(float))
+    run(Gemm(*map(as_tensor, (a, b, c)), alpha, addend=as_tensor(addend), bias=as_tensor(bias)), threads)
+    assert_close(c.base, expected, (m, n, k, transposed, threads))
+
+
+def test_gemm_on_random_shapes(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        m, n, k = (pick(rng, 1, 3, 7, 17, 32, 64, 130, 300) for _ in range(3))
+        check_gemm(rng, dtype, m, n, k, rng.integers(2, size=2), pick(rng, 1, 2, 3))
+
+
+@pytest.mark.parametrize("shape", [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (5, 7, 0), (0, 7, 5)])
+def test_gemm_split_along_each_dimension(dtype, shape):
+    rng = np.random.default_rng(1)
+    for transposed in itertools.product([False, True], repeat=2):
+        check_gemm(rng, dtype, *shape, transposed, threads=4)
+
+
+def reference_products(x, w, y, geometry):
+    """What each direction writes, from arrays in NHWC order."""
+    (pad_h, pad_w), groups = geometry.pad, geometry.groups
+    padded = np.pad(x.astype(float), ((0, 0), (pad_h, pad_h), (pad_w, pad_w), (0, 0)))
+    forward, data, weights = np.zeros(y.shape), np.zeros(padded.shape), np.zeros(w.shape)
+
+    def by_group(images):
+        return images.reshape(-1, groups, images.shape[-1] // groups).swapaxes(0, 1).astype(float)
+
+    for tap in np.ndindex(w.shape[1:3]):
+        axes = zip(tap, geometry.dilation, geometry.stride, y.shape[1:3], strict=True)
+        under = (slice(None), *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
+        filters = w[:, *tap].reshape(groups, -1, w.shape[-1]).astype(float)
+        inputs, gradients = by_group(padded[under]), by_group(y)
+        forward += (inputs @ filters.swapaxes(1, 2)).swapaxes(0, 1).reshape(y.shape)
+        data[under] += (gradients @ filters).swapaxes(0, 1).reshape(data[under].shape)
+        weights[:, *tap] = (gradients.swapaxes(1, 2) @ inputs).reshape(len(w), -1)
+    return forward, data[:, pad_h : pad_h + x.shape[1], pad_w : pad_w + x.shape[2]], weights
+
+
+def check_conv(rng, dtype, x_shape, filters, kernel, geometry, threads):
+    def normal(*shape):
+        return rng.standard_normal(shape).astype(dtype)
+
+    def channels_last(array):
+        return None if array is None else as_tensor(array.transpose(0, 3, 1, 2))
+
+    axes = zip(x_shape[1:3], kernel, geometry.stride, geometry.pad, geometry.dilation, strict=True)
+    out = [(size + 2 * p - (k - 1) * d - 1) // s + 1 for size, k, s, p, d in axes]
+    x, y = normal(*x_shape), normal(x_shape[0], *out, filters)
+    w = normal(filters, *kernel, x_shape[3] // geometry.groups)
+    for direction, product in zip(Direction, reference_products(x, w, y, geometry), strict=True):
+        addend_kind = pick(rng, *ADDENDS)
+        bias = pick(rng, None, normal(filters)) if direction == Direction.FORWARD else None
+        before, other = normal(*product.shape), normal(*product.shape)
+        outputs = before.copy(), before.copy()
+        for output in outputs:
+            operands = [(x, w, output), (output, w, y), (x, output, y)][direction]
+            addend = channels_last({"none": None, "output": output, "other": other}[addend_kind])
+            op = Conv(direction, geometry, *map(channels_last, operands), addend=addend, bias=as_tensor(bias))
+            run(op, threads)
+        expected = product + {"none": 0, "output": before, "other": other}[addend_kind]
+        case = (direction, x_shape, filters, kernel, geometry, threads)
+        assert_close(outputs[0], expected if bias is None else expected + bias, case)
+        assert np.array_equal(*outputs), f"not repeatable: {case}"
+
+
+def random_geometry(rng, groups):
+    def pair(*choices):
+        return pick(rng, *choices), pick(rng, *choices)
+
+    kernel = pair(1, 2, 3, 5)
+    geometry = ConvGeometry(pair(1, 2, 3), pair(0, 1, 2, 4), pair(1, 1, 2), groups)
+    reach = [(k - 1) * d + 1 - 2 * p for k, d, p in zip(kernel, geometry.dilation, geometry.pad, strict=True)]
+    return [max(1, least) + pick(rng, 0, 3, 10, 24) for least in reach], kernel, geometry
+
+
+def test_convolution_of_any_geometry(dtype):
+    rng = np.random.default_rng(2)
+    for _ in range(30):
+        groups = pick(rng, 1, 1, 2, 3)
+        size, kernel, geometry = random_geometry(rng, groups)
+        x_shape = (pick(rng, 1, 2, 5), *size, groups * pick(rng, 1, 3, 16, 20))
+        check_conv(rng, dtype, x_shape, groups * pick(rng, 2, 16, 70), kernel, geometry, pick(rng, 1, 2, 3))
+
+
+def test_depthwise_convolution(dtype):
+    rng = np.random.default_rng(3)
+    for _ in range(15):
+        channels, stride, threads = pick(rng, 3, 16, 41), pick(rng, 1, 2), pick(rng, 1, 2, 3)
+        size, kernel, geometry = random_geometry(rng, channels)
+        common = ConvGeometry((stride, stride), (1, 1), groups=channels)
+        check_conv(rng, dtype, (3, *size, channels), channels, kernel, geometry, threads)
+        check_conv(rng, dtype, (3, *size, channels), channels, (3, 3), common, threads)
+
+
+def test_winograd_tiles_of_every_size(dtype):
+    rng = np.random.default_rng(4)
+    for size, (taps, stride) in itertools.product((2, 3, 4, 5, 6, 13), ((3, 1), (5, 1), (3, 2))):
+        pad, groups = (taps // 2, pick(rng, 0, 1, 2, 3)), pick(rng, 1, 1, 2)
+        x_shape = (48 // size, size * stride, pick(rng, 6, 7, 12), groups * pick(rng, 64, 70))
+        geometry = ConvGeometry((stride, stride), pad, groups=groups)
+        check_conv(rng, dtype, x_shape, groups * pick(rng, 64, 72), (taps, taps), geometry, pick(rng, 1, 3))
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "filters", "taps", "stride"),
+    [
+        pytest.param((2, 7, 7, 210), 270, 3, 1, id="few tiles, many weights"),
+        pytest.param((9, 16, 16, 130), 270, 3, 1, id="more tiles than a block"),
+        pytest.param((4, 14, 12, 200), 260, 3, 2, id="strided, many weights"),
+        pytest.param((2, 9, 9, 600), 270, 1, 2, id="filters divided among threads"),
+        pytest.param((1, 90, 70, 3), 20, 7, 2, id="one image in bands"),
+        pytest.param((3, 9, 9, 40), 24, 1, 1, id="pointwise"),
+        pytest.param((0, 9, 9, 8), 8, 3, 1, id="no images"),
+    ],
+)
+def test_convolution_schedules(dtype, x_shape, filters, taps, stride):
+    geometry = ConvGeometry((stride, stride), (taps // 2, taps // 2))
+    check_conv(np.random.default_rng(5), dtype, x_shape, filters, (taps, taps), geometry, threads=2)
