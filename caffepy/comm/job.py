@@ -25,7 +25,7 @@ _outermost = threading.Lock()
 def world() -> World:
     """The job that this process belongs to. A process started alone never loads MPI."""
     launched = launch()
-    if launched is None:
+    if launched is None or launched.size == 1:
         return World()
     try:
         start_mpi(launched)

@@ -1,8 +1,12 @@
 """What the launcher says about this process, and loading the MPI library that goes with it."""
 
 import os
+import shutil
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 from caffepy.comm.cores import usable_cores
 from caffepy.errors import UserError
@@ -14,6 +18,7 @@ _LAUNCHERS = [
     ("an MPICH-style launcher", "PMI_RANK", "PMI_SIZE"),
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
+_INSTALL = "Load the cluster's MPI module, or run: pip install 'caffepy[mpich]'"
 _REMEDY = (
     "Start the job with the mpirun that belongs to that library, or name the launcher's own library in "
     "MPI4PY_LIBMPI (as in MPI4PY_LIBMPI=/usr/lib/x86_64-linux-gnu/libmpi.so.40); srun needs --mpi=pmi2 for "
@@ -29,12 +34,24 @@ class Launch:
 
 
 def launch() -> Launch | None:
-    """How this process was started, if as one of several ranks."""
+    """How this process was started, if by a launcher."""
     for launcher, rank, size in _LAUNCHERS:
         if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
-            found = Launch(launcher, int(os.environ[rank]), int(os.environ[size]))
-            return found if found.size > 1 else None
+            return Launch(launcher, int(os.environ[rank]), int(os.environ[size]))
     return None
+
+
+def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
+    """Replaces this process with an mpirun that starts `python ARGUMENTS` as several ranks."""
+    mpirun = shutil.which("mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.getenv('PATH', '')}")
+    if mpirun is None:
+        raise UserError(f"{ranks} GPUs need a process each, but mpirun is missing. {_INSTALL}")
+    # Open MPI would bind each rank, with all its data threads, to one core.
+    environment = {
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+    }
+    os.execve(mpirun, [mpirun, "-np", str(ranks), sys.executable, *arguments], environment | dict(os.environ))
 
 
 def start_mpi(launched: Launch) -> Any:
@@ -69,6 +86,6 @@ def _load_library(launched: Launch) -> Any:
         reason = str(error).splitlines()[0]
         raise UserError(
             f"{launched.launcher} started {launched.size} ranks, but no MPI library could be loaded "
-            f"({reason}). Load the cluster's MPI module, or run: pip install 'caffepy[mpich]'"
+            f"({reason}). {_INSTALL}"
         ) from None
     return MPI

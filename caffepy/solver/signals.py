@@ -3,29 +3,17 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FrameType
 from typing import Literal
 
 Effect = Literal["stop", "snapshot", "none"]
 
 
+@dataclass
 class Requests:
-    """What has been asked of this rank since it last told the others."""
-
-    def __init__(self) -> None:
-        self._pending: set[Effect] = set()
-        self._interrupted = False
-
-    def add(self, effect: Effect) -> None:
-        self._pending.add(effect)
-
-    def take(self) -> tuple[bool, bool]:
-        """Whether to stop, and whether to snapshot."""
-        pending, self._pending = self._pending, set()
-        return "stop" in pending, "snapshot" in pending
-
-    def wants_stop(self) -> bool:
-        return "stop" in self._pending
+    stop: bool = False
+    snapshot: bool = False
 
     @contextmanager
     def from_signals(self, sigint: Effect = "stop", sighup: Effect = "snapshot") -> Iterator[None]:
@@ -36,13 +24,16 @@ class Requests:
             signal.SIGTERM: "stop",
             signal.SIGUSR1: "stop",
         }
+        interrupted = False
 
         def handle(number: int, frame: FrameType | None) -> None:
+            nonlocal interrupted
             if number == signal.SIGINT and sigint == "stop":
-                if self._interrupted:
+                if interrupted:
                     raise KeyboardInterrupt
-                self._interrupted = True
-            self.add(effects[number])
+                interrupted = True
+            self.stop |= effects[number] == "stop"
+            self.snapshot |= effects[number] == "snapshot"
 
         previous = {number: signal.signal(number, handle) for number in effects}
         try:

@@ -1,0 +1,55 @@
+"""Train a net, as a solver file describes.
+
+Ctrl-C, SIGTERM and SIGUSR1 leave a snapshot and stop. With --snapshot auto, the same command line
+serves for the start and for every restart.
+
+Example:
+  caffepy train --solver solver.prototxt
+  mpirun -np 4 caffepy train --solver solver.prototxt --weights pretrained.caffemodel --snapshot auto
+"""
+
+import argparse
+from contextlib import closing
+
+from caffepy import log
+from caffepy.cli.flags import add_device_flags, comma_list
+from caffepy.cli.running import add_state_flags, apply_state_flags, request_devices
+
+_EFFECTS = ("stop", "snapshot", "none")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--solver", required=True, metavar="FILE", help="the solver's prototxt")
+    parser.add_argument("--weights", type=comma_list, metavar="A,B", help="caffemodels to start from")
+    parser.add_argument(
+        "--skip-weights", type=comma_list, default=[], metavar="A,B", help="layers not to take from them"
+    )
+    parser.add_argument(
+        "--snapshot",
+        metavar="FILE|auto",
+        help="a solverstate to resume; auto takes the newest, if there is one",
+    )
+    add_device_flags(parser)
+    add_state_flags(parser)
+    parser.add_argument("--sigint-effect", choices=_EFFECTS, default="stop", help="of Ctrl-C (default: stop)")
+    parser.add_argument("--sighup-effect", choices=_EFFECTS, default="snapshot", help="(default: snapshot)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from caffepy.errors import UserError
+    from caffepy.schema import read_solver
+    from caffepy.solver.solver import Solver
+
+    if args.weights and args.snapshot and args.snapshot != "auto":
+        raise UserError("give --snapshot to resume or --weights to fine-tune, but not both")
+    param = read_solver(args.solver)
+    if args.weights:
+        param.weights[:] = args.weights
+    param.skip_weights.extend(args.skip_weights)
+    apply_state_flags(args, param.train_state)
+    solver = Solver(param, request_devices(args, param), args.snapshot or None)
+    # The handlers outlast `close`, which waits for the last snapshot to reach the disk.
+    with solver.requests.from_signals(args.sigint_effect, args.sighup_effect), closing(solver):
+        log.info("Starting Optimization")
+        solver.solve()
+    log.info("Optimization Done.")

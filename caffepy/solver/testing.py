@@ -1,0 +1,172 @@
+"""Test passes, with their batches divided among the ranks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from caffepy import comm, log
+from caffepy.errors import UserError
+from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
+from caffepy.program.ops import Collective
+from caffepy.runtime import Runtime
+from caffepy.solver.display import output_texts
+from caffepy.solver.training import TestNet
+
+_TURNS_BETWEEN_POLLS = 16
+
+
+class Scores(NamedTuple):
+    loss: float
+    outputs: dict[str, np.ndarray]
+
+
+class Interrupted(Exception):
+    pass
+
+
+@dataclass
+class _Pass:
+    graph: Graph
+    traced: TracedPass
+    runtime: Runtime
+
+    def __post_init__(self) -> None:
+        self._executable = self.runtime.load(self.traced.program)
+        self.is_collective = any(isinstance(op, Collective) for op in self.traced.program.ops)
+
+    def run(self, positions: list[int], batch: int, iteration: int) -> Scores:
+        """Rank r takes the r-th batch from each data layer's position."""
+        self.runtime.set_clock(batch, iteration)
+        for source, position in zip(self.graph.data_layers, positions, strict=True):
+            source.position = position
+            source.feed(self.runtime)
+        self._executable.run()
+        read, blobs = self._executable.read, self.traced.blobs
+        outputs = {value.name: read(blobs[value.name]).astype(np.float64) for value in self.graph.outputs}
+        self.runtime.check_errors()
+        return Scores(float(read(self.traced.loss)), outputs)
+
+
+class Tester:
+    def __init__(self, net: TestNet, runtime: Runtime) -> None:
+        self.graph = net.graph
+        self.batches = net.batches
+        self.remainder = 0  # samples in a short batch after those
+        self._world = comm.world()
+        self._whole = _Pass(net.graph, net.forward, runtime)
+        # A Python data layer cannot be told where to read, so it leaves all batches to the first rank.
+        reads_alone = any(layer.type == "Python" and not layer.bottom for layer in net.graph.spec.layer)
+        self._sharers = 1 if reads_alone else self._world.size
+        self._covers_source = net.batches == 0
+        self._last: _Pass | None = None
+        if self._covers_source:
+            samples, self._batch_size = _extent(net.graph)
+            self.batches, self.remainder = divmod(samples, self._batch_size)
+            if self.remainder:
+                graph = _with_batch_size(net.graph, self.remainder)
+                self._last = _Pass(graph, trace_forward(graph), runtime)
+
+    def run(
+        self,
+        earlier_tests: int = 0,
+        iteration: int = 0,
+        should_stop: Callable[[], bool] = lambda: False,
+        on_batch: Callable[[int, Scores], None] = lambda batch, scores: None,
+    ) -> Scores:
+        """The means over the batches, on every rank. As in Caffe, a test goes on where the last one ended."""
+        world = self._world
+        first = 0 if self._covers_source else earlier_tests * self.batches
+        mean = _Mean(self.graph)
+        for turn, start in enumerate(range(0, self.batches, self._sharers)):
+            if turn % _TURNS_BETWEEN_POLLS == 0 and any(world.allgather_object(should_stop())):
+                raise Interrupted
+            is_counted = world.rank < self._sharers and start + world.rank < self.batches
+            # A sharded layer needs every rank, with or without a batch of its own.
+            if is_counted or self._whole.is_collective:
+                positions = [(first + start) * source.batch_size for source in self.graph.data_layers]
+                scores = self._whole.run(positions, first + start + world.rank, iteration)
+                if is_counted:
+                    mean.add(scores, 1)
+                    on_batch(start + world.rank, scores)
+        if self._last and (world.rank == 0 or self._last.is_collective):
+            positions = [self.batches * self._batch_size] * len(self.graph.data_layers)
+            scores = self._last.run(positions, self.batches, iteration)
+            if world.rank == 0:
+                mean.add(scores, self.remainder / self._batch_size)
+                on_batch(self.batches, scores)
+        return mean.over_ranks()
+
+    def close(self) -> None:
+        if self._last:
+            self._last.graph.close()
+        self.graph.close()
+
+
+def log_test(tester: Tester) -> None:
+    """Runs one test, with the log of Caffe's `test` command."""
+    world, graph = comm.world(), tester.graph
+    held: list[tuple[int, Scores]] = []
+
+    def log_batch(batch: int, scores: Scores) -> None:
+        for text in output_texts(graph, scores.outputs, weighted=False):
+            log.info(f"Batch {batch}, {text}")
+
+    log.info(f"Running for {tester.batches + bool(tester.remainder)} iterations.")
+    loss, outputs = tester.run(
+        on_batch=lambda *result: held.append(result) if world.size > 1 else log_batch(*result)
+    )
+    for batch, scores in sorted(chain.from_iterable(world.allgather_object(held))):
+        log_batch(batch, scores)
+    log.info(f"Loss: {loss:g}")
+    for text in output_texts(graph, outputs):
+        log.info(text)
+
+
+class _Mean:
+    def __init__(self, graph: Graph) -> None:
+        self._loss = np.zeros(2)
+        # A total, and at its end the weight of what went into it.
+        self._shapes = {value.name: value.shape for value in graph.outputs}
+        self._totals = {name: np.zeros(int(np.prod(shape)) + 1) for name, shape in self._shapes.items()}
+
+    def add(self, scores: Scores, weight: float) -> None:
+        self._loss += (weight * scores.loss, weight)
+        for name, values in scores.outputs.items():
+            # An output with a row for each sample has another shape in a short last batch.
+            if values.shape == self._shapes[name]:
+                self._totals[name] += weight * np.append(values, 1)
+
+    def over_ranks(self) -> Scores:
+        for total in (self._loss, *self._totals.values()):
+            comm.world().allreduce(total)
+        means = {name: total[:-1] / total[-1] for name, total in self._totals.items() if total[-1]}
+        return Scores(float(self._loss[0] / self._loss[1]), means)
+
+
+def _extent(graph: Graph) -> tuple[int, int]:
+    """The samples of the net's data, and its batch size."""
+    extents = {(source.length, source.batch_size) for source in graph.data_layers}
+    if len(extents) != 1:
+        problem = (
+            "data layers that differ in length or batch_size" if extents else "no data layer to count them"
+        )
+        raise UserError(
+            f"cannot test every sample once: net '{graph.spec.name}' has {problem}. "
+            "Give a number of batches in test_iter or --iterations."
+        )
+    return extents.pop()
+
+
+def _with_batch_size(graph: Graph, size: int) -> Graph:
+    try:
+        return optimize(
+            build_graph(graph.spec, graph.spec.state, graph.context.job, previous=graph, batch_size=size)
+        )
+    except UserError as error:
+        raise UserError(
+            f"{error}\nThis is in the last test batch, of {size} samples; "
+            "choose a batch_size that divides the data."
+        ) from None
