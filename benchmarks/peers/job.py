@@ -1,0 +1,81 @@
+"""A folder from which every peer trains the same net on the same batch."""
+
+from pathlib import Path
+
+import numpy as np
+
+from caffepy.devices import DeviceRequest, open_device
+from caffepy.errors import UserError
+from caffepy.graph import build_graph, trace_fill
+from caffepy.graph.saving import save_weights
+from caffepy.program import Job
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, read_net, to_text
+
+SHARED = Path(__file__).resolve().parents[3] / "shared"
+BENCH_NETS = ("lenet", "resnet20", "face20", "mobileface", "resnet50")
+ZOO_NETS = {
+    "alexnet": ("BVLC__caffe/alexnet_deploy.prototxt", 32),
+    "googlenet": ("BVLC__caffe/googlenet_deploy.prototxt", 8),
+    "squeezenet": ("forresti__SqueezeNet/v1_1_deploy.prototxt", 16),
+}
+SOLVER = """net: "net.prototxt"
+base_lr: 0.0001
+lr_policy: "fixed"
+momentum: 0.9
+weight_decay: 0.0005
+solver_mode: CPU
+random_seed: 1
+"""
+
+
+def benchmark_net(name: str, batch_size: int | None = None) -> pb.NetParameter:
+    """A classifier with Input blobs `data` and `label`, from a known name or a prototxt's path.
+
+    Dropout is left out, since no two frameworks draw the same masks."""
+    path = SHARED / "bench" / f"{name}.prototxt" if name in BENCH_NETS else Path(name)
+    if name in ZOO_NETS:
+        path, batch_size = SHARED / "zoo" / ZOO_NETS[name][0], batch_size or ZOO_NETS[name][1]
+    source, *layers = read_net(path).layer
+    shapes = source.input_param.shape or source.dummy_data_param.shape
+    if not shapes or layers[-1].type not in ("Softmax", "SoftmaxWithLoss"):
+        raise UserError(f"{path}: give a net that starts with Input or DummyData and ends with a softmax")
+    batch_size = batch_size or shapes[0].dim[0]
+
+    net = pb.NetParameter(name=Path(name).stem)
+    inputs = net.layer.add(name="data", type="Input", top=["data", "label"]).input_param
+    inputs.shape.add(dim=[batch_size, *shapes[0].dim[1:]])
+    inputs.shape.add(dim=[batch_size])
+    renamed = {source.top[0]: "data"}
+    for layer in layers[:-1]:
+        layer.bottom[:] = [renamed.get(bottom, bottom) for bottom in layer.bottom]
+        if layer.type == "Dropout":
+            renamed[layer.top[0]] = layer.bottom[0]
+            continue
+        if layer.type in ("Convolution", "InnerProduct"):
+            param = layer.convolution_param if layer.type == "Convolution" else layer.inner_product_param
+            if param.weight_filler.type == "constant":
+                param.weight_filler.type = "xavier"
+        net.layer.append(layer)
+    scores = renamed.get(layers[-1].bottom[0], layers[-1].bottom[0])
+    net.layer.add(name="loss", type="SoftmaxWithLoss", bottom=[scores, "label"], top=["loss"])
+    return net
+
+
+def write_job(net: pb.NetParameter, folder: Path) -> None:
+    """Writes net.prototxt, solver.prototxt, weights.caffemodel and batch.npz."""
+    (folder / "net.prototxt").write_text(to_text(net))
+    (folder / "solver.prototxt").write_text(SOLVER)
+    device = open_device(DeviceRequest(mode="cpu"))
+    runtime = Runtime(device, Job(device.target, seed=1))
+    graph = build_graph(net, pb.NetState(phase=pb.TRAIN), runtime.job)
+    runtime.load(trace_fill(graph)).run()
+    save_weights(graph, runtime, folder / "weights.caffemodel")
+
+    counts = [
+        layer.convolution_param.num_output or layer.inner_product_param.num_output for layer in net.layer
+    ]
+    classes = [count for count in counts if count][-1]
+    shape, rng = tuple(net.layer[0].input_param.shape[0].dim), np.random.default_rng(1)
+    data, label = rng.uniform(-1, 1, shape).astype(np.float32), rng.integers(classes, size=shape[0])
+    np.savez(folder / "batch.npz", data=data, label=label)

@@ -1,0 +1,125 @@
+"""A prototxt as the PyTorch module that somebody would write for it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from caffepy.errors import UserError
+from caffepy.schema import pb, where
+from caffepy.weights import read_weights
+
+
+class TorchNet(nn.Module):
+    """Takes the tops of the net's first layer and returns the top of its last."""
+
+    def __init__(self, net: pb.NetParameter, caffemodel: str | Path) -> None:
+        super().__init__()
+        stored = read_weights(caffemodel)
+        source, *layers = net.layer
+        self.inputs = list(source.top)
+        self.steps = nn.ModuleList()
+        self.wiring: list[tuple[list[str], str]] = []
+        self.by_multipliers: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        while layers:
+            layer = last = layers.pop(0)
+            if layer.type == "BatchNorm" and layers and layers[0].type == "Scale":
+                last = layers.pop(0)
+            blobs = [] if last.type == "BatchNorm" else [blob.read() for blob in stored.get(last.name, [])]
+            channels = stored[layer.name][0].shape[0] if layer.type == "BatchNorm" else 0
+            module = nn.BatchNorm2d(channels, affine=bool(blobs)) if channels else _module(layer, blobs)
+            self._adopt(module, blobs, last.param)
+            self.steps.append(module)
+            self.wiring.append((list(layer.bottom), last.top[0]))
+        # Like local variables in a hand-written module, blobs are dropped after their last use.
+        last_uses = {name: index for index, (bottoms, _) in enumerate(self.wiring) for name in bottoms}
+        self.dropped = [[name for name, at in last_uses.items() if at == i] for i in range(len(self.steps))]
+
+    def _adopt(self, module: nn.Module, blobs: list[np.ndarray], specs: Sequence[pb.ParamSpec]) -> None:
+        for index, (parameter, blob) in enumerate(zip(module.parameters(), blobs, strict=True)):
+            parameter.data.copy_(torch.tensor(blob).reshape(parameter.shape))
+            spec = specs[index] if index < len(specs) else pb.ParamSpec()
+            self.by_multipliers[spec.lr_mult, spec.decay_mult].append(parameter)
+
+    def optimizer(self, solver: pb.SolverParameter) -> torch.optim.SGD:
+        """Caffe's SGD, as long as the rate is fixed."""
+        groups = [
+            {"params": parameters, "lr": solver.base_lr * rate, "weight_decay": solver.weight_decay * decay}
+            for (rate, decay), parameters in self.by_multipliers.items()
+        ]
+        return torch.optim.SGD(groups, momentum=solver.momentum, fused=True)
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        blobs = dict(zip(self.inputs, inputs, strict=True))
+        for module, (bottoms, top), dropped in zip(self.steps, self.wiring, self.dropped, strict=True):
+            result = module(*[blobs[name] for name in bottoms])
+            for name in dropped:
+                del blobs[name]
+            blobs[top] = result
+        return blobs[top]
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def _module(layer: pb.LayerParameter, blobs: list[np.ndarray]) -> nn.Module:
+    match layer.type:
+        case "Convolution":
+            return _convolution(layer.convolution_param, blobs[0].shape)
+        case "InnerProduct":
+            outputs, inputs = blobs[0].shape
+            return nn.Sequential(nn.Flatten(), nn.Linear(inputs, outputs, bias=len(blobs) > 1))
+        case "Pooling":
+            return _pooling(layer.pooling_param)
+        case "ReLU" if not layer.relu_param.negative_slope:
+            return nn.ReLU(inplace=layer.bottom == layer.top)
+        case "PReLU":
+            return nn.PReLU(blobs[0].size)
+        case "LRN":
+            lrn = layer.lrn_param
+            return nn.LocalResponseNorm(lrn.local_size, lrn.alpha, lrn.beta, lrn.k)
+        case "Eltwise" if len(layer.bottom) == 2 and not layer.HasField("eltwise_param"):
+            return Function(torch.add)
+        case "Concat":
+            axis = layer.concat_param.axis
+            return Function(lambda *parts: torch.cat(parts, axis))
+        case "Dropout":
+            return nn.Dropout(layer.dropout_param.dropout_ratio)
+        case "SoftmaxWithLoss":
+            return Function(lambda scores, label: functional.cross_entropy(scores.flatten(1), label))
+    raise UserError(f"{where(layer)}: this {layer.type} layer has no PyTorch twin; add one to {__file__}")
+
+
+def _convolution(param: pb.ConvolutionParameter, shape: tuple[int, ...]) -> nn.Module:
+    def pair(values: Sequence[int], default: int) -> tuple[int, int]:
+        return (values[0], values[-1]) if values else (default, default)
+
+    return nn.Conv2d(
+        shape[1] * param.group,
+        shape[0],
+        (shape[2], shape[3]),
+        pair(param.stride, 1),
+        pair(param.pad, 0),
+        pair(param.dilation, 1),
+        param.group,
+        param.bias_term,
+    )
+
+
+def _pooling(param: pb.PoolingParameter) -> nn.Module:
+    is_max = param.pool == param.MAX
+    if param.global_pooling:
+        return nn.AdaptiveMaxPool2d(1) if is_max else nn.AdaptiveAvgPool2d(1)
+    pooling = nn.MaxPool2d if is_max else nn.AvgPool2d
+    return pooling(param.kernel_size, param.stride, param.pad, ceil_mode=True)
