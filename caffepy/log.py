@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 _muted = False
@@ -11,6 +13,16 @@ def mute(muted: bool = True) -> None:
     """Drops information and warnings, as every rank but the first does. Errors still show."""
     global _muted
     _muted = muted
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    was_muted = _muted
+    mute()
+    try:
+        yield
+    finally:
+        mute(was_muted)
 
 
 def info(message: str) -> None:

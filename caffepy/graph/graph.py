@@ -34,6 +34,7 @@ class Graph:
     blobs: dict[str, Value]  # the last value of each name
     outputs: tuple[Value, ...]  # those that no layer reads, sorted by name
     kept: frozenset[Value]  # readable after a pass: the outputs and the blobs asked for
+    before_passes: "Graph | None" = None
 
     @property
     def parameters(self) -> list[Parameter]:

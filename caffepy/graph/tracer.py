@@ -70,7 +70,8 @@ class NetTracer:
             if top.shape != value.shape:
                 raise ValueError(f"layer '{layer.name}' promised shape {value.shape} but gave {top.shape}")
             self.values[value] = top = t.standard(top)
-            if any(layer.spec.use_unify_mem) and all(top.buffer is not x.buffer for x in bottoms):
+            is_unified = any(layer.spec.use_unify_mem) and t.job.target.kind != "cpu"
+            if is_unified and all(top.buffer is not x.buffer for x in bottoms):
                 top.buffer.managed = top.buffer.persistent = True
             if value.loss_weight:
                 term = t.sum(t.cast(top, t.real)) if top.shape else t.cast(top, t.real)
@@ -137,7 +138,7 @@ def trace_fill(graph: Graph) -> Program:
     """Gives the graph's own parameters their initial values."""
     t = Trace(graph.context.job)
     for parameter in graph.parameters:
-        if not parameter.borrowed:
+        if not parameter.borrowed and parameter.data.buffer.initial is None:
             t.layer = parameter.name
             first_row = parameter.rows.start if parameter.rows else 0
             fill(t, parameter.filler, parameter.data, parameter.shape, first_row, parameter.name)

@@ -14,10 +14,13 @@ from caffepy.runtime.memory import Memory
 
 
 class Runtime:
-    def __init__(self, device: Device, job: Job, collectives: Collectives | None = None) -> None:
+    def __init__(
+        self, device: Device, job: Job, collectives: Collectives | None = None, memory: Memory | None = None
+    ) -> None:
+        """Runtimes that are given one `memory` can share parameters."""
         self.device = device
         self.job = job
-        self.memory = Memory(device)
+        self.memory = memory or Memory(device)
         self.collectives = collectives
         self._queued_errors: Callable[[], np.ndarray] | None = None
         self.set_clock(0, 0)

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from caffepy.errors import UserError
@@ -14,6 +15,7 @@ def optimize(graph: Graph) -> Graph:
     passes, disabled = all_passes(), set(graph.spec.disable_pass)
     if unknown := disabled - passes.keys():
         raise UserError(f"disable_pass: there is no pass '{min(unknown)}'; choose from {', '.join(passes)}")
+    graph = replace(graph, before_passes=graph)
     for name, apply in passes.items():
         if name not in disabled:
             graph = apply(graph)

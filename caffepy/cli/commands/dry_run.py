@@ -1,0 +1,75 @@
+"""Show the memory that a job will need on each rank, without running it.
+
+Needs no GPU, no MPI and no weights. A --model in TRAIN is planned for SGD with momentum.
+
+Example:
+  caffepy dry-run --solver solver.prototxt --ranks 8 --gpu 0 --device-memory 80G
+"""
+
+import argparse
+import json
+import re
+from dataclasses import replace
+
+from caffepy.cli.flags import add_device_flags, positive_int
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--solver", metavar="FILE", help="the solver to plan, with its test nets")
+    subject.add_argument("--model", metavar="FILE", help="a net to plan by itself")
+    parser.add_argument("--phase", choices=("TRAIN", "TEST"), default="TRAIN", help="of --model (TRAIN)")
+    parser.add_argument(
+        "--ranks", type=positive_int, metavar="N", help="ranks in the job (one for each --gpu id)"
+    )
+    add_device_flags(parser)
+    parser.add_argument(
+        "--device-memory", type=_size, metavar="SIZE", help="such as 80G: find the largest batch"
+    )
+    parser.add_argument(
+        "--input-shape", type=_shape, metavar="C,H,W", help="stands in for data that is absent"
+    )
+    parser.add_argument("--json", action="store_true", help="print bytes as JSON")
+    parser.add_argument("--plot", metavar="FILE", help="draw buffer lifetimes against offsets")
+
+
+def run(args: argparse.Namespace) -> None:
+    from caffepy.devices import planning_target
+    from caffepy.runtime.opening import device_request
+    from caffepy.schema import pb, read_net, read_solver
+    from caffepy.solver.memory import summary
+    from caffepy.solver.memory.budget import advice
+    from caffepy.solver.memory.dry_run import DryRun
+    from caffepy.solver.memory.footprint import size_text
+
+    if args.solver and args.phase == "TEST":
+        args.usage_error("--phase TEST goes with --model; a solver's test nets are always counted")
+    solver = read_solver(args.solver) if args.solver else pb.SolverParameter(net=args.model, momentum=0.9)
+    request = device_request(args.cpu, args.gpu, solver)
+    ranks = args.ranks or (len(args.gpu) if isinstance(args.gpu, list) else request.ranks)
+    threads = max(1, request.threads * request.ranks // ranks)
+    target = planning_target(replace(request, threads=threads))
+    plan = DryRun(read_net(args.model) if args.phase == "TEST" else solver, target, ranks, args.input_shape)
+    footprint = plan.footprint()
+    report, text = summary.as_json(footprint), summary.as_table(footprint)
+    if limit := args.device_memory:
+        report["max_batch_size"] = batch = plan.max_batch_size(limit)
+        report["advice"] = tips = advice(footprint, limit) if footprint.peak > limit else []
+        text += f"\n\nIn {size_text(limit)}, "
+        text += f"the largest batch that fits is {batch:,} a rank." if batch else "no batch fits."
+        text += "".join(f"\n  {tip}" for tip in tips)
+    if request.rank == 0:
+        if args.plot:
+            summary.plot_plan(footprint, args.plot)
+        print(json.dumps(report, indent=2) if args.json else text)
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(?:i?B)?", text, re.IGNORECASE)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"expected a size with its unit, such as 80G or 512M, not '{text}'")
+    return int(float(match[1]) * (1 << 10 * (1 + "KMGT".index(match[2].upper()))))
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(positive_int(size) for size in re.split("[,x]", text))

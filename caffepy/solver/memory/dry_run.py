@@ -1,0 +1,60 @@
+"""Plans a job with no device, no MPI and no weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from caffepy import log
+from caffepy.errors import UserError
+from caffepy.graph import build_graph, optimize, trace_forward
+from caffepy.program import Job, Shape, Target
+from caffepy.schema import pb
+from caffepy.solver.memory.budget import apply_budget
+from caffepy.solver.memory.footprint import Footprint
+from caffepy.solver.training import Training
+
+MAX_BATCH_SIZE = 2**20
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """Of a solver's training, or of a net's forward pass in TEST."""
+
+    subject: pb.SolverParameter | pb.NetParameter
+    target: Target
+    ranks: int = 1
+    sample_shape: Shape | None = None
+
+    def footprint(self, batch_size: int | None = None) -> Footprint:
+        # The last rank has the largest shard.
+        job = Job(self.target, self.ranks - 1, self.ranks, dry=True)
+        if isinstance(self.subject, pb.SolverParameter):
+            training = Training(self.subject, job, batch_size=batch_size, sample_shape=self.sample_shape)
+            return apply_budget(Footprint.of(training))
+        state = pb.NetState(phase=pb.TEST, level=self.subject.state.level, stage=self.subject.state.stage)
+        graph = optimize(
+            build_graph(self.subject, state, job, batch_size=batch_size, sample_shape=self.sample_shape)
+        )
+        return apply_budget(Footprint(graph, [trace_forward(graph).program]))
+
+    def max_batch_size(self, limit: int) -> int:
+        """The largest batch per rank whose peak is within `limit`; 0 if there is none."""
+
+        def fits(batch_size: int) -> bool:
+            try:
+                with log.silenced():
+                    return self.footprint(batch_size).peak <= limit
+            except UserError:  # over the net's budget, or a batch size that it cannot take
+                return False
+
+        return _last_true(fits, MAX_BATCH_SIZE)
+
+
+def _last_true(holds: Callable[[int], bool], most: int) -> int:
+    good, bad = 0, 1
+    while bad <= most and holds(bad):
+        good, bad = bad, bad * 4
+    bad = min(bad, most + 1)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if holds(middle) else (good, middle)
+    return good

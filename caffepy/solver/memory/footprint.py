@@ -1,0 +1,176 @@
+"""Adds up one rank's memory from its traced programs."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from caffepy.graph import Graph, trace_fill
+from caffepy.program import Buffer, Program, Role
+from caffepy.program.ops import Collective
+from caffepy.program.packing import pack
+from caffepy.program.planner import Plan, find_blocks, plan_memory
+from caffepy.schema import pb
+from caffepy.solver.training import Training
+
+MIB = 2**20
+
+# Resident memory on Linux, measured: the interpreter with our libraries, and what more each of these takes.
+_INTERPRETER, _MPI, _DATA_LIBRARIES, _PER_LAYER = 52 * MIB, 16 * MIB, 24 * MIB, 20_000
+# Device memory, estimated: a context with cuBLAS and cuDNN loaded, and NCCL's buffers.
+_CUDA_CONTEXT, _NCCL = 800 * MIB, 500 * MIB
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes. On a GPU it counts the card's memory, and so neither host buffers nor unified memory."""
+
+    graph: Graph
+    passes: Sequence[Program]  # those of one step, in order
+    tests: Sequence[tuple[Graph, Program]] = ()
+
+    @staticmethod
+    def of(training: Training) -> "Footprint":
+        passes = [traced.program for traced in training.step.passes]
+        return Footprint(
+            training.graph, passes, [(test.graph, test.forward.program) for test in training.tests]
+        )
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.graph.context.job.target.kind != "cpu"
+
+    @cached_property
+    def plan(self) -> Plan:
+        return max(map(plan_memory, dict.fromkeys(self.passes)), key=lambda plan: plan.nbytes)
+
+    @cached_property
+    def lasting_buffers(self) -> list[Buffer]:
+        return _lasting([*self.passes, self._fill])
+
+    @property
+    def parameters(self) -> int:
+        return self._lasting_bytes[Role.PARAMETER]
+
+    @property
+    def solver_state(self) -> int:
+        """History, and the gradients that must wait for a reduction or for clipping."""
+        return self._lasting_bytes[Role.SOLVER_STATE] + self._lasting_bytes[Role.GRADIENT]
+
+    @property
+    def activations_unplanned(self) -> int:
+        context = self.graph.context
+        elements = sum(prod(value.shape) for value in self.graph.blobs.values())
+        return (
+            elements * context.job.target.precision.storage.itemsize * (2 if context.phase == pb.TRAIN else 1)
+        )
+
+    @cached_property
+    def activations(self) -> int:
+        """The arena that they would need with no workspace among them."""
+        packed = (
+            pack([block for block in find_blocks(program) if _roles(block.buffers) != {Role.WORKSPACE}])
+            for program in dict.fromkeys(self.passes)
+        )
+        return min(max(packed), self.plan.nbytes) + self._lasting_bytes[Role.ACTIVATION]
+
+    @property
+    def workspace(self) -> int:
+        lasting = self._lasting_bytes[Role.WORKSPACE] + self._lasting_bytes[Role.ACTIVATION]
+        return max(self.plan.nbytes, self._fill_arena) + lasting - self.activations
+
+    @property
+    def data(self) -> int:
+        return self._lasting_bytes[Role.DATA] + self._host_bytes(self.graph)
+
+    @property
+    def test_nets(self) -> int:
+        """What they add: their own buffers, and any growth of the arena, which they share."""
+        return self._test_buffers + self.arena - max(self.plan.nbytes, self._fill_arena)
+
+    @property
+    def runtime(self) -> int:
+        several_ranks = self.graph.context.job.ranks > 1
+        if self.on_gpu:
+            return _CUDA_CONTEXT + _NCCL * several_ranks
+        layers = len(self.graph.layers) + sum(len(graph.layers) for graph, _ in self.tests)
+        return (
+            _INTERPRETER
+            + _MPI * several_ranks
+            + _DATA_LIBRARIES * bool(self.graph.data_layers)
+            + _PER_LAYER * layers
+        )
+
+    @property
+    def unified(self) -> int:
+        return sum(buffer.nbytes for buffer in self.lasting_buffers if not self._counts(buffer))
+
+    @property
+    def arena(self) -> int:
+        return max(self.plan.nbytes, self.other_arena)
+
+    @cached_property
+    def other_arena(self) -> int:
+        """What filling and testing need of the arena."""
+        return max([self._fill_arena, *(plan_memory(program).nbytes for _, program in self.tests)])
+
+    @property
+    def outside_arena(self) -> int:
+        return self._lasting_bytes.total() + self._host_bytes(self.graph) + self._test_buffers + self.runtime
+
+    @property
+    def peak(self) -> int:
+        return self.outside_arena + self.arena
+
+    @property
+    def communicated(self) -> Counter[str]:
+        """Bytes that this rank hands to each kind of collective in a step."""
+        totals: Counter[str] = Counter()
+        for op in (op for program in self.passes for op in program.ops if isinstance(op, Collective)):
+            totals[op.name] += max(op.source.nbytes, op.target.nbytes)
+        return totals
+
+    @cached_property
+    def _fill(self) -> Program:
+        return trace_fill(self.graph)
+
+    @cached_property
+    def _fill_arena(self) -> int:
+        return plan_memory(self._fill).nbytes
+
+    @cached_property
+    def _lasting_bytes(self) -> Counter[Role]:
+        totals: Counter[Role] = Counter()
+        for buffer in filter(self._counts, self.lasting_buffers):
+            totals[buffer.role] += buffer.nbytes
+        return totals
+
+    @cached_property
+    def _test_buffers(self) -> int:
+        own = set(_lasting(program for _, program in self.tests)) - set(self.lasting_buffers)
+        on_host = sum(self._host_bytes(graph) for graph, _ in self.tests)
+        return on_host + sum(buffer.nbytes for buffer in own if self._counts(buffer))
+
+    def _counts(self, buffer: Buffer) -> bool:
+        return not (self.on_gpu and buffer.managed)
+
+    def _host_bytes(self, graph: Graph) -> int:
+        return 0 if self.on_gpu else sum(layer.host_bytes for layer in graph.data_layers)
+
+
+def size_text(nbytes: float) -> str:
+    if nbytes >= 10 * 1024 * MIB:
+        return f"{nbytes / 1024 / MIB:,.1f} GiB"
+    return f"{nbytes / MIB:,.{0 if nbytes >= 100 * MIB else 1}f} MiB"
+
+
+def _roles(buffers: Iterable[Buffer]) -> set[Role]:
+    return {buffer.role for buffer in buffers}
+
+
+def _lasting(programs: Iterable[Program]) -> list[Buffer]:
+    roots = (
+        x.buffer.root()[0] for program in dict.fromkeys(programs) for op in program.ops for x in op.tensors
+    )
+    return [buffer for buffer in dict.fromkeys(roots) if buffer.persistent]
