@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Literal
 
+from caffepy.comm import sharing
 from caffepy.comm.ranks import World
 from caffepy.devices import Address, Device
+from caffepy.devices.cuda.device import CudaDevice, Gpu
 from caffepy.errors import UserError
 from caffepy.program.ops import Op
 
@@ -30,6 +32,8 @@ def open_collectives(
         return None
     if timeout is not None:
         world.set_timeout(timeout)
+    if isinstance(device, CudaDevice):
+        return _on_gpus(world, device.gpu, backend)
     if backend == "NCCL":
         raise UserError("comm_backend: NCCL needs GPUs; on the CPU, use HIERARCHICAL or MPI")
     return _on_host(world, backend)
@@ -43,6 +47,20 @@ def _on_host(world: World, backend: Backend) -> Collectives:
 
     assert isinstance(world, MpiWorld)
     return HostCollectives(world, hierarchical=backend == "HIERARCHICAL" and world.nodes < world.size)
+
+
+@functools.cache
+def _on_gpus(world: World, gpu: Gpu, backend: Backend) -> Collectives:
+    from caffepy.comm.mpi_world import MpiWorld
+    from caffepy.comm.nccl import NcclCollectives
+    from caffepy.comm.staged import StagedCollectives
+
+    assert isinstance(world, MpiWorld)
+    sharing.refuse_shared_gpus(world, gpu.context.card)
+    gpu.context.waiting = functools.partial(world.activity.waiting, "a step on the GPU")
+    if backend == "NCCL" or (backend == "HIERARCHICAL" and world.nodes == 1):
+        return NcclCollectives(world.control, gpu.context)
+    return StagedCollectives(world, gpu, hierarchical=backend == "HIERARCHICAL")
 
 
 def describe(op: Op) -> str:

@@ -1,0 +1,71 @@
+"""Loads compiled kernels, and binds Kernel ops to launches."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from caffepy.devices.base import Address, kernel_arguments
+from caffepy.devices.cuda import compiler, libraries
+from caffepy.devices.cuda.context import Context, Step, Stream
+from caffepy.devices.cuda.geometry import Geometry, geometry, totals_geometry
+from caffepy.errors import UserError
+from caffepy.program.ops import Kernel
+
+Unit = tuple[Path, np.dtype]
+
+
+class Launcher:
+    def __init__(self, context: Context) -> None:
+        self._driver, self._nvrtc = context.cuda.driver, context.cuda.nvrtc
+        self._capability = capability = context.card.capability
+        self._modules: dict[Unit, int] = {}
+        version = compiler.nvrtc_version(self._nvrtc)
+        if capability not in (known := self._nvrtc.getSupportedArchs()):
+            remedy = "caffepy[cuda12]" if capability < min(known) else "the newest caffepy[cuda13]"
+            raise UserError(
+                f"NVRTC {version} cannot compile for {context.card.name} (sm_{capability}); "
+                f"uninstall CuPy and install {remedy}"
+            )
+
+    def load(self, units: Iterable[Unit]) -> None:
+        """Compiles the headers side by side."""
+        missing = list(set(units) - self._modules.keys())
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            binaries = list(pool.map(self._compile, missing))
+        for unit, binary in zip(missing, binaries, strict=True):
+            try:
+                self._modules[unit] = self._driver.moduleLoadData(binary)
+            except self._driver.CUDADriverError as error:
+                raise UserError(
+                    f"the driver does not load the kernels of {unit[0].name} ({error}); if the GPU has "
+                    f"memory to spare, delete ~/.cache/caffepy/cuda and {libraries.INSTALL}"
+                ) from None
+
+    def _compile(self, unit: Unit) -> bytes:
+        return compiler.cubin(self._nvrtc, *unit, self._capability)
+
+    def bind(self, op: Kernel, address: Address) -> list[Step]:
+        if not op.arguments.get("cols", 1):
+            return []
+        struct, shape = kernel_arguments(op, address), geometry(op)
+        steps = [self._launch(op, "", shape, struct)]
+        if op.signature.sums:
+            slices = np.array([shape.grid[1]], np.int64)
+            steps.append(self._launch(op, "_totals", totals_geometry(op), struct, slices))
+        return steps
+
+    def _launch(self, op: Kernel, suffix: str, shape: Geometry, *arguments: np.ndarray) -> Step:
+        if (unit := (op.signature.header, op.dtype)) not in self._modules:
+            self.load([unit])
+        function = self._driver.moduleGetFunction(self._modules[unit], f"cp_{op.name}{suffix}")
+
+        def launch(stream: Stream) -> None:
+            table = np.array([argument.ctypes.data for argument in arguments], np.uint64)
+            self._driver.launchKernel(
+                function, *shape.grid, 1, *shape.block, 1, 0, stream.handle, table.ctypes.data, 0
+            )
+
+        return launch

@@ -1,0 +1,77 @@
+"""A run of ops, replayed as one CUDA graph."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from caffepy import log
+from caffepy.devices.cuda.context import Context, Step
+
+
+@dataclass(frozen=True)
+class BoundOp:
+    steps: list[Step]
+    aside: bool = False
+    joins: bool = False
+
+
+class Segment:
+    """The first run goes op by op, which lets the libraries set themselves up. The second is captured."""
+
+    def __init__(self, context: Context, ops: Sequence[BoundOp], *, capture: bool) -> None:
+        self._context = context
+        self._ops = ops
+        self._capture = capture
+        self._runs = 0
+        self._graph: int | None = None
+
+    def __call__(self) -> None:
+        context = self._context
+        context.activate()
+        self._runs += 1
+        if self._capture and self._runs == 2:
+            self._graph = self._record()
+        if self._graph is None:
+            self._launch_each()
+        else:
+            context.runtime.graphLaunch(self._graph, context.main.handle)
+
+    def _launch_each(self) -> None:
+        main, side = self._context.main, self._context.side
+        side_is_behind, side_has_work = True, False
+        for op in self._ops:
+            if op.joins:
+                if side_has_work:
+                    main.follow(side)
+                side_has_work = False
+            elif op.aside:
+                if side_is_behind:
+                    side.follow(main)
+                side_is_behind, side_has_work = False, True
+            else:
+                side_is_behind = True
+            for step in op.steps:
+                step(side if op.aside else main)
+        if side_has_work:
+            main.follow(side)
+
+    def _record(self) -> int | None:
+        runtime, stream = self._context.runtime, self._context.main.handle
+        # Relaxed, as other threads go on calling CUDA meanwhile.
+        runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
+        try:
+            try:
+                self._launch_each()
+            except BaseException:
+                with suppress(RuntimeError):
+                    runtime.streamEndCapture(stream)
+                raise
+            graph = runtime.streamEndCapture(stream)
+            executable: int = runtime.graphInstantiate(graph)
+        except RuntimeError as error:
+            log.warning(f"Launching kernels one by one, as they cannot be captured in a CUDA graph ({error})")
+            return None
+        runtime.graphDestroy(graph)
+        self._context.retire_with(self, partial(runtime.graphExecDestroy, executable))
+        return executable

@@ -1,0 +1,53 @@
+// The CUDA language, as far as the kernels use it, for a host compiler. threads.cpp runs the threads.
+#include <math.h>
+#include <string.h>
+
+#include <initializer_list>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static
+
+struct Index { unsigned x, y, z; };
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+void __syncwarp(unsigned members);
+double exchange(unsigned members, double value, unsigned gap);
+void report_fault(const char* message);
+
+template <class E> E __shfl_xor_sync(unsigned members, E value, unsigned gap) { return exchange(members, value, gap); }
+
+inline unsigned long long atomicCAS(unsigned long long* word, unsigned long long expected, unsigned long long value) {
+  return __sync_val_compare_and_swap(word, expected, value);
+}
+
+// A GPU faults on a wide access that is not aligned to its size.
+template <int N> struct __attribute__((may_alias)) Wide {
+  unsigned words[N];
+  static bool is_local(const void* address) {
+    return (unsigned long)((char*)address - (char*)__builtin_frame_address(0) + 4096) < 65536;
+  }
+  void operator=(const Wide& other) {
+    for (const void* address : {(const void*)this, (const void*)&other})
+      if ((unsigned long)address % sizeof words && !is_local(address)) report_fault("misaligned address");
+    memcpy(words, other.words, sizeof words);
+  }
+};
+using uint2 = Wide<2>;
+using uint4 = Wide<4>;
+
+// How to call a kernel with arguments given by address, and how large those are.
+struct Entry {
+  void (*call)(void** arguments);
+  long sizes[2];
+};
+template <auto kernel, class A> Entry entry(void (*)(A)) {
+  return {[](void** arguments) { kernel(*(A*)arguments[0]); }, {sizeof(A)}};
+}
+template <auto kernel, class A, class B> Entry entry(void (*)(A, B)) {
+  return {[](void** arguments) { kernel(*(A*)arguments[0], *(B*)arguments[1]); }, {sizeof(A), sizeof(B)}};
+}
