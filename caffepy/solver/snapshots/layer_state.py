@@ -36,7 +36,7 @@ def restore(graphs: Sequence[Graph], runtime: Runtime, run: pb.RunState) -> None
             layer.position = saved.position
             if saved.length != layer.length:
                 log.warning(
-                    f"The data of layer '{layer.name}' had {saved.length} samples and now has {layer.length}, "
+                    f"Data layer '{layer.name}' had {saved.length} samples and now has {layer.length}, "
                     "so its order does not carry on from the snapshot."
                 )
         arrays = {array.name: array for array in saved.array}

@@ -68,22 +68,16 @@ class Snapshots:
     def save(self, iteration: int, current_step: int) -> None:
         """Training may go on at once; the files appear when they are on disk. `wait` waits for that."""
         self._runtime.check_errors()
-        state = pb.SolverState(iter=iteration, current_step=current_step)
-        run = state.run
-        run.format_version, run.seed, run.solver_type = (
-            FORMAT_VERSION,
-            self._runtime.job.seed,
-            self._param.type,
+        run = pb.RunState(
+            format_version=FORMAT_VERSION, seed=self._runtime.job.seed, solver_type=self._param.type
         )
-        losses = self._runtime.memory.read(self._training.step.recent_losses).astype(np.float64)
-        self._world.allreduce(losses)
-        run.recent_loss.extend(losses / self._world.size)
+        state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
         if self._world.rank == 0:
-            layer_state.capture(self._graphs, self._runtime, run)
+            layer_state.capture(self._graphs, self._runtime, state.run)
         self._writer.write(state, self._graph.spec, *self._payloads())
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Sets weights, history, seed and layer state. The iteration and `current_step` are the caller's."""
+        """Sets weights, history, seed and layer state. The caller sets the iteration and `current_step`."""
         log.info(f"Resuming from {snapshot.path}")
         self._check_history(snapshot)
         matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
@@ -107,8 +101,6 @@ class Snapshots:
                 f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too."
             )
         layer_state.restore(self._graphs, self._runtime, snapshot.state.run)
-        window = self._training.step.recent_losses
-        self._runtime.memory.write(window, np.resize(snapshot.state.run.recent_loss, window.shape))
 
     def _history(self) -> list[tuple[Parameter, Tensor | None]]:
         """In Caffe's order, where frozen parameters have a place too."""
