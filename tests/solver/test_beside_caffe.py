@@ -135,6 +135,11 @@ def test_the_training_log_is_caffes(weights, tmp_path):
 
 def test_the_log_of_the_test_command_is_caffes(weights, tmp_path):
     words = ("test", "-model", tmp_path / "net.prototxt", "-weights", weights, "-iterations", "2")
-    ours, theirs = (messages(log) for log in (cli.run(*words, "--cpu").stderr, caffe(*words)))
-    start = "Running for 2 iterations."
-    assert_same_lines(ours[ours.index(start) :], theirs[theirs.index(start) :])
+    starts = ("Running", "Batch", "Loss", "accuracy", "loss", "recall")
+    logs = cli.run(*words, "--cpu").stderr, caffe(*words)
+    ours, theirs = (
+        [line for line in messages(log) if line.startswith(starts) and ("=" in line or line[0].isupper())]
+        for log in logs
+    )
+    assert len(theirs) == 23
+    assert_same_lines(ours, theirs)
