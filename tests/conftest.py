@@ -1,3 +1,15 @@
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_data_folders(tmp_path_factory):
+    """Keeps the tests' indexes and node caches out of the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAFFEPY_STORE", str(tmp_path_factory.mktemp("store")))
+        patch.setenv("CAFFEPY_CACHE_DIR", str(tmp_path_factory.mktemp("node_cache")))
+        yield
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the slow tests")
 

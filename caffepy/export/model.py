@@ -91,12 +91,12 @@ class Model:
             for blobs in (step.layer.bottom, step.layer.top):
                 blobs[:] = [new if blob == old else blob for blob in blobs]
 
-    def net(self, batch_size: int) -> pb.NetParameter:
+    def net(self) -> pb.NetParameter:
         net = pb.NetParameter(name=self.name or None)
         name = Names(step.layer.name for step in self.steps).fresh("input")
         inputs = net.layer.add(name=name, type="Input", top=self.inputs)
         for blob in self.inputs:
-            inputs.input_param.shape.add(dim=[batch_size, *self.shapes[blob][1:]])
+            inputs.input_param.shape.add(dim=self.shapes[blob])
         net.layer.extend(step.layer for step in self.steps)
         return net
 

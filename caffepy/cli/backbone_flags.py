@@ -1,0 +1,53 @@
+"""The flags of the commands that cut a trained net at a blob: verify and export."""
+
+import argparse
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from caffepy.cli.flags import add_device_flags, add_state_flags, comma_list, sample_shape
+
+if TYPE_CHECKING:
+    from caffepy.evaluation.backbone import Backbone
+    from caffepy.program import Job
+
+
+def add_backbone_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, metavar="NET", help="a training or deploy prototxt")
+    parser.add_argument(
+        "--weights", type=comma_list, default=[], metavar="FILE", help="the trained caffemodel"
+    )
+    parser.add_argument(
+        "--blob", required=True, help="the blob at which the net is cut, such as its embedding"
+    )
+    add_state_flags(parser)
+    add_device_flags(parser)
+    group = parser.add_argument_group("preprocessing (by default that of the net's data layer)")
+    group.add_argument("--mean", type=_numbers, metavar="V", help="subtracted: one value, or one per channel")
+    group.add_argument("--scale", type=_number, metavar="V", help="then multiplied; replaces std_value too")
+    group.add_argument("--rgb", action="store_true", default=None, help="the net takes RGB, not BGR")
+    group.add_argument(
+        "--input-shape", type=sample_shape, metavar="C,H,W", help="the input's shape, if the data is absent"
+    )
+
+
+def backbone_from(args: argparse.Namespace, job: "Job") -> "Backbone":
+    from caffepy.evaluation.backbone import read_backbone
+    from caffepy.schema import pb
+
+    state = pb.NetState(level=args.level, stage=args.stage)
+    backbone = read_backbone(args.model, args.blob, job, state, args.input_shape)
+    return replace(backbone, preprocessing=backbone.preprocessing.overridden(args.mean, args.scale, args.rgb))
+
+
+def _number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number, not '{text}'")
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(_number, text.split(",")))

@@ -1,0 +1,124 @@
+"""From a photo to a net's input, as its data layer would do it in TEST."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffepy.data.images import Decoding
+from caffepy.errors import UserError
+from caffepy.schema import pb
+from caffepy.weights import read_blob
+
+_COMMENT = "# preprocessing: "
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, crop the centre to the input's size, order the channels, then (x - mean) / std * scale."""
+
+    resize: tuple[int, ...] = ()  # Height and width; by default the input's.
+    rgb: bool = False
+    mean: tuple[float, ...] = (0.0,)
+    mean_file: str = ""  # Instead of `mean`: an image, cropped as the photo is.
+    std: tuple[float, ...] = (1.0,)
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, param: pb.TransformationParameter, resize: tuple[int, ...] = ()) -> "Preprocessing":
+        mean, std = _as_typed(*param.mean_value) or (0.0,), _as_typed(*param.std_value) or (1.0,)
+        return cls(resize, param.rgb, mean, param.mean_file, std, *_as_typed(param.scale))
+
+    @classmethod
+    def from_comment(cls, prototxt: str, path: str) -> "Preprocessing | None":
+        """What `as_comment` recorded in an exported net, if anything."""
+        match = re.search(f"^{_COMMENT}(.*)", prototxt, re.MULTILINE)
+        if not match:
+            return None
+        try:
+            record = json.loads(match[1])
+            height, width = map(int, record["resize"])
+            mean, std = (tuple(map(float, record[name])) for name in ("mean", "std"))
+            return cls(
+                (height, width),
+                bool(record["rgb"]),
+                mean,
+                str(record["mean_file"]),
+                std,
+                float(record["scale"]),
+            )
+        except (ValueError, KeyError, TypeError):
+            raise UserError(
+                f"{path}: its '{_COMMENT.strip()}' comment is damaged; restore or delete it"
+            ) from None
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    def as_comment(self) -> str:
+        return _COMMENT + self.as_json()
+
+    def overridden(
+        self, mean: tuple[float, ...] | None, scale: float | None, rgb: bool | None
+    ) -> "Preprocessing":
+        """A mean replaces either kind of mean, and a scale replaces the deviations too."""
+        result = self if rgb is None else replace(self, rgb=rgb)
+        result = result if mean is None else replace(result, mean=mean, mean_file="")
+        return result if scale is None else replace(result, scale=scale, std=(1.0,))
+
+
+class PhotoReader:
+    """Preprocessing for an input of one shape: (channels, height, width)."""
+
+    def __init__(self, preprocessing: Preprocessing, shape: tuple[int, ...]) -> None:
+        self.preprocessing, self.shape = preprocessing, shape
+        for name, values in [("mean", preprocessing.mean), ("std", preprocessing.std)]:
+            if len(values) not in (1, shape[0]):
+                raise UserError(
+                    f"{len(values)} {name} values for {shape[0]} channels; give one, or one for each"
+                )
+        self._size = preprocessing.resize or shape[1:]
+        if any(size < cropped for size, cropped in zip(self._size, shape[1:], strict=True)):
+            raise UserError(f"photos resized to {self._size} are smaller than the net's input, {shape[1:]}")
+
+    def pixels(self, encoded: bytes) -> NDArray[Any]:
+        """The photo, resized, cropped and in the net's channel order, but not yet normalised."""
+        height, width = self._size
+        planes = Decoding(self.shape[0], (height, width))(encoded).transpose(2, 0, 1)
+        return self._cropped(planes[::-1] if self.preprocessing.rgb else planes)
+
+    def normalised(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
+        return np.asarray((pixels - self.mean) * self.gain, np.float32)
+
+    @cached_property
+    def gain(self) -> NDArray[np.float32]:
+        return self._per_channel(self.preprocessing.scale / np.array(self.preprocessing.std))
+
+    @cached_property
+    def mean(self) -> NDArray[np.float32]:
+        path = self.preprocessing.mean_file
+        if not path:
+            return self._per_channel(self.preprocessing.mean)
+        image, expected = read_blob(path).astype(np.float32), (self.shape[0], *self._size)
+        if image.shape not in (expected, (1, *expected)):
+            raise UserError(
+                f"{path}: the mean has shape {image.shape}, but the photos {expected}; pass --mean"
+            )
+        return self._cropped(image.reshape(expected))
+
+    def _per_channel(self, values: Any) -> NDArray[np.float32]:
+        return np.broadcast_to(np.float32(values), self.shape[0]).reshape(-1, *[1] * (len(self.shape) - 1))
+
+    def _cropped(self, planes: NDArray[Any]) -> NDArray[Any]:
+        _, height, width = self.shape
+        top, left = (planes.shape[1] - height) // 2, (planes.shape[2] - width) // 2
+        return planes[:, top : top + height, left : left + width]
+
+
+def _as_typed(*values: float) -> tuple[float, ...]:
+    """A prototxt's 0.1 is stored as 0.10000000149."""
+    return tuple(float(str(np.float32(value))) for value in values)
