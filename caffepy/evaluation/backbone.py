@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from caffepy.data.paths import MissingSource
 from caffepy.errors import UserError, suggest
 from caffepy.evaluation.preprocessing import Preprocessing
 from caffepy.files import read_text
@@ -12,6 +11,10 @@ from caffepy.program import Job, Shape
 from caffepy.schema import pb, read_net
 
 _WITHOUT_BOTTOMS_OR_DATA = {"Parameter"}
+
+
+class _UnknownShapeError(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,12 @@ class Backbone:
 
 
 def read_backbone(path: str, blob: str, job: Job, state: pb.NetState, input_shape: Shape | None) -> Backbone:
-    backbone = cut_backbone(read_net(path), blob, job, state, input_shape=input_shape, place=path)
+    try:
+        backbone = cut_backbone(read_net(path), blob, job, state, input_shape=input_shape, place=path)
+    except _UnknownShapeError as error:
+        raise UserError(
+            f"{error}\nOnly the input's shape is needed: --input-shape C,H,W can give it."
+        ) from None
     recorded = Preprocessing.from_comment(read_text(path), path)
     return replace(backbone, preprocessing=recorded) if recorded else backbone
 
@@ -43,7 +51,7 @@ def cut_backbone(
     input_shape: Shape | None = None,
     sample_shape: Shape | None = None,
 ) -> Backbone:
-    """`input_shape` is that of one input sample, and saves a look at the data. `sample_shape` is the dry run's."""
+    """`input_shape`, that of one sample, saves a look at the data. `sample_shape` is the dry run's."""
     testing = _in_phase(net, state, pb.TEST)
     # A net with no TEST data layer takes after its TRAIN one.
     sources = [
@@ -95,7 +103,7 @@ def _is_source(layer: pb.LayerParameter) -> bool:
 def _describe(
     source: pb.LayerParameter, top: str, job: Job, input_shape: Shape | None, sample_shape: Shape | None
 ) -> tuple[Shape, Preprocessing]:
-    """The shape that a source gives a top, with a batch of 1 unless it is an Input, and what it does to photos."""
+    """The shape of a source's top, with a batch of 1 unless it is an Input, and what it does to photos."""
     transform = source.transform_param
     if input_shape:
         sizing = source.image_data_param if source.HasField("image_data_param") else source.data_param
@@ -108,10 +116,8 @@ def _describe(
     uncropped.layer[0].transform_param.force_gray = transform.force_gray
     try:
         graph = build_graph(uncropped, pb.NetState(phase=pb.TEST), job, sample_shape=sample_shape)
-    except MissingSource as error:
-        raise UserError(
-            f"{error}\nOnly the images' shape is needed: --input-shape C,H,W can give it."
-        ) from None
+    except UserError as error:
+        raise _UnknownShapeError(str(error)) from None
     graph.close()
     stored = graph.blob(top).shape
     if source.type == "Input":

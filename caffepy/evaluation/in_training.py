@@ -1,6 +1,5 @@
 """A solver's `verification {}` entries."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from caffepy import log
@@ -26,8 +25,8 @@ class Verifications:
         place = f"{where(solver, 'verification') or 'solver'}: verification"
         job = graph.context.job
         for entry in self._entries:
-            if not (entry.pairs and entry.blob and solver.test_interval > 0):
-                raise UserError(f"{place} needs pairs and blob, and the solver a test_interval")
+            if not (entry.pairs and entry.blob):
+                raise UserError(f"{place} needs both pairs and blob")
             if entry.blob not in self.embedders:
                 backbone = cut_backbone(
                     net,
@@ -48,11 +47,13 @@ class Verifications:
         for entry, pairs in zip(self._entries, self._sets, strict=True):
             self.embedders[entry.blob].check(pairs)
 
-    def run(self, runtime: Runtime, iteration: int) -> Iterator[tuple[str, dict[str, float]]]:
-        """Called by all ranks together. Logs each set's scores, and yields them with their scope."""
+    def run(self, runtime: Runtime, iteration: int) -> dict[str, dict[str, float]]:
+        """Called by all ranks together. Logs each set's scores, and gives them by scope."""
+        results = {}
         for entry, pairs in zip(self._entries, self._sets, strict=True):
             name = entry.name or Path(entry.pairs).stem
             scores = self.embedders[entry.blob].verify(runtime, pairs)
             log.info(f"Verification of {name} at iteration {iteration}: {scores or _NOT_FINITE}")
             if scores:
-                yield f"verification/{name}", scores.as_scalars()
+                results[f"verification/{name}"] = scores.as_scalars()
+        return results

@@ -33,7 +33,7 @@ class Predictor:
             if not paths:
                 raise UserError(f"layer '{missing[0]}' has weights; name a trained caffemodel with --weights")
             raise UserError(
-                f"{', '.join(paths)}: no weights for {listed(missing, 5)}; check that the file is for this net"
+                f"{', '.join(paths)}: no weights for {listed(missing, 5)}; check that it is for this net"
             )
         if layers:
             load_weights(self.graph, runtime, paths)

@@ -36,8 +36,8 @@ class Embedder:
         (self._input, shape), *others = backbone.inputs.items()
         if others or len(shape) != 4 or shape[1] not in (1, 3):
             raise UserError(
-                f"verification needs one input of grey or colour images, but blob '{backbone.blob}' is computed "
-                f"from {backbone.inputs}; choose another blob"
+                f"verification needs one input of grey or colour images, but blob '{backbone.blob}' is "
+                f"computed from {backbone.inputs}; choose another blob"
             )
         self.predictor = Predictor(backbone.build(job, batch_size, weights_from), backbone.blob)
         output = self.predictor.graph.blob(backbone.blob).shape

@@ -47,8 +47,8 @@ class Export:
         ]
         if not np.isfinite(self._expected).all():
             raise UserError(
-                f"blob '{backbone.blob}' holds NaN or infinite values on a random image, so an export cannot be "
-                "checked; check the weights and the preprocessing"
+                f"blob '{backbone.blob}' holds NaN or infinite values on a random image, so an export "
+                "cannot be checked; check the weights and the preprocessing"
             )
         if raw_input:
             self._normalise_inside()
@@ -146,6 +146,6 @@ def _trial(backbone: Backbone, seed: int) -> dict[str, Array]:
 
 def _mismatch(problem: str) -> UserError:
     return UserError(
-        f"nothing was written, because the export {problem}. A layer that fixes the batch size or mixes samples "
-        "causes this; choose a --blob before it"
+        f"nothing was written, because the export {problem}. A layer that fixes the batch size or mixes "
+        "samples causes this; choose a --blob before it"
     )

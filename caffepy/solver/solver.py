@@ -1,7 +1,7 @@
 """The training loop: steps, and the displays, tests and snapshots between them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -42,8 +42,7 @@ class Solver:
         self.stepper = Stepper(self.training, self.runtime)
         self.testers = [Tester(test, self.runtime) for test in self.training.tests]
         self.snapshots = Snapshots(self.training, self.runtime, self.world)
-        # Called after the test nets with the iteration. Each gives values to record, by scope.
-        self.evaluations: list[Callable[[int], dict[str, dict[str, float]]]] = []
+        self.training.verifications.open()
         self._monitor: Monitor | None = None
         self._saved_at: int | None = None
         self._losses_since = 0
@@ -133,9 +132,8 @@ class Solver:
             for line in output_lines("Test", tester.graph, outputs):
                 log.info(line)
             self._record(iteration, f"test{number or ''}", scalars(outputs))
-        for evaluate in self.evaluations:
-            for scope, values in evaluate(iteration).items():
-                self._record(iteration, scope, values)
+        for scope, values in self.training.verifications.run(self.runtime, iteration).items():
+            self._record(iteration, scope, values)
         return True
 
     def snapshot(self) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from caffepy.errors import UserError
+from caffepy.evaluation.in_training import Verifications
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
 from caffepy.program import Job, Shape
 from caffepy.schema import pb, read_net
@@ -29,6 +30,7 @@ class Training:
         net, state = train_net(param)
         self.graph = optimize(build_graph(net, state, job, batch_size=batch_size, sample_shape=sample_shape))
         self.step = Step(param, self.graph)
+        self.verifications = Verifications(param, net, self.graph)
         self.tests = []
         for (net, state), batches in zip(test_nets(param), param.test_iter, strict=True):
             graph = optimize(build_graph(net, state, job, weights_from=self.graph, sample_shape=sample_shape))
