@@ -5,7 +5,8 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from caffepy.cli.flags import add_device_flags, add_state_flags, comma_list, sample_shape
+from caffepy.cli.flags import add_device_flags, comma_list, sample_shape
+from caffepy.cli.running import add_state_flags, apply_state_flags
 
 if TYPE_CHECKING:
     from caffepy.evaluation.backbone import Backbone
@@ -35,7 +36,7 @@ def backbone_from(args: argparse.Namespace, job: "Job") -> "Backbone":
     from caffepy.evaluation.backbone import read_backbone
     from caffepy.schema import pb
 
-    state = pb.NetState(level=args.level, stage=args.stage)
+    state = apply_state_flags(args, pb.NetState())
     backbone = read_backbone(args.model, args.blob, job, state, args.input_shape)
     return replace(backbone, preprocessing=backbone.preprocessing.overridden(args.mean, args.scale, args.rgb))
 

@@ -97,14 +97,6 @@ def sample_shape(text: str) -> tuple[int, ...]:
     return tuple(map(positive_int, re.split("[,x]", text)))
 
 
-def add_state_flags(parser: argparse.ArgumentParser) -> None:
-    """Gives `args.level` (None if unset) and `args.stage` (a list)."""
-    parser.add_argument("--level", type=int, metavar="N", help="the level that include rules see")
-    parser.add_argument(
-        "--stage", type=comma_list, default=[], metavar="A,B", help="the stages that they see"
-    )
-
-
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
     """Gives `args.cpu` (a bool) and `args.gpu` (None, "all" or a list of ids)."""
     choice = parser.add_mutually_exclusive_group()

@@ -24,7 +24,7 @@ class Preprocessing:
     resize: tuple[int, ...] = ()  # Height and width; by default the input's.
     rgb: bool = False
     mean: tuple[float, ...] = (0.0,)
-    mean_file: str = ""  # Instead of `mean`: an image, cropped as the photo is.
+    mean_file: str = ""  # Instead of `mean`: a BGR image, cropped and reordered as the photo is.
     std: tuple[float, ...] = (1.0,)
     scale: float = 1.0
 
@@ -88,8 +88,7 @@ class PhotoReader:
     def pixels(self, encoded: bytes) -> NDArray[Any]:
         """The photo, resized, cropped and in the net's channel order, but not yet normalised."""
         height, width = self._size
-        planes = Decoding(self.shape[0], (height, width))(encoded).transpose(2, 0, 1)
-        return self._cropped(planes[::-1] if self.preprocessing.rgb else planes)
+        return self._arranged(Decoding(self.shape[0], (height, width))(encoded).transpose(2, 0, 1))
 
     def normalised(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray((pixels - self.mean) * self.gain, np.float32)
@@ -108,15 +107,15 @@ class PhotoReader:
             raise UserError(
                 f"{path}: the mean has shape {image.shape}, but the photos {expected}; pass --mean"
             )
-        return self._cropped(image.reshape(expected))
+        return self._arranged(image.reshape(expected))
 
     def _per_channel(self, values: Any) -> NDArray[np.float32]:
         return np.broadcast_to(np.float32(values), self.shape[0]).reshape(-1, *[1] * (len(self.shape) - 1))
 
-    def _cropped(self, planes: NDArray[Any]) -> NDArray[Any]:
+    def _arranged(self, planes: NDArray[Any]) -> NDArray[Any]:
         _, height, width = self.shape
         top, left = (planes.shape[1] - height) // 2, (planes.shape[2] - width) // 2
-        return planes[:, top : top + height, left : left + width]
+        return planes[:: -1 if self.preprocessing.rgb else 1, top : top + height, left : left + width]
 
 
 def _as_typed(*values: float) -> tuple[float, ...]:

@@ -21,7 +21,8 @@ layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }
 layer { name: "drop" type: "Dropout" bottom: "conv" top: "conv" }
 layer { name: "fc" type: "InnerProduct" bottom: "conv" top: "feature"
   inner_product_param { num_output: 5 weight_filler { type: "xavier" } } }
-layer { name: "head" type: "InnerProduct" bottom: "feature" top: "logits" inner_product_param { num_output: 9 } }
+layer { name: "head" type: "InnerProduct" bottom: "feature" top: "logits"
+  inner_product_param { num_output: 9 } }
 layer { name: "loss" type: "SoftmaxWithLoss" bottom: "logits" bottom: "label" top: "loss" }
 """
 SOURCE = ("export", "--cpu", "--model", "net.prototxt", "--weights", "net.caffemodel", "--blob", "feature")

@@ -10,7 +10,8 @@ import argparse
 from pathlib import Path
 
 from caffepy import log
-from caffepy.cli.flags import add_state_flags, sample_shape
+from caffepy.cli.flags import sample_shape
+from caffepy.cli.running import add_state_flags, apply_state_flags
 from caffepy.errors import UserError
 
 
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     if suffix not in (".svg", ".dot"):
         args.usage_error(f"FILE must end in .svg or .dot, not '{args.output.name}'")
     net = read_net(args.net)
-    net.state.MergeFrom(pb.NetState(phase=args.phase, level=args.level, stage=args.stage))
+    net.state.MergeFrom(apply_state_flags(args, pb.NetState(phase=args.phase)))
     layers = filter_net(net, net.state).layer
     if not layers:
         raise UserError(f"{args.net}: it has no layers in this phase; check --phase, --stage and --level")

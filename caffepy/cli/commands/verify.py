@@ -14,6 +14,7 @@ import os
 from caffepy import log
 from caffepy.cli.backbone_flags import add_backbone_flags, backbone_from
 from caffepy.cli.flags import positive_int
+from caffepy.cli.running import request_devices
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,8 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.evaluation.pairs import read_pairs
     from caffepy.evaluation.verification import Embedder
     from caffepy.report.figures import check_picture_path, plot_roc
-    from caffepy.runtime.opening import device_request, open_runtime
+    from caffepy.runtime.opening import open_runtime
+    from caffepy.schema import pb
 
     pairs = read_pairs(args.pairs, args.images)
     if args.plot:
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
             raise UserError(
                 f"{args.pairs}: all its pairs are of one kind, which gives no ROC curve; omit --plot"
             )
-    runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
+    runtime = open_runtime(request_devices(args, pb.SolverParameter()), seed=0)
     backbone = backbone_from(args, runtime.job)
     log.info(f"Preprocessing: {backbone.preprocessing.as_json()}")
     embedder = Embedder(backbone, runtime.job, args.batch_size, mirror=args.mirror)
