@@ -55,7 +55,7 @@ class Watchdog:
         time.sleep(0.1)
         # The reason has been given. MPI_Abort would add a line of its own, and may wait on a dead link.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        threading.Timer(2.0, os._exit, [status]).start()
+        threading.Timer(1.0, os._exit, [status]).start()
         MPI.COMM_WORLD.Abort(status)
 
     def _watch(self) -> None:
@@ -112,7 +112,7 @@ class Watchdog:
 
     def _limit(self) -> float:
         """Short of the timeout, so that the job is over by then. Rank 0 speaks first, then rank 1."""
-        return (self.timeout or _DEFAULT_TIMEOUT) * (0.7, 0.75, 0.95)[min(self._rank, 2)]
+        return (self.timeout or _DEFAULT_TIMEOUT) * (0.6, 0.65, 0.75)[min(self._rank, 2)]
 
     def _fault(self) -> Outcome | None:
         quiet = {peer: self._now - heard for peer, heard in self._heard.items()}

@@ -13,7 +13,7 @@ _COUNTS = ("max_iter", "display", "snapshot", "test_interval", "richness")
 _NUMBERS = ("base_lr", "gamma", "power", "momentum", "momentum2", "weight_decay", "delta", "clip_gradients")
 _TRANSFORMS = ("scale", "mean_value", "std_value", "rgb")
 _FEWEST_SAMPLES_TO_NORMALISE = 4
-_LONGEST_LOSS_WINDOW = 10**7
+_MOST_TO_ACCUMULATE = 10**6
 
 
 def about(param: pb.SolverParameter, field: str, message: str) -> str:
@@ -32,7 +32,8 @@ def check_fields(param: pb.SolverParameter) -> None:
     require(min(param.test_iter, default=0) >= 0, "test_iter", "a number of batches, or 0 for every sample")
     require(param.comm_timeout >= 1, "comm_timeout", "1 second or more")
     require(param.comm_batch_size > 0, "comm_batch_size", "above 0")
-    require(param.average_loss <= _LONGEST_LOSS_WINDOW, "average_loss", f"at most {_LONGEST_LOSS_WINDOW:,}")
+    for field in ("iter_size", "average_loss"):
+        require(1 <= getattr(param, field) <= _MOST_TO_ACCUMULATE, field, f"from 1 to {_MOST_TO_ACCUMULATE:,}")
 
 
 def batch_summary(training: Training) -> str | None:

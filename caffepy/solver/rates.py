@@ -1,9 +1,10 @@
 """The learning rate at each iteration."""
 
 import math
+from typing import NoReturn
 
 from caffepy.errors import UserError, suggest
-from caffepy.schema import pb
+from caffepy.schema import pb, where
 
 _POLICIES = ("fixed", "step", "multistep", "exp", "exp10", "inv", "poly", "sigmoid", "cosine")
 _NEEDS = {
@@ -67,16 +68,17 @@ def _power(base: float, exponent: float) -> float:
 
 
 def _check(param: pb.SolverParameter) -> None:
+    def refuse(field: str, message: str) -> NoReturn:
+        raise UserError(f"{where(param, field) or 'solver'}: {message}")
+
     policy = param.lr_policy
     if policy not in _POLICIES:
         problem = f"lr_policy '{policy}' is unknown" if policy else "lr_policy is not set"
-        raise UserError(f"{problem}; choose one of {', '.join(_POLICIES)}.{suggest(policy, _POLICIES)}")
+        refuse("lr_policy", f"{problem}; choose one of {', '.join(_POLICIES)}.{suggest(policy, _POLICIES)}")
     for field in _NEEDS.get(policy, ()):
-        if not getattr(param, field) > 0:
-            raise UserError(
-                f"lr_policy '{policy}' needs {field} above 0, but it is {getattr(param, field):g}"
-            )
+        if not (value := getattr(param, field)) > 0:
+            refuse(field, f"lr_policy '{policy}' needs {field} above 0, but it is {value:g}")
     if policy == "inv" and param.gamma < 0:
-        raise UserError(f"lr_policy 'inv' needs a gamma of 0 or more, but it is {param.gamma:g}")
+        refuse("gamma", f"lr_policy 'inv' needs a gamma of 0 or more, but it is {param.gamma:g}")
     if param.warmup_iter < 0:
-        raise UserError(f"warmup_iter is {param.warmup_iter}; it cannot be negative")
+        refuse("warmup_iter", f"warmup_iter is {param.warmup_iter}; it cannot be negative")

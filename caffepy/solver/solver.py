@@ -15,6 +15,7 @@ from caffepy.runtime.opening import open_runtime
 from caffepy.schema import pb
 from caffepy.solver import advice, consistency
 from caffepy.solver.display import output_lines, scalars
+from caffepy.solver.memory import check_memory
 from caffepy.solver.signals import Requests
 from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed_seed
 from caffepy.solver.stepper import Stepper
@@ -38,6 +39,7 @@ class Solver:
         self.runtime = open_runtime(request, seed=seed if seed >= 0 else None, solver=param)
         self.job = self.runtime.job
         self.training = Training(param, self.job)
+        check_memory(self.training, self.runtime.device, self.world.local_size)
         self._graphs = [self.training.graph, *(test.graph for test in self.training.tests)]
         self.stepper = Stepper(self.training, self.runtime)
         self.testers = [Tester(test, self.runtime) for test in self.training.tests]

@@ -6,7 +6,7 @@ from caffepy.errors import UserError
 from caffepy.evaluation.in_training import Verifications
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
 from caffepy.program import Job, Shape
-from caffepy.schema import pb, read_net
+from caffepy.schema import pb, read_net, where
 from caffepy.solver.step import Step
 
 
@@ -41,7 +41,7 @@ def train_net(param: pb.SolverParameter) -> tuple[pb.NetParameter, pb.NetState]:
     names = ("net", "net_param", "train_net", "train_net_param")
     given = [value for field, value in param.ListFields() if field.name in names]
     if len(given) != 1:
-        raise UserError(f"solver: give exactly one of {', '.join(names)}")
+        raise UserError(f"{where(param) or 'solver'}: give exactly one of {', '.join(names)}")
     return _with_state(given[0], pb.TRAIN, param.train_state)
 
 
@@ -50,9 +50,11 @@ def test_nets(param: pb.SolverParameter) -> list[tuple[pb.NetParameter, pb.NetSt
     if param.HasField("net") or param.HasField("net_param"):
         nets += [param.net or param.net_param] * (len(param.test_iter) - len(nets))
     if len(nets) != len(param.test_iter):
-        raise UserError(f"solver: give one test_iter for each of the {len(nets)} test nets")
+        counts = f"{len(param.test_iter)} test_iter for {len(nets)} test net(s)"
+        raise UserError(f"{where(param, 'test_iter') or 'solver'}: there are {counts}; give one for each")
     if len(param.test_state) not in (0, len(nets)):
-        raise UserError(f"solver: give one test_state for each of the {len(nets)} test nets, or none")
+        place = where(param, "test_state") or "solver"
+        raise UserError(f"{place}: give one test_state for each of the {len(nets)} test nets, or none")
     states = param.test_state or [pb.NetState()] * len(nets)
     return [_with_state(net, pb.TEST, state) for net, state in zip(nets, states, strict=True)]
 

@@ -31,11 +31,10 @@ def test_two_nodes_over_tcp_give_the_weights_of_one_rank(ranks, link, images, tm
 
 
 def test_a_cut_link_ends_the_job_on_both_sides(link, images, tmp_path):
-    with Running(link.launcher((2, 2)), write_job(tmp_path, images, comm_timeout=10, **ENDLESS)) as job:
+    with Running(link.launcher((2, 2)), write_job(tmp_path, images, comm_timeout=20, **ENDLESS)) as job:
         job.wait_for("Iteration 100 ")
         link.cut()
         start = time.monotonic()
-        job.wait_for("No heartbeat from ranks 2, 3")
-        assert job.finish(timeout=30) != 0
-        print(f"ended {time.monotonic() - start:.1f} s after the cut, with comm_timeout: 10")
-    assert "Waiting in ReduceBucket" in job.errors
+        assert job.finish(timeout=20) != 0
+        print(f"ended {time.monotonic() - start:.1f} s after the cut, with comm_timeout: 20")
+    assert "No heartbeat from ranks 2, 3" in job.errors and "Waiting in ReduceBucket" in job.errors

@@ -18,11 +18,6 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def images(tmp_path_factory):
-    return write_images(tmp_path_factory.mktemp("images") / "lmdb")
-
-
 def write_variants(folder, images, ranks):
     batch = GLOBAL_BATCH // ranks
     return [write_job(folder / name, images, batch, **COMMON | fields) for name, fields in VARIANTS.items()]
@@ -47,7 +42,7 @@ def alone(tmp_path_factory, images):
 
 @pytest.mark.parametrize(
     "nodes",
-    [(2,), (2, 2), pytest.param((4,), marks=pytest.mark.slow), pytest.param((3, 1), marks=pytest.mark.slow)],
+    [(2, 2), pytest.param((2,), marks=pytest.mark.slow), pytest.param((4,), marks=pytest.mark.slow), pytest.param((3, 1), marks=pytest.mark.slow)],
     ids=str,
 )
 def test_weights_and_log_do_not_depend_on_the_ranks(nodes, alone, images, tmp_path):

@@ -19,14 +19,14 @@ class Result:
 
 
 def run(*words, status=0):
-    """Runs a command in this process, which is quick, and checks its status."""
+    """Runs a command in this process, which is quick, and checks its status unless that is None."""
     stdout, stderr = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         try:
             actual = main([str(word) for word in words])
         except SystemExit as stop:
             actual = stop.code
-    assert actual == status, f"status {actual}, expected {status}\n{stderr.getvalue()}"
+    assert status in (actual, None), f"status {actual}, expected {status}\n{stderr.getvalue()}"
     return Result(actual, stdout.getvalue(), stderr.getvalue())
 
 
