@@ -1,9 +1,10 @@
 """Where the gradients of parameters go while a backward pass is traced."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from caffepy.graph.graph import Graph, Node
-from caffepy.layers import Parameter
+from caffepy.layers.parameters import Parameter, Rows
 from caffepy.program import Tensor, Trace
 
 
@@ -25,11 +26,18 @@ class Gradients:
         *,
         adds: bool = False,
         on_complete: Callable[[Trace, Parameter, Tensor], None] = lambda t, parameter, gradient: None,
+        on_rows: Callable[[Trace, Parameter, Rows, Tensor], None] | None = None,
     ) -> None:
-        """Gradients in `stored` are written there or, with `adds`, added there. Others are temporary."""
+        """Gradients in `stored` are written there or, with `adds`, added there. Others are temporary.
+
+        If a temporary one comes in rows from the parameter's only user, `on_rows` gets those in place
+        of `on_complete`, and the whole gradient never exists."""
         self._learned = learned_parameters(graph)
         self._stored = stored
-        self._on_complete = on_complete
+        self._on_complete, self._on_rows = on_complete, on_rows
+        self._users = Counter(each.owner for node in graph.nodes for each in node.layer.parameters)
+        self._handed_on: set[Parameter] = set()
+        self._writable: set[Parameter] = set(stored)  # whose totals no other tensor shares
         self._totals: dict[Parameter, Tensor] = dict(stored) if adds else {}
 
     def begin(self, t: Trace) -> None:
@@ -44,6 +52,22 @@ class Gradients:
         # Put off until the node is done, when it is known what else reads the tensor.
         self._pending.append((parameter.owner, gradient))
 
+    def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
+        t, parameter = self._trace, parameter.owner
+        if self._on_rows and parameter not in self._stored and self._users[parameter] == 1:
+            self._handed_on.add(parameter)
+            self._on_rows(t, parameter, rows, gradient)
+            return
+        total = self._writable_total(parameter)
+        if isinstance(rows, range):
+            part = total.narrow(0, rows.start, len(rows))
+            t.kernel("combine", part.size, x=part, z=gradient, y=part, a=1, b=1)
+            if parameter.touched:
+                t.fill(parameter.touched.narrow(0, rows.start, len(rows)), 1)
+        else:
+            extent = gradient.view(rows.size, -1).shape
+            t.kernel("add_to_rows", extent, x=gradient, indices=rows, y=total, touched=parameter.touched)
+
     def finish(self, node: Node) -> None:
         t = self._trace
         written = set()
@@ -51,11 +75,21 @@ class Gradients:
             self._add(parameter, gradient, is_first_in_node=parameter not in written)
             written.add(parameter)
         for parameter in dict.fromkeys(each.owner for each in reversed(node.layer.parameters)):
-            if self._learned.get(parameter) is node:
-                total = self._totals.get(parameter) or t.fill(
-                    self._stored.get(parameter) or t.like(parameter.data)
+            if self._learned.get(parameter) is node and parameter not in self._handed_on:
+                self._on_complete(
+                    t, parameter, self._totals.get(parameter) or self._writable_total(parameter)
                 )
-                self._on_complete(t, parameter, total)
+
+    def _writable_total(self, parameter: Parameter) -> Tensor:
+        """The gradient so far, in memory that may be added to."""
+        t, total = self._trace, self._totals.get(parameter)
+        if total is None:
+            total = t.fill(self._stored.get(parameter) or t.like(parameter.data))
+        elif parameter not in self._writable:
+            total = t.copy(total, t.like(total, reuse=True))
+        self._writable.add(parameter)
+        self._totals[parameter] = total
+        return total
 
     def _add(self, parameter: Parameter, gradient: Tensor, is_first_in_node: bool) -> None:
         t, data = self._trace, parameter.data
@@ -70,7 +104,11 @@ class Gradients:
             gradient = t.copy(gradient, t.like(data))
         if home:
             gradient.buffer.home = (home.buffer, home.byte_offset)
+        else:
+            self._writable.discard(parameter)
         self._totals[parameter] = home or gradient
+        if parameter.touched:
+            t.fill(parameter.touched, 1)
 
     def _is_fresh(self, gradient: Tensor) -> bool:
         """Whether this node made the tensor, which can then be placed anywhere."""

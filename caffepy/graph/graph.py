@@ -58,6 +58,17 @@ class Graph:
                 readers[value].append(node)
         return readers
 
+    def gathered_nodes(self) -> set[Node]:
+        """Those after a Gather layer and up to a Scatter, which every rank runs on the whole batch."""
+        nodes: set[Node] = set()
+        values: set[Value] = set()
+        for node in self.nodes if self.context.replicas > 1 else ():
+            if values.intersection(node.bottoms):
+                nodes.add(node)
+            if node in nodes if node.layer.gathers is None else node.layer.gathers:
+                values.update(node.tops)
+        return nodes
+
     def is_observed(self, value: Value) -> bool:
         """Whether anything but layers needs the value, in which case no pass may remove it."""
         return value in self.kept or value.loss_weight != 0

@@ -26,6 +26,7 @@ class NetTracer:
         self.values: dict[Value, Tensor] = {}
         self.gradients: dict[Value, Tensor] = {}
         self._bottoms: dict[Node, list[Tensor]] = {}
+        self._gathered = graph.gathered_nodes()
         self._losses: list[tuple[float, Tensor]] = []
 
     def forward(self) -> Tensor:
@@ -125,7 +126,10 @@ class NetTracer:
         return wanted
 
     def _enter(self, index: int, stage: Stage) -> None:
-        self.trace.layer, self.trace.node, self.trace.stage = self.graph.nodes[index].layer.name, index, stage
+        t, node = self.trace, self.graph.nodes[index]
+        t.layer, t.node, t.stage = node.layer.name, index, stage
+        t.gathered = node in self._gathered
+        t.replicas = 1 if t.gathered else self.graph.context.replicas
 
 
 def trace_forward(graph: Graph) -> TracedPass:

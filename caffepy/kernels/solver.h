@@ -54,6 +54,20 @@ struct update : Map {
   }
 };
 
+// Updates only some rows: those at `indices`, whose gradients come packed, or those `touched`.
+struct update_rows : Grid {
+  Rule rule;
+  In<real> gradient, touched;
+  In<i32> indices;
+  Out<real> step;
+  template <class I> FN void at(i64 r, I c) const {
+    i64 row = indices ? indices[r] : r;
+    if (row < 0 || (touched && touched[r] == 0)) return;
+    auto taken = rule.apply(row * cols + c, gradient[r * cols + c]);
+    if (step) step.set(r * cols + c, taken);
+  }
+};
+
 struct clip_factor : Map {
   In<real> sum_of_squares;
   Out<real> factor;

@@ -9,7 +9,7 @@ import numpy as np
 
 from caffepy.errors import UserError
 from caffepy.layers.fillers import check_filler
-from caffepy.layers.parameters import Parameter, ParameterTable
+from caffepy.layers.parameters import Parameter, ParameterTable, Rows
 from caffepy.program import Job, Shape, Tensor, Trace, dtypes
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, where
@@ -48,6 +48,8 @@ class ParameterGradients(Protocol):
 
     def accumulate(self, parameter: Parameter, gradient: Tensor) -> None: ...
 
+    def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None: ...
+
 
 @dataclass
 class Backward:
@@ -79,6 +81,12 @@ class Backward:
         """Adds to a parameter's gradient. Any type and layout will do, and any shape of the same size."""
         self.parameters.accumulate(parameter, gradient)
 
+    def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
+        """The same for some rows, as packed `real` values, in place of `accumulate`.
+
+        The solver may update the rows at once, so give each only once, and do not read it afterwards."""
+        self.parameters.accumulate_rows(parameter, rows, gradient)
+
 
 class Layer:
     """A layer records ops; it computes nothing, allocates nothing and knows no device.
@@ -93,6 +101,7 @@ class Layer:
     is_loss: ClassVar[bool] = False  # the first top has weight 1 unless told otherwise, and need not be named
     label_bottoms: ClassVar[tuple[int, ...]] = ()  # arrive as int32, and take no gradient
     keeps_types: ClassVar[bool] = False  # other bottoms arrive as they are, not in the storage type
+    gathers: ClassVar[bool | None] = None  # whether the tops hold all ranks' samples; None: as the bottoms
 
     def __init__(self, spec: pb.LayerParameter, context: NetContext) -> None:
         self.spec = spec
@@ -169,6 +178,7 @@ class DataLayer(Layer):
     bottom_count = 0
     batch_size: int  # per rank
     length: int  # samples in the source
+    host_bytes = 0  # of prefetched batches, for the dry run
     position = 0  # in the stream; a snapshot saves it and a test pass sets it
 
     def feed(self, runtime: Runtime) -> None:

@@ -8,6 +8,9 @@ from caffepy.errors import UserError
 from caffepy.program import Job, Role, Shape, Tensor
 from caffepy.schema import pb
 
+# Some of a parameter's local rows: a range, or distinct int32 indices among which -1 is skipped.
+Rows = range | Tensor
+
 
 @dataclass(eq=False)
 class Parameter:
@@ -21,10 +24,16 @@ class Parameter:
     is_statistic: bool = False  # kept up to date by its layer, never by the solver
     borrowed: bool = False  # filled and updated by another net
     reshaped_from: "Parameter | None" = None
+    touched: Tensor | None = None  # if set, only the local rows that are 1 here are updated
 
     @property
     def owner(self) -> "Parameter":
         return self.reshaped_from or self
+
+    def update_touched_rows_only(self) -> None:
+        """From now on, a row that got no gradient in a step neither decays nor coasts on its momentum."""
+        data = self.data
+        self.touched = Tensor.allocate(f"{self.name} rows", data.shape[:1], data.dtype, Role.SOLVER_STATE)
 
 
 def shard_rows(count: int, rank: int, ranks: int) -> range:
@@ -65,6 +74,11 @@ class ParameterTable:
             self.owned.append(parameter)
             if use.name:
                 self._by_name[use.name] = parameter
+        if parameter.owner.rows is not None and not sharded:
+            raise UserError(
+                f"blob {index} is shared with a layer that shards it over the ranks; "
+                "use that layer's type and need_model_parallel here too"
+            )
         self._set_multipliers(parameter.owner, use)
         if statistic:
             parameter.owner.is_statistic = True
@@ -104,7 +118,7 @@ class ParameterTable:
     def _share(self, owner: Parameter, use: pb.ParamSpec, shape: Shape) -> Parameter:
         if shape == owner.shape:
             return owner
-        if use.share_mode != pb.ParamSpec.PERMISSIVE or prod(shape) != prod(owner.shape):
+        if use.share_mode != pb.ParamSpec.PERMISSIVE or prod(shape) != prod(owner.shape) or owner.rows:
             raise UserError(
                 f"shared parameter '{use.name}' has shape {shape} here but {owner.shape} in {owner.name}; "
                 "make them agree (share_mode: PERMISSIVE needs only equal counts)"

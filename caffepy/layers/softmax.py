@@ -21,7 +21,8 @@ def _softmax_backward(t: Trace, probabilities: Tensor, dy: Tensor) -> Tensor:
     return dx
 
 
-def _sharpness(layer: Layer) -> float:
+def sharpness(layer: Layer) -> float:
+    """What the layer multiplies its logits by: the inverse of the temperature."""
     temperature = layer.spec.softmax_param.temprature
     layer.require(temperature > 0, f"temprature must be positive, not {temperature:g}")
     return 1 / temperature
@@ -33,7 +34,7 @@ class Softmax(Layer):
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = self.axis(self.spec.softmax_param.axis, bottoms[0])
-        self.sharpness = _sharpness(self)
+        self.sharpness = sharpness(self)
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -56,7 +57,7 @@ class SoftmaxWithLoss(Layer):
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = class_axis(self, self.spec.softmax_param.axis, *bottoms)
-        self.sharpness = _sharpness(self)
+        self.sharpness = sharpness(self)
         return [(), bottoms[0]][: max(len(self.spec.top), 1)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

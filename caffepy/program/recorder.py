@@ -19,6 +19,7 @@ class Recorder:
         """`replicas` ranks share each batch. With `persistent`, no tensor's memory is ever recycled."""
         self.job = job
         self.replicas = replicas
+        self.gathered = False  # every rank has the same, whole batch, so that `replicas` is one
         self.storage = job.target.precision.storage
         self.real = job.target.precision.real
         self.ops: list[Op] = []

@@ -2,7 +2,7 @@
 
 from caffepy.graph import Graph, NetTracer, TracedPass
 from caffepy.graph.gradients import Gradients, learned_parameters
-from caffepy.layers import Parameter
+from caffepy.layers.parameters import Parameter, Rows
 from caffepy.program import Role, Tensor, Trace
 from caffepy.program.ops import AwaitBuckets, ReduceBucket, Stage
 from caffepy.schema import pb
@@ -46,8 +46,9 @@ class Step:
             **t.error_site(lambda *_: "the loss is not finite; try a lower base_lr"),
         )
         on_complete = self._on_complete if is_last else lambda *_: None
+        stored = self.layout.gradients
         tracer.backward(
-            Gradients(self._graph, self.layout.gradients, adds=not is_first, on_complete=on_complete)
+            Gradients(self._graph, stored, adds=not is_first, on_complete=on_complete, on_rows=self._on_rows)
         )
         if is_last:
             self._update_stored(t)
@@ -59,6 +60,11 @@ class Step:
             self.updater.update(t, parameter, gradient)
         elif self._job.ranks > 1 and (bucket := self.layout.buckets.get(parameter)):
             t.emit(ReduceBucket(bucket, bucket))
+        t.stage = Stage.BACKWARD
+
+    def _on_rows(self, t: Trace, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
+        t.stage = Stage.UPDATE
+        self.updater.update_rows(t, parameter, rows, gradient)
         t.stage = Stage.BACKWARD
 
     def _update_stored(self, t: Trace) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from caffepy.errors import UserError, suggest
 from caffepy.graph import Graph
 from caffepy.graph.gradients import learned_parameters
-from caffepy.layers import Parameter
+from caffepy.layers.parameters import Parameter, Rows
 from caffepy.program import Buffer, Role, Tensor, Trace
 from caffepy.schema import pb
 
@@ -50,13 +50,27 @@ class Updater:
     ) -> None:
         """Applies a gradient summed over ranks and passes. With `keep_step`, the step replaces it."""
         step = gradient if keep_step else None
-        t.kernel("update", gradient.size, gradient=gradient, step=step, clip=clip, **self.rule(t, parameter))
+        operands = {"gradient": gradient, "step": step, "clip": clip, **self._rule(t, parameter)}
+        if touched := parameter.touched:
+            t.kernel("update_rows", gradient.view(touched.size, -1).shape, touched=touched, **operands)
+            t.fill(touched)
+        else:
+            t.kernel("update", gradient.size, **operands)
 
-    def rule(self, t: Trace, parameter: Parameter) -> dict[str, Any]:
+    def update_rows(self, t: Trace, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
+        """The same for the gradient of some rows."""
+        if isinstance(rows, range):
+            t.kernel("update", gradient.size, gradient=gradient, **self._rule(t, parameter, rows))
+        else:
+            extent = gradient.view(rows.size, -1).shape
+            t.kernel("update_rows", extent, gradient=gradient, indices=rows, **self._rule(t, parameter))
+
+    def _rule(self, t: Trace, parameter: Parameter, rows: range | None = None) -> dict[str, Any]:
         """The arguments of the kernels' `Rule`."""
-        param, (history, *second) = self._param, self.history[parameter]
+        param, blobs = self._param, [parameter.data, *self.history[parameter]]
+        w, history, *second = (x if rows is None else x.narrow(0, rows.start, len(rows)) for x in blobs)
         return {
-            "w": parameter.data,
+            "w": w,
             "history": history,
             "second_history": second[0] if second else None,
             "rates": self.rates,

@@ -1,0 +1,1 @@
+"""Classifiers too large for a batch x classes blob, and the parts they are built from."""

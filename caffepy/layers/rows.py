@@ -1,0 +1,38 @@
+"""Rows of a matrix as vectors."""
+
+from dataclasses import dataclass
+
+from caffepy.program import Tensor, Trace, dtypes
+
+EPSILON = 1e-12  # added to a squared length
+
+
+@dataclass(frozen=True)
+class UnitRows:
+    """A matrix's rows at unit length."""
+
+    values: Tensor
+    inverse_length: Tensor
+
+    @staticmethod
+    def of(t: Trace, x: Tensor, eps: float = EPSILON) -> "UnitRows":
+        y, inverse_length = t.like(x, reuse=True), t.empty(x.shape[:1], dtypes.real_of(x.dtype))
+        t.kernel("unit_rows", x.shape, x=x, y=y, inverse_length=inverse_length, eps=eps)
+        return UnitRows(y, inverse_length)
+
+    def backward(self, t: Trace, dy: Tensor) -> Tensor:
+        dx, y = t.like(dy, reuse=True), self.values
+        t.kernel("unit_rows_backward", y.shape, y=y, dy=dy, inverse_length=self.inverse_length, dx=dx)
+        return dx
+
+
+def rescale_stored_rows(t: Trace, weights: Tensor) -> None:
+    """Overwrites a parameter's rows with their unit-length versions, as the face forks do."""
+    t.kernel("unit_rows", weights.shape, x=weights, y=weights, eps=EPSILON)
+
+
+def take_rows(t: Trace, x: Tensor, indices: Tensor) -> Tensor:
+    """The rows of a `real` matrix at int32 indices. A negative index gives zeros."""
+    y = t.empty((indices.size, x.shape[1]), x.dtype)
+    t.kernel("take_rows", y.shape, x=x, indices=indices, y=y)
+    return y
