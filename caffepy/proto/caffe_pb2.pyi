@@ -1840,16 +1840,18 @@ class FieldOrigin(_message.Message):
     def __init__(self, field: _Optional[str] = ..., place: _Optional[str] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("format_version", "seed", "solver_type", "layer")
+    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
     LAYER_FIELD_NUMBER: _ClassVar[int]
+    RECENT_LOSS_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     seed: int
     solver_type: str
     layer: _containers.RepeatedCompositeFieldContainer[LayerState]
-    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ...) -> None: ...
+    recent_loss: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class LayerState(_message.Message):
     __slots__ = ("net", "name", "position", "length", "array")
