@@ -1,6 +1,7 @@
 """Compiles a header's kernels with NVRTC."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +22,32 @@ _TYPES = {
 }
 
 
-def cubin(nvrtc: Any, header: Path, dtype: np.dtype, capability: int) -> bytes:
-    text, flags = source(header), options(dtype, capability)
+@dataclass(frozen=True)
+class Unit:
+    """All the kernels of a header; or, with `facts`, one of them tailored to a call."""
+
+    header: Path
+    dtype: np.dtype
+    kernel: str = ""
+    facts: str = ""
+
+    def source(self) -> str:
+        """One text with no includes left, which therefore also serves as the cache's key."""
+        seen: set[Path] = set()
+        skeletons, body = _with_includes(NATIVE / "skeletons.h", seen), _with_includes(self.header, seen)
+        wanted = [each for each in kernels.signatures().values() if each.header == self.header]
+        if self.facts:
+            wanted = [kernels.signature(self.kernel)]
+            name = f"struct {self.kernel}"
+            body += f"FN {name} with_facts({name} kernel) {{\n{self.facts}  return kernel;\n}}\n"
+        entries = "".join(f"CP_{each.skeleton}({each.name})\n" for each in wanted)
+        return f"{skeletons}namespace cp {{\n{body}}}\n{entries}"
+
+
+def cubin(nvrtc: Any, unit: Unit, capability: int) -> bytes:
+    text, flags = unit.source(), options(unit.dtype, capability)
     key = f"{nvrtc_version(nvrtc)} {flags} {text}"
-    return cached(key, ".cubin", lambda: compile_source(nvrtc, text, header.name, flags)[0])
-
-
-def source(header: Path) -> str:
-    """One text with no includes left, which therefore also serves as the cache's key."""
-    seen: set[Path] = set()
-    skeletons, body = _with_includes(NATIVE / "skeletons.h", seen), _with_includes(header, seen)
-    entries = [f"CP_{k.skeleton}({k.name})\n" for k in kernels.signatures().values() if k.header == header]
-    return f"{skeletons}namespace cp {{\n{body}}}\n{''.join(entries)}"
+    return cached(key, ".cubin", lambda: compile_source(nvrtc, text, unit.header.name, flags)[0])
 
 
 def options(dtype: np.dtype, capability: int) -> list[str]:

@@ -83,7 +83,7 @@ class CudaDevice(Device):
 
     def compile(self, ops: Sequence[Op], address: Address) -> Callable[[], None]:
         self.context.activate()
-        self.gpu.launcher.load((op.signature.header, op.dtype) for op in ops if isinstance(op, Kernel))
+        self.gpu.launcher.load((op for op in ops if isinstance(op, Kernel)), address)
         prefetches = [self._prefetches(op, address) for op in ops]
         bound = [
             BoundOp(prefetch + self._bind(op, address), op.aside, isinstance(op, Join))

@@ -3,18 +3,17 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
 from caffepy.devices.base import Address, kernel_arguments
 from caffepy.devices.cuda import compiler, libraries
+from caffepy.devices.cuda.compiler import Unit
 from caffepy.devices.cuda.context import Context, Step, Stream
 from caffepy.devices.cuda.geometry import Geometry, geometry, totals_geometry
+from caffepy.devices.cuda.tailoring import known_facts
 from caffepy.errors import UserError
 from caffepy.program.ops import Kernel
-
-Unit = tuple[Path, np.dtype]
 
 
 class Launcher:
@@ -30,9 +29,9 @@ class Launcher:
                 f"uninstall CuPy and install {remedy}"
             )
 
-    def load(self, units: Iterable[Unit]) -> None:
-        """Compiles the headers side by side."""
-        missing = list(set(units) - self._modules.keys())
+    def load(self, ops: Iterable[Kernel], address: Address) -> None:
+        """Compiles what the ops need, side by side."""
+        missing = list({_unit(op, kernel_arguments(op, address)) for op in ops} - self._modules.keys())
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             binaries = list(pool.map(self._compile, missing))
         for unit, binary in zip(missing, binaries, strict=True):
@@ -40,27 +39,27 @@ class Launcher:
                 self._modules[unit] = self._driver.moduleLoadData(binary)
             except self._driver.CUDADriverError as error:
                 raise UserError(
-                    f"the driver does not load the kernels of {unit[0].name} ({error}); if the GPU has "
+                    f"the driver does not load the kernels of {unit.header.name} ({error}); if the GPU has "
                     f"memory to spare, delete ~/.cache/caffepy/cuda and {libraries.INSTALL}"
                 ) from None
 
     def _compile(self, unit: Unit) -> bytes:
-        return compiler.cubin(self._nvrtc, *unit, self._capability)
+        return compiler.cubin(self._nvrtc, unit, self._capability)
 
     def bind(self, op: Kernel, address: Address) -> list[Step]:
         if not op.arguments.get("cols", 1):
             return []
         struct, shape = kernel_arguments(op, address), geometry(op)
-        steps = [self._launch(op, "", shape, struct)]
+        if (unit := _unit(op, struct)) not in self._modules:
+            self.load([op], address)
+        steps = [self._launch(unit, op.name, shape, struct)]
         if op.signature.sums:
             slices = np.array([shape.grid[1]], np.int64)
-            steps.append(self._launch(op, "_totals", totals_geometry(op), struct, slices))
+            steps.append(self._launch(unit, f"{op.name}_totals", totals_geometry(op), struct, slices))
         return steps
 
-    def _launch(self, op: Kernel, suffix: str, shape: Geometry, *arguments: np.ndarray) -> Step:
-        if (unit := (op.signature.header, op.dtype)) not in self._modules:
-            self.load([unit])
-        function = self._driver.moduleGetFunction(self._modules[unit], f"cp_{op.name}{suffix}")
+    def _launch(self, unit: Unit, name: str, shape: Geometry, *arguments: np.ndarray) -> Step:
+        function = self._driver.moduleGetFunction(self._modules[unit], f"cp_{name}")
 
         def launch(stream: Stream) -> None:
             table = np.array([argument.ctypes.data for argument in arguments], np.uint64)
@@ -69,3 +68,8 @@ class Launcher:
             )
 
         return launch
+
+
+def _unit(op: Kernel, struct: np.ndarray) -> Unit:
+    facts = known_facts(op, struct)
+    return Unit(op.signature.header, op.dtype, op.name if facts else "", facts)

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
+from caffepy.devices.cuda import cublas, transfers
 from caffepy.devices.cuda.geometry import sums_workspace
 from caffepy.devices.cuda.patches import smallest_workspace
 from caffepy.program import Target
 from caffepy.program.ops import Conv, Kernel, Op
+
+# Estimates of what a rank holds on its GPU outside any plan. The first term is CUDA's context and code.
+RUNTIME_BYTES = (900 << 20) + cublas.WORKSPACE_BYTES + transfers.STAGING_BYTES
+NCCL_BYTES = 700 << 20
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,14 @@ void __syncwarp(unsigned members);
 double exchange(unsigned members, double value, unsigned gap);
 void report_fault(const char* message);
 
+// What the compiler would take on trust is checked.
+inline void* checked_alignment(const void* address, int alignment) {
+  if ((unsigned long)address % alignment) report_fault("an address is less aligned than assumed");
+  return (void*)address;
+}
+#define __builtin_assume_aligned checked_alignment
+#define __builtin_assume(fact) ((fact) ? void() : report_fault("false assumption: " #fact))
+
 template <class E> E __shfl_xor_sync(unsigned members, E value, unsigned gap) { return exchange(members, value, gap); }
 
 inline unsigned long long atomicCAS(unsigned long long* word, unsigned long long expected, unsigned long long value) {
@@ -39,6 +47,7 @@ template <int N> struct __attribute__((may_alias)) Wide {
 };
 using uint2 = Wide<2>;
 using uint4 = Wide<4>;
+template <class E> void __stwb(E* to, E value) { *to = value; }
 
 // How to call a kernel with arguments given by address, and how large those are.
 struct Entry {

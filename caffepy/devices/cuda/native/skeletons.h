@@ -158,19 +158,33 @@ template <class Kernel> FN void run(const Kernel& kernel, const Rows&) {
     kernel.row(Team{members, of_warps}, r);
 }
 
+// A binary tailored to one call overloads `with_facts` for its kernel. See tailoring.py.
+template <class Kernel> FN const Kernel& with_facts(const Kernel& kernel) { return kernel; }
+
+template <int Alignment, class E> FN void assume_given(E*& pointer) {
+  pointer = (E*)__builtin_assume_aligned(pointer, Alignment);
+  __builtin_assume(pointer != nullptr);
+}
+
+template <int PowerOfTwo> FN void assume_multiple(i64& number) {
+  number &= -i64(PowerOfTwo);
+  __builtin_assume(number != 0);
+}
+
 }  // namespace cp
 
 // __grid_constant__ lets a kernel index its own arrays without first copying them to local memory.
-#define CP_ENTRY(name, threads)                                                                             \
-  extern "C" __global__ void __launch_bounds__(threads) cp_##name(const __grid_constant__ cp::name kernel) { \
-    cp::run(kernel, kernel);                                                                                \
+#define CP_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define CP_ENTRY(name, threads)                                            \
+  CP_KERNEL(threads) cp_##name(const __grid_constant__ cp::name given) { \
+    const auto& kernel = cp::with_facts(given);                            \
+    cp::run(kernel, kernel);                                               \
   }
 #define CP_Map(name) CP_ENTRY(name, cp::kBlock)
 #define CP_Grid(name) CP_ENTRY(name, cp::kBlock)
 #define CP_Rows(name) CP_ENTRY(name, cp::kLargestTeam)
-#define CP_Sums(name)                                                       \
-  CP_ENTRY(name, cp::kBlock)                                                \
-  extern "C" __global__ void __launch_bounds__(cp::kBlock)                  \
-      cp_##name##_totals(const __grid_constant__ cp::name kernel, cp::i64 slices) { \
-    cp::finish_sums(kernel, kernel, slices);                                \
+#define CP_Sums(name)                                                                                \
+  CP_ENTRY(name, cp::kBlock)                                                                         \
+  CP_KERNEL(cp::kBlock) cp_##name##_totals(const __grid_constant__ cp::name kernel, cp::i64 slices) { \
+    cp::finish_sums(kernel, kernel, slices);                                                         \
   }

@@ -103,7 +103,8 @@ template <class E, int W> struct Packet {
   static FN void write(E* to, Elements elements) {
     if (__builtin_expect(aligned(to), 1)) {
       Words words = bit_cast<Words>(elements);
-      _Pragma("unroll") for (int i = 0; i < kWords; ++i) ((Word*)to)[i] = words.v[i];
+      // The compiler sometimes splits a plain assignment into four.
+      _Pragma("unroll") for (int i = 0; i < kWords; ++i) __stwb((Word*)to + i, words.v[i]);
     } else {
       CP_EACH_LANE to[lane] = elements.v[lane];
     }
