@@ -29,7 +29,6 @@ class CacheSettings:
     name: str
     size_mb: float | None = None
     spill_dir: str = ""
-    patient: bool = False  # Whether loading waits for the writer. Training would rather store a sample later.
 
     def __post_init__(self) -> None:
         cache_store.check_name(self.name)
@@ -47,6 +46,9 @@ class SampleCache:
         self, settings: CacheSettings, dataset: Dataset, decoding: Decoding, image: Field, label: Field
     ):
         self.hits = self.misses = 0
+        self.patient = (
+            False  # Whether loading waits for the writer. Training would rather store a sample later.
+        )
         self._settings = settings
         self._dataset = dataset
         self._form = decoding, image.shape[2], image.dtype, label
@@ -79,10 +81,14 @@ class SampleCache:
         with ExitStack() as stack:
             transactions = [stack.enter_context(tier.reading()) for tier in writer.tiers]
             yield cached_load
-        writer.offer(fresh)
+        writer.offer(fresh, self.patient)
         with self._lock:
             self.hits += hits
             self.misses += misses
+
+    @property
+    def is_full(self) -> bool:
+        return self._writer is not None and self._writer.full
 
     def remarks(self) -> list[str]:
         lookups = self.hits + self.misses
@@ -94,7 +100,7 @@ class SampleCache:
 
     def close(self) -> None:
         if self._writer:
-            self._writer.close()
+            self._writer.close(self.patient)
             self._writer = None
 
     def _open(self) -> "_Writer":
@@ -145,22 +151,22 @@ class _Writer:
         self._thread = threading.Thread(target=self._work, name="caffepy-cache", daemon=True)
         self._thread.start()
 
-    def offer(self, entries: list[Entry]) -> None:
+    def offer(self, entries: list[Entry], patient: bool) -> None:
         if not entries:
             return
         with self._changed:
-            if self._settings.patient:
+            if patient:
                 self._changed.wait_for(lambda: self._waiting_bytes < MAX_WAITING_BYTES)
             if self._waiting_bytes < MAX_WAITING_BYTES:
                 self._waiting += entries
                 self._waiting_bytes += sum(len(value) for _, value in entries)
                 self._changed.notify_all()
 
-    def close(self) -> None:
+    def close(self, patient: bool) -> None:
         with self._changed:
             self._closing = True
             self._changed.notify_all()
-        self._thread.join(None if self._settings.patient else 10)
+        self._thread.join(None if patient else 10)
 
     def _work(self) -> None:
         import lmdb

@@ -138,7 +138,7 @@ def open_destination(destination: Destination) -> Iterator[Callable[[str, Sample
                 publish(draft / path.name, path)
 
 
-def with_progress(items: Iterable[T], total: int) -> Iterator[T]:
+def with_progress(items: Iterable[T], total: int, unit: str = "files") -> Iterator[T]:
     """A bar on a terminal, and Caffe's lines elsewhere."""
     if sys.stderr.isatty():
         from rich.console import Console
@@ -150,8 +150,8 @@ def with_progress(items: Iterable[T], total: int) -> Iterator[T]:
         for count, item in enumerate(items, 1):
             yield item
             if count % every == 0 and count < total:
-                log.info(f"Processed {count} files.")
-    log.info(f"Processed {total} files.")
+                log.info(f"Processed {count} {unit}.")
+    log.info(f"Processed {total} {unit}.")
 
 
 class _Shards:

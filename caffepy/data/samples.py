@@ -1,8 +1,11 @@
 """What every format yields, and how it says that it cannot."""
 
+import itertools
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from caffepy import log
@@ -67,3 +70,11 @@ class Damage:
                     log.warning(f"Skipping {problem}")
                 if self.count == _WARNINGS:
                     log.warning("Further bad records are only counted")
+
+
+def runs(indices: Array, longest: int) -> Iterator[slice]:
+    """Cuts an array into stretches of consecutive numbers, which can be read or written in one call."""
+    breaks = (np.flatnonzero(np.diff(indices) != 1) + 1).tolist()
+    for first, stop in itertools.pairwise([0, *breaks, len(indices)]):
+        for start in range(first, stop, longest):
+            yield slice(start, min(stop, start + longest))

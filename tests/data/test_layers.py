@@ -1,9 +1,14 @@
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from caffepy.errors import UserError
 from caffepy.weights import write_blob
 from tests.support.data import DataNet, encoded, random_images, write_dataset, write_image_list
+from tests.support.paths import BVLC_CAFFE, needs_caffe
 
 IMAGES = random_images(12, (9, 13, 3))
 BLOBS = IMAGES.transpose(0, 3, 1, 2).astype(np.float32)
@@ -119,3 +124,72 @@ def test_mistakes_name_the_layer(fields, message):
     write_blob("mean", np.zeros((1, 3, 2, 2), np.float32))
     with pytest.raises(UserError, match=f"layer 'in': .*{message}"):
         DataNet(data_layer(**fields))
+
+
+def test_memory_data():
+    net = DataNet("""layer { name: "in" type: "MemoryData" top: "data" top: "label"
+                             memory_data_param { batch_size: 8 channels: 3 height: 9 width: 13 } }""")
+    with pytest.raises(UserError, match="set_input_arrays"):
+        net.take(1)
+    with pytest.raises(UserError, match="11 labels for 12 samples"):
+        net.layer.set_arrays(BLOBS, LABELS[1:])
+    net.layer.set_arrays(BLOBS, LABELS.reshape(12, 1, 1, 1))
+    blobs = net.take(2)
+    np.testing.assert_array_equal(blobs["data"], BLOBS[np.arange(16) % 12])
+    np.testing.assert_array_equal(blobs["label"], LABELS[np.arange(16) % 12])
+
+
+def window_layer(fields=""):
+    Path("a.png").write_bytes(encoded(IMAGES[0]))
+    Path("windows").write_text("# 0\na.png\n3\n9\n13\n3\n2 0.9 0 1 5 6\n4 0.4 0 0 2 2\n3 0.1 7 2 12 7\n")
+    return f"""layer {{ name: "in" type: "WindowData" top: "data" top: "label"
+        transform_param {{ crop_size: 6 mean_value: 100 mirror: true }}
+        window_data_param {{ source: "windows" batch_size: 8 bg_threshold: 0.3 {fields} }} }}"""
+
+
+def test_window_data():
+    blobs = DataNet(window_layer()).take(2)
+    assert blobs["label"].tolist() == ([0] * 6 + [2] * 2) * 2
+    crops = {0: BLOBS[0, :, 2:8, 7:13] - 100, 2: BLOBS[0, :, 1:7, 0:6] - 100}
+    plain = [
+        np.array_equal(data, crops[label]) for data, label in zip(blobs["data"], blobs["label"], strict=True)
+    ]
+    for data, label, is_plain in zip(blobs["data"], blobs["label"], plain, strict=True):
+        np.testing.assert_array_equal(data if is_plain else data[..., ::-1], crops[label])
+    assert 0 < sum(plain) < 16
+
+
+def test_a_bad_window_file_names_the_line():
+    layer = window_layer()
+    Path("windows").write_text("# 0\na.png\n3\n9\n13\n2\n2 0.9 0 1 5 6\n2 0.9 0 1\n")
+    with pytest.raises(UserError, match="windows:8: expected"):
+        DataNet(layer)
+
+
+def caffes_blobs(net, passes):
+    Path("net.prototxt").write_text(net)
+    script = (
+        "import caffe, numpy; net = caffe.Net('net.prototxt', caffe.TEST);"
+        f"numpy.save('blobs', [net.forward()['data'].copy() for _ in range({passes})])"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    subprocess.run(
+        [BVLC_CAFFE / "bin/python", "-c", script], check=True, capture_output=True, env=environment
+    )
+    return np.concatenate(np.load("blobs.npy"))
+
+
+def distinct(images):
+    return np.unique(images.reshape(len(images), -1), axis=0)
+
+
+@needs_caffe
+@pytest.mark.slow
+@pytest.mark.parametrize("fields", [None, "context_pad: 1", "context_pad: 2 crop_mode: 'square'"])
+def test_the_images_are_those_that_caffe_delivers(fields):
+    write_blob("mean", BLOBS.mean(axis=0, keepdims=True))
+    transform = "mean_file: 'mean' scale: 0.25 crop_size: 6 mirror: true"
+    net = window_layer(fields) if fields else data_layer(transform, "backend: LMDB", batch=12)
+    np.testing.assert_array_equal(
+        distinct(DataNet(net, "TEST").take(30)["data"]), distinct(caffes_blobs(net, 30))
+    )

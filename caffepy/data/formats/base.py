@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -52,7 +52,7 @@ class Shard:
 
     def first(self, count: int) -> Iterable[Callable[[], Sample]]:
         """Readers of the first few samples, which tell the shape of the rest."""
-        return (lambda index=index: self.read(index) for index in range(min(count, len(self))))  # type: ignore[misc]
+        return (partial(self.read, index) for index in range(min(count, len(self))))
 
     def key(self, index: int) -> str:
         """The name that the record has, if the format gives it one."""
@@ -88,18 +88,19 @@ class IndexedShard(Shard):
     """A shard whose records are found by one pass over the file. The result is kept between runs."""
 
     row_type: ClassVar[DTypeLike]
+    _index: Arrays | None = None
 
     def scan(self, problems: list[str]) -> Arrays:
         """The index, with one of `rows` for each sample. Damage is added to `problems`."""
         raise NotImplementedError
 
-    @cached_property
+    @property
     def index(self) -> Arrays:
-        def build() -> Arrays:
-            problems: list[str] = []
-            return {**self.scan(problems), "problems": np.array(problems, str)}
-
-        return kept_arrays(self.path, (type(self).__name__, self.choices, self.depends_on()), build)
+        # Not a cached_property: in Python 3.11 its one lock would index the shards one after another.
+        if self._index is None:
+            purpose = type(self).__name__, self.choices, self.depends_on()
+            self._index = kept_arrays(self.path, purpose, self._build_index)
+        return self._index
 
     def depends_on(self) -> object:
         """Whatever decides the index besides the file and the choices."""
@@ -123,6 +124,10 @@ class IndexedShard(Shard):
         if "label" in (self.rows.dtype.names or ()):
             return self.rows["label"].astype(np.float64)
         return super().labels()
+
+    def _build_index(self) -> Arrays:
+        problems: list[str] = []
+        return {**self.scan(problems), "problems": np.array(problems, str)}
 
 
 class File:

@@ -1,8 +1,6 @@
 """HDF5 files whose datasets have one row for each sample."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +9,30 @@ import numpy as np
 from caffepy.data import images
 from caffepy.data.formats.base import Choices, File, Shard, Writer
 from caffepy.data.hashing import Indices
-from caffepy.data.samples import Array, BadRecord, Label, Sample, channels_last, check_record_size, class_id
+from caffepy.data.samples import (
+    Array,
+    BadRecord,
+    Label,
+    Sample,
+    channels_last,
+    check_record_size,
+    class_id,
+    runs,
+)
 from caffepy.errors import UserError, suggest
 from caffepy.files import open_input
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
-MAX_TRANSFER_BYTES = 1 << 30  # MPI-IO and some file systems fail from 2 GiB.
 
-_CHUNK_CACHE_BYTES = 32 << 20
+_PIECE_BYTES = 16 << 20
 
 
-def open_hdf5(name: str) -> Any:
+def open_hdf5(name: str, chunk_cache_bytes: int = 1 << 20) -> Any:
     import h5py
 
     open_input(name).close()
     try:
-        return h5py.File(name, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
+        return h5py.File(name, "r", locking=False, rdcc_nbytes=chunk_cache_bytes)
     except OSError:
         try:  # The library refuses other settings for a file that this process has open already.
             return h5py.File(name, "r")
@@ -64,29 +70,20 @@ class Column:
     def row(self, index: int) -> Array:
         return np.asarray(self._run(index, 1)[0])
 
-    def read_into(self, destination: Array, indices: Indices) -> None:
-        """Neighbouring rows are read together."""
-        longest = max(1, (16 << 20) // self._row_bytes)
-        breaks = (np.flatnonzero(np.diff(indices) != 1) + 1).tolist()
-        for first, stop in zip([0, *breaks], [*breaks, len(indices)], strict=True):
-            for start in range(first, stop, longest):
-                count = min(longest, stop - start)
-                destination[start : start + count] = self._run(int(indices[start]), count)
+    def rows(self, indices: Indices) -> Array:
+        values = np.empty((len(indices), *self.shape), self.dtype)
+        for run in runs(indices, max(1, _PIECE_BYTES // self._row_bytes)):
+            values[run] = self._run(int(indices[run.start]), run.stop - run.start)
+        return values
 
     def _run(self, start: int, count: int) -> Array:
         if self._file:
             data = self._file.read(self._offset + start * self._row_bytes, count * self._row_bytes)
             return np.frombuffer(data, self.dtype).reshape(count, *self.shape)
-        with _as_bad_record():
+        try:
             return np.asarray(self._dataset[start : start + count])
-
-
-@contextmanager
-def _as_bad_record() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadRecord(f"it cannot be read: {error}") from None
+        except OSError as error:
+            raise BadRecord(f"it cannot be read: {error}") from None
 
 
 def common_length(name: str, columns: dict[str, Column]) -> int:
@@ -154,7 +151,7 @@ class Hdf5Writer(Writer):
             )
         self._waiting["data"].append(values)
         self._waiting["label"].append(label.astype(np.float32 if label.dtype.kind == "f" else np.int32))
-        if len(self._waiting["data"]) * values.nbytes > 16 << 20:
+        if len(self._waiting["data"]) * values.nbytes > _PIECE_BYTES:
             self._flush()
 
     def close(self) -> None:

@@ -92,7 +92,7 @@ class ClassFolders(ImageList):
         if not self.classes:
             raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
         entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
-        self.index = {**self._tabulate(entries), "problems": np.array([], str)}
+        self._index = {**self._tabulate(entries), "problems": np.array([], str)}
 
     def place(self, index: int) -> str:
         return self._image_path(index)

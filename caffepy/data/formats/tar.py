@@ -20,10 +20,10 @@ class BadTar(BadRecord):
         self.offset = offset
 
 
-def members(file: BinaryIO, file_size: int, at: int = 0) -> Iterator[tuple[bytes, int, int]]:
+def members(file: BinaryIO, file_size: int) -> Iterator[tuple[bytes, int, int]]:
     """The name, offset and size of each regular file. Tars that were joined by `cat` are read through."""
     overrides: dict[bytes, bytes] = {}
-    header = b""
+    header, at = b"", 0
     while at < file_size:
         file.seek(at)
         header = file.read(BLOCK)

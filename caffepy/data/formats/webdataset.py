@@ -81,23 +81,21 @@ class WebDatasetShard(IndexedShard):
         )
 
     def _rows(self, problems: list[str]) -> Iterator[Row]:
-        try:
-            for key, group in itertools.groupby(self._members(), lambda member: member[0]):
-                members = list(group)
-                try:
-                    yield self._row(_by_field(members))
-                except BadRecord as problem:
-                    problems.append(
-                        f", key {key.decode(errors='replace')!r} at byte {members[0][2]}: {problem}"
-                    )
-        except tar.BadTar as problem:
-            problems.append(f", byte {problem.offset}: {problem}")
+        for key, group in itertools.groupby(self._members(problems), lambda member: member[0]):
+            members = list(group)
+            try:
+                yield self._row(_by_field(members))
+            except BadRecord as problem:
+                problems.append(f", key {key.decode(errors='replace')!r} at byte {members[0][2]}: {problem}")
 
-    def _members(self) -> Iterator[tuple[bytes, str, int, int]]:
+    def _members(self, problems: list[str]) -> Iterator[tuple[bytes, str, int, int]]:
         with open_input(self.path) as file:
-            for name, offset, size in tar.members(file, self.file.size):
-                if (match := _NAME.fullmatch(name)) and not _METADATA.match(name):
-                    yield match[1], match[2].decode(errors="replace").lower(), offset, size
+            try:
+                for name, offset, size in tar.members(file, self.file.size):
+                    if (match := _NAME.fullmatch(name)) and not _METADATA.match(name):
+                        yield match[1], match[2].decode(errors="replace").lower(), offset, size
+            except tar.BadTar as problem:
+                problems.append(f", byte {problem.offset}: {problem}")
 
     def _row(self, fields: Fields) -> Row:
         image = next((field for field in self._image_fields if field in fields), None)

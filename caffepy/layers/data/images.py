@@ -58,7 +58,7 @@ class SampleLayer(StreamedLayer):
         return [(self.batch_size, *self.transform.shape), self.batch["label"].shape][: len(self.spec.top)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        if len(self.spec.top) > 1:
+        if len(self.spec.top) > 1 or self.context.records is None:
             self.announce_records()
         images = self.transform(t, self.batch["image"], self.batch["placement"])
         return [images, self.batch["label"]][: len(self.spec.top)]

@@ -22,6 +22,21 @@ def forced_channels(layer: Layer) -> int | None:
     return 3 if param.force_color else 1 if param.force_gray else None
 
 
+def per_channel(layer: Layer, field: str, default: float, channels: int) -> np.ndarray:
+    values = list(getattr(layer.spec.transform_param, field)) or [default]
+    layer.require(
+        len(values) in (1, channels),
+        f"give {field} once, or once for each of the {channels} channels, not {len(values)} times",
+    )
+    return np.broadcast_to(np.array(values, float), channels)
+
+
+def deviations(layer: Layer, channels: int) -> np.ndarray:
+    values = per_channel(layer, "std_value", 1, channels)
+    layer.require((values > 0).all(), "every std_value must be above 0")
+    return values
+
+
 class Transform:
     def __init__(self, layer: Layer, sample: Shape) -> None:
         """`sample` is (height, width, channels) before the crop."""
@@ -34,10 +49,8 @@ class Transform:
             "lower it, or set new_height and new_width",
         )
         layer.require(not (param.mean_file and param.mean_value), "give mean_file or mean_value, not both")
-        self._means = self._per_channel("mean_value", 0)
-        deviations = self._per_channel("std_value", 1)
-        layer.require((deviations > 0).all(), "every std_value must be above 0")
-        self._scales = param.scale / deviations
+        self._means = per_channel(layer, "mean_value", 0, self._channels)
+        self._scales = param.scale / deviations(layer, self._channels)
         self._mean_image = self._read_mean(sample) if param.mean_file else None
         self.shape = (self._channels, param.crop_size or height, param.crop_size or width)
 
@@ -66,14 +79,6 @@ class Transform:
             reordered=reordered,
         )
         return y
-
-    def _per_channel(self, field: str, default: float) -> np.ndarray:
-        values = list(getattr(self._param, field)) or [default]
-        self._layer.require(
-            len(values) in (1, self._channels),
-            f"give {field} once, or once for each of the {self._channels} channels, not {len(values)} times",
-        )
-        return np.broadcast_to(np.array(values, float), self._channels)
 
     def _read_mean(self, sample: Shape) -> np.ndarray:
         path, (height, width, channels) = self._param.mean_file, sample
