@@ -1,7 +1,10 @@
 """The docs name only commands, flags and pages that exist. tools/check_docs runs their examples."""
 
+import os
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -42,3 +45,11 @@ def test_the_example_in_a_command_help(name):
 def test_a_wrong_flag_is_noticed():
     with pytest.raises(SystemExit):
         parse_commands("mpirun -np 2 caffepy plot a.log \\\n  --outptu a.png 2> log")
+
+
+def test_the_reference_is_current(tmp_path):
+    pytest.importorskip("grpc_tools")
+    command = [sys.executable, ROOT / "tools" / "generate_reference", tmp_path / "reference.md"]
+    subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    is_current = (tmp_path / "reference.md").read_bytes() == (ROOT / "docs" / "reference.md").read_bytes()
+    assert is_current, "run tools/generate_reference"

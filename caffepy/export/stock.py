@@ -95,6 +95,7 @@ def to_stock_layers(model: Model) -> None:
     names = Names([*model.shapes, *(step.layer.name for step in model.steps)])
     for step in [step for step in model.steps if step.layer.type in _IDENTITIES]:
         _bypass(model, step)
+        model.steps = [other for other in model.steps if other is not step]
     steps = []
     for step in model.steps:
         rewrite = _Rewrite(model, step, names)
@@ -113,12 +114,13 @@ def to_stock_layers(model: Model) -> None:
 
 
 def _bypass(model: Model, step: Step) -> None:
-    model.steps = [other for other in model.steps if other is not step]
-    for position, top in enumerate(step.layer.top):
+    for position, top in enumerate(list(step.layer.top)):
         bottom = step.layer.bottom[min(position, len(step.layer.bottom) - 1)]
-        model.rename(*((bottom, top) if top == model.output else (top, bottom)))
-        if top == model.output and bottom in model.inputs:
+        if bottom in model.inputs and top == model.output:
             raise step.refuse("nothing is computed between the input and its top")
+        # The later name is the one that an in-place layer's blob had in the prototxt.
+        keeps_top = top == model.output or (len(step.layer.top) == 1 and bottom not in model.inputs)
+        model.rename(*((bottom, top) if keeps_top else (top, bottom)))
 
 
 def _strip(message: Message) -> None:
