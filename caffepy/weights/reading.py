@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb
 from caffepy.weights import decoding, hdf5
@@ -31,6 +32,8 @@ class StoredState(NamedTuple):
 
 def read_weights(path: StrPath) -> dict[str, list[StoredBlob]]:
     """The blobs of each layer that has some, from a caffemodel of any Caffe or fork."""
+    if str(path).endswith((".solverstate", ".solverstate.h5")):
+        raise UserError(f"{path}: this is a solver state; name the .caffemodel, or resume with --snapshot.")
     with _opened(path, "caffemodel") as buffer:
         if hdf5.is_hdf5(buffer):
             return hdf5.read_layers(path)

@@ -15,7 +15,7 @@ from caffepy.schema import pb
 def capture(graphs: Sequence[Graph], runtime: Runtime, run: pb.RunState) -> None:
     for net, layer in _stateful_layers(graphs):
         saved = run.layer.add(net=net, name=layer.name)
-        if isinstance(layer, DataLayer):
+        if isinstance(layer, DataLayer) and net == 0:
             saved.position, saved.length = layer.position, layer.length
         for name, tensor in layer.state.items():
             values = runtime.memory.view(tensor).tobytes()
@@ -32,7 +32,7 @@ def restore(graphs: Sequence[Graph], runtime: Runtime, run: pb.RunState) -> None
             log.warning(f"The snapshot holds no state for layer '{layer.name}', which starts afresh.")
             continue
         saved = by_name[net, layer.name].pop(0)
-        if isinstance(layer, DataLayer):
+        if isinstance(layer, DataLayer) and net == 0:
             layer.position = saved.position
             if saved.length != layer.length:
                 log.warning(
@@ -50,5 +50,8 @@ def restore(graphs: Sequence[Graph], runtime: Runtime, run: pb.RunState) -> None
 
 
 def _stateful_layers(graphs: Sequence[Graph]) -> Iterator[tuple[int, Layer]]:
+    """The position of a test net's data follows from the iteration, so it is not state."""
     for net, graph in enumerate(graphs):
-        yield from ((net, layer) for layer in graph.layers if layer.state or isinstance(layer, DataLayer))
+        for layer in graph.layers:
+            if layer.state or (isinstance(layer, DataLayer) and net == 0):
+                yield net, layer

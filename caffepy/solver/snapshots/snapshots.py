@@ -72,12 +72,13 @@ class Snapshots:
             format_version=FORMAT_VERSION, seed=self._runtime.job.seed, solver_type=self._param.type
         )
         state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
+        state.run.recent_loss.extend(self._recent_losses(iteration))
         if self._world.rank == 0:
             layer_state.capture(self._graphs, self._runtime, state.run)
         self._writer.write(state, self._graph.spec, *self._payloads())
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Sets weights, history, seed and layer state. The caller sets the iteration and `current_step`."""
+        """Sets weights, history, seed and layer state. The caller sets `iter` and `current_step`."""
         log.info(f"Resuming from {snapshot.path}")
         self._check_history(snapshot)
         matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
@@ -101,6 +102,18 @@ class Snapshots:
                 f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too."
             )
         layer_state.restore(self._graphs, self._runtime, snapshot.state.run)
+        self._restore_losses(snapshot.state)
+
+    def _recent_losses(self, iteration: int) -> Array:
+        window = self._runtime.memory.read(self._training.step.recent_losses).astype(np.float64)
+        self._world.allreduce(window)
+        return window[np.arange(max(0, iteration - window.size), iteration) % window.size] / self._world.size
+
+    def _restore_losses(self, state: pb.SolverState) -> None:
+        """If `average_loss` has grown, the losses that were saved repeat."""
+        window = self._training.step.recent_losses
+        oldest_first = np.resize(state.run.recent_loss[::-1], window.size)[::-1]
+        self._runtime.memory.write(window, np.roll(oldest_first, state.iter))
 
     def _history(self) -> list[tuple[Parameter, Tensor | None]]:
         """In Caffe's order, where frozen parameters have a place too."""
