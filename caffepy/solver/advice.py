@@ -33,7 +33,9 @@ def check_fields(param: pb.SolverParameter) -> None:
     require(param.comm_timeout >= 1, "comm_timeout", "1 second or more")
     require(param.comm_batch_size > 0, "comm_batch_size", "above 0")
     for field in ("iter_size", "average_loss"):
-        require(1 <= getattr(param, field) <= _MOST_TO_ACCUMULATE, field, f"from 1 to {_MOST_TO_ACCUMULATE:,}")
+        require(
+            1 <= getattr(param, field) <= _MOST_TO_ACCUMULATE, field, f"from 1 to {_MOST_TO_ACCUMULATE:,}"
+        )
 
 
 def batch_summary(training: Training) -> str | None:

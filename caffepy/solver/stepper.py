@@ -133,7 +133,8 @@ class Stepper:
         raise UserError(f"Training failed {place}: {first.message}.{self._diagnose(first.iteration)}")
 
     def _diagnose(self, iteration: int) -> str:
-        """Runs the failed step again, layer by layer. The failure has kept the weights from changing."""
+        """Runs the failed step again, layer by layer. Updates stopped at the failure, so the weights are
+        those that it met: all of them if the loss failed, and those below it if a gradient did."""
         if iteration not in (starts := dict(self._starts)):
             return ""
         self.iteration = iteration
@@ -143,5 +144,5 @@ class Stepper:
             self._feed(index)
             own = first_non_finite(executable, self._runtime.memory)
             if findings := list(filter(None, self._world.allgather_object(own))):
-                return f" The first NaN or infinity is in {min(findings).place}."
+                return f" When the step is run again, its first NaN or infinity is in {min(findings).place}."
         return ""

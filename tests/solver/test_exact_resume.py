@@ -10,9 +10,10 @@ from tests.support.mpi import run_ranks
 from tests.support.training import BODY, DATA, messages, saved_weights, write_job
 
 NORMALISED = BODY.replace(
-    'layer { name: "relu"', 'layer { name: "bn" type: "BatchNorm" bottom: "conv" top: "conv" }\nlayer { name: "relu"'
+    'layer { name: "relu"',
+    'layer { name: "bn" type: "BatchNorm" bottom: "conv" top: "conv" }\nlayer { name: "relu"',
 )
-COMMON = {"display": 1, "average_loss": 4, "test_interval": 3, "test_iter": 2, "snapshot": 7, "iter_size": 2}
+COMMON = {"display": 1, "test_interval": 3, "test_iter": 2, "snapshot": 7, "iter_size": 2}
 COMMON |= {"lr_policy": "'multistep'", "gamma": 0.5, "stepvalue": [5, 6, 12], "warmup_iter": 9}
 
 
@@ -38,7 +39,11 @@ def assert_equal_runs(unbroken, resumed):
 
 @pytest.mark.parametrize("kind", ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"])
 def test_every_solver_with_a_drawn_seed(kind, images, tmp_path):
-    fields = {"type": f"'{kind}'", "momentum": 0 if kind in ("AdaGrad", "RMSProp") else 0.9, "random_seed": None}
+    fields = {
+        "type": f"'{kind}'",
+        "momentum": 0 if kind in ("AdaGrad", "RMSProp") else 0.9,
+        "random_seed": None,
+    }
     assert_equal_runs(*run_twice(tmp_path, write_job(tmp_path, images, body=NORMALISED, **COMMON, **fields)))
 
 

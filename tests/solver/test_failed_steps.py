@@ -58,7 +58,9 @@ def test_an_overflow_is_traced_to_its_layer_and_not_saved(tmp_path):
 
 def test_a_failure_is_found_without_a_display_or_snapshot_and_in_any_pass(tmp_path):
     images = float_images(tmp_path / "lmdb", 3e38)
-    solver = write_job(tmp_path, images, 4, amplified(1000), IN_ORDER, base_lr=1e-12, iter_size=2, max_iter=10**9)
+    solver = write_job(
+        tmp_path, images, 4, amplified(1000), IN_ORDER, base_lr=1e-12, iter_size=2, max_iter=10**9
+    )
     message = refusal(solver)
     assert "at iteration 5" in message and "layer 'gain'" in message
 
@@ -66,7 +68,9 @@ def test_a_failure_is_found_without_a_display_or_snapshot_and_in_any_pass(tmp_pa
 def test_a_gradient_that_overflows_is_traced_too(images, tmp_path):
     body = amplified(1e30).replace('top: "loss"', 'top: "loss" loss_weight: 1e30')
     body = body.replace('type: "msra"', 'type: "gaussian" std: 1e-30')
-    assert "the backward pass of layer 'gain'" in refusal(write_job(tmp_path, images, body=body, clip_gradients=1))
+    assert "the backward pass of layer 'gain'" in refusal(
+        write_job(tmp_path, images, body=body, base_lr=1e-35)
+    )
 
 
 def test_weights_that_are_not_finite_are_blamed(images, tmp_path):

@@ -42,7 +42,12 @@ def alone(tmp_path_factory, images):
 
 @pytest.mark.parametrize(
     "nodes",
-    [(2, 2), pytest.param((2,), marks=pytest.mark.slow), pytest.param((4,), marks=pytest.mark.slow), pytest.param((3, 1), marks=pytest.mark.slow)],
+    [
+        (2, 2),
+        pytest.param((2,), marks=pytest.mark.slow),
+        pytest.param((4,), marks=pytest.mark.slow),
+        pytest.param((3, 1), marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_weights_and_log_do_not_depend_on_the_ranks(nodes, alone, images, tmp_path):

@@ -30,7 +30,9 @@ BATCH_NORM = 'layer {{ name: "bn" type: "BatchNorm" bottom: "fc" top: "bn" batch
     ],
 )
 def test_refusals(fields, message, images, tmp_path):
-    log = cli.run("train", "--cpu", "--solver", write_job(tmp_path, images, display=1, **fields), status=1).stderr
+    log = cli.run(
+        "train", "--cpu", "--solver", write_job(tmp_path, images, display=1, **fields), status=1
+    ).stderr
     assert message in "".join(messages(log, "E"))
     assert "Iteration" not in log
 
@@ -45,7 +47,9 @@ def warnings_for(folder, images, **fields):
 
 
 def test_a_sound_job_gets_no_warning(images, tmp_path):
-    assert warnings_for(tmp_path, images, body=BODY + BATCH_NORM.format(""), test_iter=0, test_interval=1) == []
+    assert (
+        warnings_for(tmp_path, images, body=BODY + BATCH_NORM.format(""), test_iter=0, test_interval=1) == []
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,9 @@ def exact(images, trained, tmp_path):
 
 @pytest.mark.parametrize("batch", [1, 25, 200])
 def test_all_takes_every_sample_once_at_any_batch_size(batch, exact, images, trained, tmp_path):
-    assert means(log_of(*command(tmp_path, images, trained, batch), "--all")) == pytest.approx(exact, rel=2e-5)
+    assert means(log_of(*command(tmp_path, images, trained, batch), "--all")) == pytest.approx(
+        exact, rel=2e-5
+    )
 
 
 def test_ranks_divide_the_batches_and_the_log_has_them_in_order(exact, images, trained, tmp_path):

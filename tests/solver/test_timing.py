@@ -14,7 +14,9 @@ def averages(log):
 @pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
 def test_a_net_is_timed_layer_by_layer(phase, images, tmp_path):
     write_job(tmp_path, images)
-    log = cli.run("time", "--cpu", "-model", tmp_path / "net.prototxt", "-iterations", 3, "-phase", phase).stderr
+    log = cli.run(
+        "time", "--cpu", "-model", tmp_path / "net.prototxt", "-iterations", 3, "-phase", phase
+    ).stderr
     layers = {(name, stage): float(ms) for name, stage, ms in re.findall(r"(\w+)\t(\w+): (\S+) ms", log)}
     assert layers["conv", "backward"] > 0 and layers["data", "backward"] == 0
     assert (("accuracy", "forward") in layers) == (phase == "TEST")
