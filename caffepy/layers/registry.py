@@ -1,13 +1,14 @@
 """Maps the `type` in a prototxt to a layer class."""
 
-import importlib
+import importlib.metadata
+import os
 import pkgutil
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from caffepy.errors import suggest
+from caffepy.errors import UserError, suggest
 from caffepy.layers.base import Layer, NetContext, layer_error
 from caffepy.schema import pb
 
@@ -27,12 +28,12 @@ def register(*types: str) -> Callable[[_LayerClass], _LayerClass]:
 
 
 def layer_types() -> dict[str, type[Layer]]:
-    _import_built_in_layers()
+    _import_layers()
     return dict(sorted(_classes.items()))
 
 
 def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
-    _import_built_in_layers()
+    _import_layers()
     if spec.type not in _classes:
         remedy = suggest(spec.type, _classes) or " docs/reference.md lists the types there are."
         raise layer_error(spec, f"unknown layer type '{spec.type}'.{remedy}")
@@ -40,6 +41,13 @@ def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
 
 
 @cache
-def _import_built_in_layers() -> None:
+def _import_layers() -> None:
     for module in pkgutil.walk_packages([str(Path(__file__).parent)], "caffepy.layers."):
         importlib.import_module(module.name)
+    for plugin in importlib.metadata.entry_points(group="caffepy.layers"):
+        plugin.load()
+    for name in filter(None, os.environ.get("CAFFEPY_LAYERS", "").split(",")):
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            raise UserError(f"CAFFEPY_LAYERS: {error}; add its folder to PYTHONPATH") from None

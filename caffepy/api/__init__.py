@@ -1,0 +1,1 @@
+"""pycaffe's interface. `caffepy/__init__.py` exports its public names."""

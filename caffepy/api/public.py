@@ -1,0 +1,33 @@
+"""The names that `caffepy` exports."""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from caffepy import io, proto
+from caffepy.api.classifier import Classifier
+from caffepy.api.net import Net
+from caffepy.api.net_spec import NetSpec, layers, params, to_proto
+from caffepy.api.settings import (
+    TEST,
+    TRAIN,
+    Timer,
+    init_log,
+    layer_type_list,
+    set_device,
+    set_mode_cpu,
+    set_mode_gpu,
+    set_random_seed,
+    solver_count,
+    solver_rank,
+)
+from caffepy.api.solvers import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    RMSPropSolver,
+    SGDSolver,
+    get_solver,
+)
+from caffepy.errors import UserError
+from caffepy.layers.python import UserLayer as Layer
