@@ -1,4 +1,4 @@
-// Pooling and local response normalisation over channels-last images. A row is a pixel.
+// Pooling over channels-last images. A row is a pixel.
 #pragma once
 
 struct Pixel {
@@ -106,31 +106,5 @@ struct average_pool_backward : Grid {
       for (i32 w = xs.begin; w < xs.end; ++w)
         sum += dy[window.output_row(i.image, h, w) * cols + c] * (1 / real(window.extent(0, h) * window.extent(1, w)));
     dx.set(r * cols + c, sum);
-  }
-};
-
-// The mean over the channels within `reach`, with zeros beyond the ends.
-struct channel_window_mean : Grid {
-  In<T> x;
-  Out<T> y;
-  i64 reach;
-  template <class I> FN void at(i64 r, I c) const {
-    auto pixel = x + r * cols;
-    Value<I> sum = real(0);
-    for (i64 shift = -reach; shift <= reach; ++shift)
-      sum += first(c + shift) >= 0 && last(c + shift) < cols
-                 ? pixel[c + shift]
-                 : by_lane(c + shift, [&](i64 j) { return j >= 0 && j < cols ? pixel[j] : real(0); });
-    y.set(r * cols + c, sum * (1 / real(2 * reach + 1)));
-  }
-};
-
-// y = x * (k + alpha * energy)^power
-struct lrn_scale : Map {
-  In<T> x, z, energy;
-  Out<T> y;
-  real k, alpha, power;
-  template <class I> FN void at(I i) const {
-    y.set(i, (z ? x[i] * z[i] : x[i]) * exp(power * log(k + alpha * energy[i])));
   }
 };

@@ -1,5 +1,7 @@
 """Local response normalisation."""
 
+from typing import Any
+
 from caffepy.layers.base import Backward, Layer
 from caffepy.layers.pooling import Window
 from caffepy.layers.registry import register
@@ -19,27 +21,27 @@ class LRN(Layer):
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        x = bottoms[0]
-        self.energy = self._local_mean(t, t.multiply(x, x))
-        return [self._scaled(t, x, None, -self.param.beta)]
+        param, x = self.param, bottoms[0]
+        self.reach, self.grid = param.local_size // 2, t.rows(x, 1).shape
+        self.response: dict[str, Any] = {"x": x, "alpha": param.alpha, "power": -param.beta}
+        if self.across_channels:
+            self.response |= {"k": param.k, "reach": self.reach}
+        else:  # Caffe ignores k here
+            self.response |= {"k": 1, "energy": self._mean_of_pixels(t, t.multiply(x, x))}
+        y = t.like(x)
+        t.kernel("lrn_forward", self.grid, y=y, **self.response)
+        return [y]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        alpha, beta = self.param.alpha, self.param.beta
-        through_energy = t.multiply(self._local_mean(t, self._scaled(t, b.dy, b.x, -beta - 1)), b.x)
-        return [t.combine(1, self._scaled(t, b.dy, None, -beta), -2 * alpha * beta, through_energy)]
-
-    def _scaled(self, t: Trace, x: Tensor, z: Tensor | None, power: float) -> Tensor:
-        y = t.like(x, reuse=True)
-        k = self.param.k if self.across_channels else 1  # Caffe ignores k within a channel
-        t.kernel(
-            "lrn_scale", x.size, x=x, z=z, energy=self.energy, y=y, k=k, alpha=self.param.alpha, power=power
-        )
-        return y
-
-    def _local_mean(self, t: Trace, x: Tensor) -> Tensor:
-        size = self.param.local_size
+        direct, by_energy = t.like(b.dy, reuse=True), t.like(b.dy)
+        parts = {"direct": direct, "by_energy": by_energy}
+        t.kernel("lrn_backward_parts", self.grid, dy=b.dy, **parts, **self.response)
         if not self.across_channels:
-            return Window(x.shape, (size, size), pad=(size // 2,) * 2).forward(t, "average_pool_forward", x)
-        y = t.like(x)
-        t.kernel("channel_window_mean", t.rows(x, 1).shape, x=x, y=y, reach=size // 2)
-        return y
+            return [t.add(direct, t.multiply(self._mean_of_pixels(t, by_energy), b.x))]
+        dx = t.like(direct, reuse=True)
+        t.kernel("lrn_backward_across", self.grid, x=b.x, dx=dx, reach=self.reach, **parts)
+        return [dx]
+
+    def _mean_of_pixels(self, t: Trace, x: Tensor) -> Tensor:
+        window = Window(x.shape, (self.param.local_size,) * 2, pad=(self.reach,) * 2)
+        return window.forward(t, "average_pool_forward", x)

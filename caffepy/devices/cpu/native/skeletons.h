@@ -58,13 +58,14 @@ template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
     double* totals = (double*)(kernel.workspace + omp_get_thread_num() * slice);
     Out<real> recent{(real*)(totals + K * cols)};
     memset(totals, 0, slice);
-    for (i64 block = begin; block < end; block += kInReal) {
-      for (i64 top = block; top < imin(block + kInReal, end); top += kInRegisters) {
-        i64 bottom = imin(top + kInRegisters, end);
+    // Rows taken together lie far apart, so that each is a plain stream for the hardware's prefetcher.
+    const i64 gap = (end - begin + kInRegisters - 1) / kInRegisters;
+    for (i64 block = begin; block < begin + gap; block += kInReal / kInRegisters) {
+      for (i64 top = block; top < imin(block + kInReal / kInRegisters, begin + gap); ++top) {
         sweep(0, cols, [&](auto c) -> decltype(kernel.at(top, c, (Value<decltype(c)>*)nullptr)) {
           Value<decltype(c)> sums[K];
           for (int k = 0; k < K; ++k) sums[k] = real(0);
-          for (i64 r = top; r < bottom; ++r) kernel.at(r, c, sums);
+          for (i64 r = top; r < end; r += gap) kernel.at(r, c, sums);
           for (int k = 0; k < K; ++k) recent.add(k * cols + c, sums[k]);
         });
       }

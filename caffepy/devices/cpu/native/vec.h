@@ -118,17 +118,18 @@ template <int W, class E> FN void store(E* to, Vec<W> value) {
   *(Unaligned*)to = __builtin_convertvector(value.v, simd<E, W>);
 }
 
-// Bytes go by way of 32-bit integers, for which there are conversion instructions.
+// Compilers convert between bytes and floats a lane at a time, but do well one doubling of the width at a time.
 template <int W> FN Vec<W> load(const u8* from) {
-  i32 wide[W];
-#pragma omp simd
-  for (int lane = 0; lane < W; ++lane) wide[lane] = from[lane];
-  return load<W>(wide);
+  simd<u8, W> bytes;
+  memcpy(&bytes, from, sizeof bytes);
+  auto words = __builtin_convertvector(__builtin_convertvector(bytes, simd<unsigned short, W>), simd<i32, W>);
+  return Vec<W>::of(__builtin_convertvector(words, simd<real, W>));
 }
 
 template <int W> FN void store(u8* to, Vec<W> value) {
-  auto bytes = __builtin_convertvector(__builtin_convertvector(value.v, simd<i32, W>), simd<u8, W>);
-  memcpy(to, &bytes, W);
+  auto halves = __builtin_convertvector(__builtin_convertvector(value.v, simd<i32, W>), simd<unsigned short, W>);
+  auto bytes = __builtin_convertvector(halves, simd<u8, W>);
+  memcpy(to, &bytes, sizeof bytes);
 }
 
 template <int W> FN Vec<W> load(const bf16* from) {
