@@ -83,8 +83,9 @@ class Snapshots:
         self._check_history(snapshot)
         matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
         if snapshot.weights_path and (missing := unmatched_layers(self._graph.layers, matches)):
+            names = listed([layer.name for layer in missing], 5)
             raise UserError(
-                f"{snapshot.weights_path}: has no weights for {listed([layer.name for layer in missing], 5)}; "
+                f"{snapshot.weights_path}: has no weights for {names}; "
                 "resume with the net that was saved, or start a new run with --weights."
             )
         for match in matches:
