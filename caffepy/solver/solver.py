@@ -152,8 +152,9 @@ class Solver:
         self._losses_since = self.iteration
 
     def close(self) -> None:
-        for net in (self.training.graph, *self.testers):
-            net.close()
+        self.training.graph.close()
+        for tester in self.testers:
+            tester.close()
         self.snapshots.finish()
 
     def _initialise(self, resumed: Snapshot | None) -> None:

@@ -117,7 +117,7 @@ class Stepper:
         sums, earlier = self._step.layout.requests, self._in_flight
         self._in_flight = self._runtime.device.download_later(self._runtime.memory.address(sums), sums.nbytes)
         stop, snapshot, failed, *_ = earlier().view(sums.dtype) if earlier else np.zeros(sums.size)
-        return [stop > 0, snapshot > 0, failed > 0]
+        return [bool(stop), bool(snapshot), bool(failed)]
 
     def _note_failure(self, look: Callable[[], None], iteration: int) -> None:
         try:

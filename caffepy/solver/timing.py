@@ -5,9 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from caffepy import comm, log
+from caffepy.comm.collectives import Collectives
 from caffepy.files import StrPath, write_text
 from caffepy.graph import Graph, NetTracer
 from caffepy.graph.gradients import Gradients
@@ -38,7 +39,8 @@ class Timeline:
         self._pieces: dict[Executable, list[tuple[int, int]]] = {}
 
     def record(self, step: Callable[[Run], object], iterations: int) -> "Timeline":
-        collectives, transfers = self._runtime.collectives, list[tuple[str, float, float]]()
+        collectives = cast(Collectives | None, self._runtime.collectives)
+        transfers: list[tuple[str, float, float]] = []
         # Each piece is bound to memory, and on a GPU captured, when it first runs.
         step(self._run)
         self.spans.clear()

@@ -29,8 +29,9 @@ EXTREMES = [b"\x00" * 4, b"\xff" * 4, b"\xff\xff\xff\x7f", b"\xff" * 9 + b"\x01"
 def mutated_text(text, moves):
     """Mostly puts one value in another's place, so that the parser is passed and the checks are reached."""
     pieces = re.split(rb'(?<=: )("[^"]*"|\S+)', text)
+    numbers = [at for at in range(1, len(pieces), 2) if pieces[at][:1].isdigit()]
     for _ in range(moves.randint(1, 2)):
-        at = moves.randrange(1, len(pieces), 2)
+        at = moves.choice(moves.choice([numbers, numbers, range(1, len(pieces), 2)]))
         if moves.random() < 0.15:
             pieces[at - 1] = moves.choice(pieces[::2])
         else:
@@ -123,4 +124,5 @@ def test_damaged_input_gives_a_result_or_a_message(count, seed, tmp_path):
     ((outcomes, faults),) = run_ranks(1, run_mutations, count, seed, cwd=tmp_path, env=env, timeout=900)
     print(*(f"{name}, status {status}: {n}" for (name, status), n in sorted(outcomes.items())), sep="\n")
     assert not faults, "\n".join(faults)
-    assert {status for _, status in outcomes} == {0, 1}
+    assert all(outcomes[name, 1] for name, _ in outcomes), "every reader should have met damage"
+    assert sum(status == 0 for _, status in outcomes) >= 4, "some damage should get past the parsers"

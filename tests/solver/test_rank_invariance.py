@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import cli
 from tests.support.mpi import run_ranks
-from tests.support.training import messages, saved_weights, write_images, write_job
+from tests.support.training import messages, saved_weights, write_job
 
 GLOBAL_BATCH = 64
 COMMON = {"precision": "FP64", "weight_decay": 0.001, "display": 5, "test_interval": 10, "test_iter": 0}

@@ -53,7 +53,7 @@ def _time_model(args: argparse.Namespace) -> None:
     from caffepy.solver.timing import time_net
 
     net = read_net(args.model)
-    net.state.phase = pb.Phase.Value(args.phase)
+    net.state.phase = pb.TRAIN if args.phase == "TRAIN" else pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     with closing(optimize(build_graph(net, apply_state_flags(args, net.state), runtime.job))) as graph:
         runtime.load(trace_fill(graph)).run()
