@@ -1,7 +1,7 @@
 """Layers that bring in values without reading a data set."""
 
 from caffepy.errors import UserError
-from caffepy.layers.base import MANY, Layer
+from caffepy.layers.base import MANY, Backward, Layer
 from caffepy.layers.fillers import check_filler, fill
 from caffepy.layers.registry import register
 from caffepy.program import Role, Shape, Tensor, Trace
@@ -70,3 +70,23 @@ class DummyData(_ShapedByFields):
             first_row = t.first_index(shape[0]) if shape else 0
             tops.append(fill(t, filler, t.empty(shape, t.real), whole, first_row, top, every_pass=True))
         return tops
+
+
+@register("Parameter")
+class LearnedBlob(Layer):
+    """A learned blob as a top. It starts as zeros."""
+
+    bottom_count = 0
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        shape = tuple(self.spec.parameter_param.shape.dim)
+        self.require(all(size >= 0 for size in shape), "a dim cannot be negative")
+        self.blob = self.add_parameter(shape)
+        return [shape]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        return [t.copy(self.blob.data, t.empty(self.blob.shape, t.real))]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        b.accumulate(self.blob, b.dy)
+        return []

@@ -1,14 +1,18 @@
 """Runs under BVLC Caffe's own Python 3.6; see bvlc.py."""
 
 import json
+import os
+import resource
+import traceback
 
-import caffe
 import numpy as np
 
 
-def run(index, job):
-    net = caffe.Net(f"{index}.prototxt", job["phase"])
-    values, results = np.load(f"{index}.npz"), {}
+def run(caffe, index, job):
+    state = {"level": job.get("level", 0), "stages": job.get("stages")}
+    net = caffe.Net(f"{index}.prototxt", job["phase"], weights=job.get("weights"), **state)
+    values = np.load(f"{index}.npz")
+    results = {"layers": list(net._layer_names), "outputs": list(net.outputs)}
 
     def blob(name):
         kind, _, own_name = name.partition(" ")
@@ -19,22 +23,41 @@ def run(index, job):
     given = [name for name in values.files if name not in seeds]
     for name in given:
         blob(name).data[...] = values[name]
-    for name, top in net.forward().items():
+    for name, top in net.forward(job.get("blobs")).items():
         if "_split_" not in name:
             results[f"top {name}"] = top.copy()
     results.update({name: blob(name).data.copy() for name in given if name.startswith("blob ")})
-    if job["has_backward"]:
+    if job.get("has_backward"):
         for name in seeds:
             blob(name).diff[...] = values[name]
         net.backward()
         results.update({f"gradient of {name}": blob(name).diff.copy() for name in given})
-    return {f"{job['name']}|{name}": value for name, value in results.items()}
+    np.savez(f"{index}.results.npz", **results)
+
+
+def run_apart(caffe, index, job):
+    """In a process of its own, as Caffe aborts on what it does not accept."""
+    child = os.fork()
+    if child:
+        os.waitpid(child, 0)
+        return
+    os.dup2(os.open(f"{index}.log", os.O_WRONLY | os.O_CREAT), 2)
+    try:
+        run(caffe, index, job)
+    except Exception:
+        traceback.print_exc()
+    os._exit(0)
+
+
+def main():
+    os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    import caffe
+
+    with open("jobs.json") as file:
+        for index, job in enumerate(json.load(file)):
+            run_apart(caffe, index, job)
 
 
 if __name__ == "__main__":
-    everything = {}
-    with open("jobs.json") as file:
-        for index, job in enumerate(json.load(file)):
-            print(job["name"], flush=True)
-            everything.update(run(index, job))
-    np.savez("results.npz", **everything)
+    main()

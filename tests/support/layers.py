@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Case:
     in_caffe: bool = True  # BVLC Caffe 1.0 has these layers, and gives these values
     has_backward: bool = True
     true_gradient: bool = True  # backward is the derivative of forward
+    force_backward: bool = True
 
     @property
     def prototxt(self):
@@ -33,7 +34,7 @@ class Case:
         tops = "".join(f' top: "{name}"' for name in self.inputs)
         dims = "".join(" shape {" + "".join(f" dim: {n}" for n in shape) + " }" for shape in shapes)
         source = f'layer {{ name: "input" type: "Input"{tops} input_param {{{dims} }} }}\n' if tops else ""
-        return f"force_backward: true\n{source}{self.layers}"
+        return f"force_backward: {self.force_backward:d}\n{source}{self.layers}"
 
     def draw(self, what, shape, low=None, high=None):
         random = np.random.RandomState(zlib.crc32(f"{self.name} {what}".encode()))  # a frozen stream
@@ -45,6 +46,16 @@ def layer(kind, fields="", bottoms="x", tops="y", name=None):
     """One layer's prototxt. Bottoms and tops are separated by spaces."""
     ends = [f'bottom: "{each}"' for each in bottoms.split()] + [f'top: "{each}"' for each in tops.split()]
     return f'layer {{ name: "{name or kind}" type: "{kind}" {" ".join(ends)} {fields} }}\n'
+
+
+def unforced(case, learns_x=True):
+    """For layers on which Caffe aborts under force_backward, as it then asks for the gradient of an index.
+    A learned bias takes the gradient of x instead, from a loss on y."""
+    loss = layer("Power", "power_param { power: 2 } loss_weight: 0.5", "y", "loss")
+    loss *= "Loss" not in case.layers
+    bias = layer("Bias", "bias_param { axis: 0 num_axes: -1 }", "source", "x") * learns_x
+    inputs = {"source" if learns_x and name == "x" else name: value for name, value in case.inputs.items()}
+    return replace(case, layers=bias + case.layers + loss, inputs=inputs, force_backward=False)
 
 
 def labels(shape, classes):

@@ -1,0 +1,79 @@
+"""Products and sums in which a small operand is repeated to fit a blob."""
+
+from dataclasses import dataclass
+from math import gcd, prod
+
+from caffepy.program import Shape, Tensor, Trace
+
+# Rows that one thread adds up: few enough to fill a GPU, and to stay in a CPU's cache.
+_RUN_ROWS = 32
+
+
+def scale_each_row(
+    t: Trace, x: Tensor, factors: Tensor, addend: Tensor | None = None, out: Tensor | None = None
+) -> Tensor:
+    """factors[row] * x + addend, for a matrix x and `real` factors."""
+    y = out or t.like(x, reuse=True)
+    t.kernel("scale_each_row", x.shape, x=x, factor=factors, addend=addend, y=y)
+    return y
+
+
+def add_to_each_row(t: Trace, x: Tensor, bias: Tensor) -> Tensor:
+    y = t.like(x, reuse=True)
+    t.kernel("scale_row_groups", x.shape, x=x, b=bias, y=y, group_rows=x.shape[0])
+    return y
+
+
+def sum_row_groups(t: Trace, x: Tensor, z: Tensor | None, groups: int, scale: float = 1) -> Tensor:
+    """The column totals of x, or of x * z, within each of several equal groups of rows, as `real`."""
+    group_rows = x.shape[0] // max(groups, 1)
+    runs = max(1, -(-group_rows // _RUN_ROWS))
+    y = t.empty((groups * runs, x.shape[1]), t.real)
+    sizes = {"group_rows": group_rows, "runs": runs, "run_rows": _RUN_ROWS}
+    t.kernel("sum_row_runs", y.shape, x=x, z=z, y=y, scale=scale, **sizes)
+    return y if runs == 1 else sum_row_groups(t, y, None, groups)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """An operand that spans `axes` axes of a blob, from `axis`. Blobs are handled as matrices."""
+
+    shape: Shape
+    axis: int
+    axes: int
+
+    @property
+    def _by_sample_and_channel(self) -> bool:
+        """Squeeze-and-excitation's case, in which channels-last images need no copy."""
+        return (len(self.shape), self.axis, self.axes) == (4, 0, 2)
+
+    @property
+    def _columns(self) -> tuple[int, int]:
+        return (1, 1) if self._by_sample_and_channel else (self.axis, self.axes)
+
+    def matrix(self, t: Trace, blob: Tensor) -> Tensor:
+        return t.rows(blob, *self._columns) if self.axes else blob.view(-1, gcd(blob.size, 256))
+
+    def blob(self, t: Trace, matrix: Tensor, like: Tensor) -> Tensor:
+        if self.axes:
+            return t.from_rows(matrix, self.shape, *self._columns)
+        return matrix.strided(like.shape, like.strides)
+
+    def apply(
+        self, t: Trace, x: Tensor, a: Tensor | None, b: Tensor | None = None, addend: Tensor | None = None
+    ) -> Tensor:
+        """a * x + b + addend, where a and b are operands."""
+        if not self.axes:
+            a, b = (each and each.broadcast(x.shape[1:]) for each in (a, b))
+        a, b = (each and t.row_major(t.cast(each, t.real)) for each in (a, b))
+        group_rows = prod(self.shape[2:]) if self._by_sample_and_channel else x.shape[0]
+        y = t.like(x, reuse=True)
+        t.kernel("scale_row_groups", x.shape, x=x, a=a, b=b, addend=addend, y=y, group_rows=group_rows)
+        return y
+
+    def total(self, t: Trace, x: Tensor, z: Tensor | None = None) -> Tensor:
+        """x, or x * z, summed down to the operand's shape."""
+        if self._by_sample_and_channel:
+            return sum_row_groups(t, x, z, self.shape[0])
+        totals = t.sum_columns(x, z) if self.axes else t.sum(x, z)
+        return totals.view(*self.shape[self.axis : self.axis + self.axes])

@@ -1,0 +1,110 @@
+"""Layers that sum up, rank or standardise the trailing axes of each sample."""
+
+from math import prod
+
+from caffepy.layers.base import Backward, Layer
+from caffepy.layers.curves import apply_curve, as_floats
+from caffepy.layers.registry import register
+from caffepy.program import Shape, Tensor, Trace, dtypes
+from caffepy.schema import pb
+
+_Operation = pb.ReductionParameter
+
+
+def _unordered_rows(t: Trace, x: Tensor, axis: int) -> Tensor:
+    """A matrix with the axes from `axis` on along its rows, in whichever order spares a copy."""
+    return (x if axis <= 1 else t.row_major(x)).view(prod(x.shape[:axis]), prod(x.shape[axis:]))
+
+
+def _from_unordered_rows(rows: Tensor, like: Tensor, axis: int) -> Tensor:
+    return rows.strided(like.shape, like.strides) if axis <= 1 else rows.view(*like.shape)
+
+
+@register("Reduction")
+class Reduction(Layer):
+    """coeff times the sum, mean, absolute sum or sum of squares over the axes from `axis` on."""
+
+    keeps_types = True
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        param, shape = self.spec.reduction_param, bottoms[0]
+        self.start, self.operation = self.axis(param.axis, shape), param.operation
+        terms = prod(shape[self.start :]) if self.operation == _Operation.MEAN else 1
+        self.factor = param.coeff / max(terms, 1)
+        return [shape[: self.start]]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        self.x = as_floats(t, bottoms[0])
+        x = apply_curve(t, "abs_curve", self.x) if self.operation == _Operation.ASUM else self.x
+        rows = _unordered_rows(t, x, self.start)
+        add_up = t.sum_rows if self.start else t.sum
+        totals = add_up(rows, rows if self.operation == _Operation.SUMSQ else None, self.factor)
+        return [totals.view(*x.shape[: self.start])]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        squares = self.operation == _Operation.SUMSQ
+        dy = t.scale(b.dy, self.factor * (2 if squares else 1))
+        spread = t.standard(dy.broadcast(self.x.shape), self.x.dtype)
+        if self.operation == _Operation.ASUM:
+            return [apply_curve(t, "abs_curve", self.x, spread)]
+        return [t.multiply(spread, self.x) if squares else spread]
+
+
+@register("ArgMax")
+class ArgMax(Layer):
+    """The places of the top_k largest values of each sample, or along `axis`. It passes no gradient."""
+
+    keeps_types = True
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        param, shape = self.spec.argmax_param, bottoms[0]
+        if param.HasField("axis"):
+            axis = self.axis(param.axis, shape)
+            self.span = (axis, 1)
+            self.top_shape = (*shape[:axis], param.top_k, *shape[axis + 1 :])
+        else:
+            self.span = (self.axis(0, shape) + 1, len(shape) - 1)
+            self.top_shape = (shape[0], 1 + param.out_max_val, param.top_k, *[1] * (len(shape) - 3))
+        choices = prod(shape[self.span[0] : sum(self.span)])
+        self.require(1 <= param.top_k <= choices, f"top_k must be from 1 to {choices}, not {param.top_k}")
+        return [self.top_shape]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        param, x = self.spec.argmax_param, t.rows(as_floats(t, bottoms[0]), *self.span)
+        shape = (x.shape[0], param.top_k)
+        values, indices = t.empty(shape, t.real), t.empty(shape, dtypes.INT32)
+        t.kernel("rank_columns", x.shape, x=x, values=values, indices=indices, k=param.top_k)
+        if param.HasField("axis"):
+            return [t.from_rows(values if param.out_max_val else indices, self.top_shape, *self.span)]
+        if not param.out_max_val:
+            return [indices.view(*self.top_shape)]
+        both = t.empty((shape[0], 2, shape[1]), t.real)
+        t.copy(indices, both.select(1, 0))
+        t.copy(values, both.select(1, 1))
+        return [both.view(*self.top_shape)]
+
+
+@register("MVN")
+class MVN(Layer):
+    """Gives each channel of each sample, or each whole sample, mean 0 and optionally deviation 1."""
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        self.start = 1 if self.spec.mvn_param.across_channels else 2
+        self.require(len(bottoms[0]) <= 4, f"the bottom may have four axes at most, not shape {bottoms[0]}")
+        return bottoms
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        param, x = self.spec.mvn_param, _unordered_rows(t, bottoms[0], self.start)
+        self.y = t.like(x)
+        self.inverse = t.empty(x.shape[:1], t.real) if param.normalize_variance else None
+        t.kernel("mvn_forward", x.shape, x=x, y=self.y, inverse_deviation=self.inverse, eps=param.eps)
+        return [_from_unordered_rows(self.y, bottoms[0], self.start)]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        dy = _unordered_rows(t, b.dy, self.start)
+        dx = t.like(dy)
+        if self.inverse:
+            t.kernel("mvn_backward", dy.shape, y=self.y, dy=dy, inverse_deviation=self.inverse, dx=dx)
+        else:
+            t.kernel("mvn_forward", dy.shape, x=dy, y=dx)
+        return [_from_unordered_rows(dx, b.x, self.start)]
