@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ def fields_of(message: Any) -> dict[str, Field]:
 
 @cache
 def _fields(descriptor: Any) -> dict[str, Field]:
-    described = DescriptorProto()
-    descriptor.CopyToProto(described)
+    schema = FileDescriptorProto.FromString(descriptor.file.serialized_pb)
+    described = next(message for message in schema.message_type if message.name == descriptor.name)
     fields = {}
     for field in described.field:
         if field.name == "origin":

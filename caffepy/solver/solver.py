@@ -149,7 +149,7 @@ class Solver:
         self.snapshots.restore(snapshot)
         self.stepper.iteration = self._saved_at = snapshot.state.iter
         self.stepper.schedule.current_step = snapshot.state.current_step
-        self._losses_since = self.iteration
+        self._losses_since = 0 if snapshot.state.run.recent_loss else self.iteration
 
     def close(self) -> None:
         self.training.graph.close()

@@ -70,7 +70,7 @@ def _opened(path: StrPath, kind: str) -> Iterator[Buffer]:
         if not len(buffer):
             raise Malformed("it is empty")
         yield buffer
-    except (Malformed, DecodeError) as error:
+    except (Malformed, DecodeError, UnicodeDecodeError) as error:
         reason = _mistaken_file(buffer[:256]) or f"{error}; check the path, or copy the file again"
         raise DamagedFile(f"{path}: not a readable {kind}: {reason}.") from None
 

@@ -125,11 +125,13 @@ for name in ("w", "w.h5"):
 
 
 @needs_caffe
-def test_both_formats_go_through_caffe_and_back(tmp_path, blobs):
+def test_both_formats_go_through_caffe_and_back(tmp_path, blobs, monkeypatch):
+    """The binary file also has a classifier in a companion, which Caffe's net does without."""
+    monkeypatch.setattr(encoding, "MAX_FILE_BYTES", 3000)
     (tmp_path / "net").write_text(NET)
     net = Net()
-    net.load(written(tmp_path / "start", blobs))
-    net.save(tmp_path / "w")
+    net.load(written(tmp_path / "w", blobs | {"head": [np.ones((101, 8), np.float32)]}))
+    assert len(list(tmp_path.glob("w.*.npy"))) == 1
     net.save(tmp_path / "w.h5", as_hdf5=True)
     command = [BVLC_CAFFE / "bin" / "python", "-I", "-c", COPY_THROUGH_CAFFE]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -1,4 +1,5 @@
 import csv
+import os
 import runpy
 import subprocess
 import sys
@@ -18,6 +19,14 @@ def test_the_module_is_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "tools" / "generate_schema", tmp_path], check=True)
     fresh = runpy.run_path(tmp_path / "caffe_pb2.py")["DESCRIPTOR"]
     assert FileDescriptorProto.FromString(fresh.serialized_pb) == SCHEMA, "run tools/generate_schema"
+
+
+def test_protobufs_pure_python_runtime_works():
+    """Users of old Caffe scripts often have it switched on."""
+    code = "from caffepy.schema import *; print(to_text(parse_net('layers { type: RELU }', 'net')))"
+    environment = os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment, text=True)
+    assert output.split() == ["layer", "{", "type:", '"ReLU"', "}"]
 
 
 def comparable(default, kind):

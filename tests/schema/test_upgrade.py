@@ -59,7 +59,7 @@ def verbatim(text):
 )
 def test_upgrades(old, new):
     assert parse_net(old) == verbatim(new)
-    assert parse_solver(f"test_net_param {{ {old} }}").test_net_param == [verbatim(new)]
+    assert parse_solver(f"test_net_param {{ {old} }}").test_net_param[0] == verbatim(new)
 
 
 @needs_caffe

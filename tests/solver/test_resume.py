@@ -12,8 +12,9 @@ from caffepy.layers import Layer, registry
 from caffepy.program import Role, Tensor, dtypes
 from caffepy.schema import pb
 from caffepy.solver.snapshots.reader import FORMAT_VERSION
-from caffepy.weights import read_state, read_weights
+from caffepy.weights import read_state, read_weights, stored
 from tests.support import cli
+from tests.support.cuda.fixtures import anywhere, needs_wheels  # noqa: F401
 from tests.support.paths import BVLC_CAFFE, needs_caffe
 from tests.support.training import BODY, DATA, messages, saved_iterations, write_images, write_job
 
@@ -71,6 +72,21 @@ def test_a_resumed_run_is_the_unbroken_one_even_without_a_seed(images, tmp_path,
         re.findall(r"(?:loss|accuracy) = \S+", " ".join(lines)) for lines in (whole_log, log)
     )
     assert len(scores) == 19 and scores == whole_scores[-19:]
+
+
+@needs_wheels
+@pytest.mark.usefixtures("anywhere")
+def test_a_gpu_resumes_exactly_and_the_cpu_can_take_over(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "CHUNK_VALUES", 40)
+    fields = {"max_iter": 3, "snapshot": 2, "deterministic": "true", "precision": "FP32"}
+    state, ends = tmp_path / "0" / "run_iter_2.solverstate", []
+    for run, flags in enumerate(
+        [("--gpu=0",), ("--gpu=0", "--snapshot", state), ("--cpu", "--snapshot", state)]
+    ):
+        cli.run("train", "--solver", write_job(tmp_path / str(run), images, **fields), *flags)
+        ends.append(values(tmp_path / str(run), 3))
+    np.testing.assert_array_equal(ends[1], ends[0])
+    np.testing.assert_allclose(ends[2], ends[0], atol=1e-5)
 
 
 class StepCounter(Layer):

@@ -78,7 +78,7 @@ def test_protobuf_reads_what_we_write(tmp_path, dtype, data, diff):
     assert [layer.name for layer in net.layer] == ["conv/1", "relu", "fc"]
     assert net.layer[0].convolution_param.num_output == 4
     assert not net.layer[0].HasField("origin")
-    assert net.layer[2].blobs == [
+    assert list(net.layer[2].blobs) == [
         pb.BlobProto(shape={"dim": [2, 3]}, **{data: range(6), diff: -values.ravel()})
     ]
 
