@@ -34,6 +34,10 @@ class Block:
 
 
 def parse(text: str, file_name: str, message: Message) -> None:
+    if sum(map(text.count, _CLOSERS)) > MAX_BLOCKS:
+        raise UserError(
+            f"{file_name or 'text'}: opens more than the limit of {MAX_BLOCKS:,} blocks; use fewer."
+        )
     _Parser(text, file_name).read_block(Block(message, "", 1), closer="")
 
 
@@ -45,7 +49,6 @@ class _Parser:
         self.stream = tokens.tokens(text)
         self.token = next(self.stream)
         self.open_blocks: list[Block] = []
-        self.block_count = 0
 
     def read_block(self, block: Block, closer: str) -> None:
         self.open_blocks.append(block)
@@ -107,9 +110,6 @@ class _Parser:
         opener = self._take()
         if opener.text not in _CLOSERS:
             self._fail(line, f"expected '{{' after '{target.name}', found {opener}.{hints.stray(opener)}")
-        self.block_count += 1
-        if self.block_count > MAX_BLOCKS:
-            self._fail(line, f"more than the limit of {MAX_BLOCKS:,} blocks in braces; use a smaller net.")
         holder = getattr(block.message, target.name)
         child = holder.add() if target.repeated else holder
         child.SetInParent()
