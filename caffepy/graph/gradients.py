@@ -43,6 +43,7 @@ class Gradients:
     def begin(self, t: Trace) -> None:
         """A node's backward starts."""
         self._trace, self._start = t, len(t.ops)
+        self._started_here: set[Parameter] = set()  # whose ranges need adding to nothing
         self._pending: list[tuple[Parameter, Tensor]] = []
 
     def learns(self, parameter: Parameter) -> bool:
@@ -54,18 +55,14 @@ class Gradients:
 
     def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
         t, parameter = self._trace, parameter.owner
-        if self._on_rows and parameter not in self._stored and self._users[parameter] == 1:
+        needs_whole = parameter in self._stored or self._users[parameter] > 1
+        if self._on_rows and not needs_whole and (isinstance(rows, range) or parameter.touched):
             self._handed_on.add(parameter)
             self._on_rows(t, parameter, rows, gradient)
-            return
-        total = self._writable_total(parameter)
-        if isinstance(rows, range):
-            part = total.narrow(0, rows.start, len(rows))
-            t.kernel("combine", part.size, x=part, z=gradient, y=part, a=1, b=1)
-            if parameter.touched:
-                t.fill(parameter.touched.narrow(0, rows.start, len(rows)), 1)
+        elif isinstance(rows, range):
+            self._add_range(parameter, rows, gradient)
         else:
-            extent = gradient.view(rows.size, -1).shape
+            extent, total = gradient.view(rows.size, -1).shape, self._writable_total(parameter)
             t.kernel("add_to_rows", extent, x=gradient, indices=rows, y=total, touched=parameter.touched)
 
     def finish(self, node: Node) -> None:
@@ -79,6 +76,18 @@ class Gradients:
                 self._on_complete(
                     t, parameter, self._totals.get(parameter) or self._writable_total(parameter)
                 )
+
+    def _add_range(self, parameter: Parameter, rows: range, gradient: Tensor) -> None:
+        t = self._trace
+        if parameter not in self._totals:
+            self._totals[parameter] = self._stored.get(parameter) or t.like(parameter.data)
+            self._writable.add(parameter)
+            self._started_here.add(parameter)
+        part = self._writable_total(parameter).narrow(0, rows.start, len(rows))
+        earlier = None if parameter in self._started_here else part
+        t.kernel("combine", part.size, x=gradient, z=earlier, y=part, a=1, b=1)
+        if parameter.touched:
+            t.fill(parameter.touched.narrow(0, rows.start, len(rows)), 1)
 
     def _writable_total(self, parameter: Parameter) -> Tensor:
         """The gradient so far, in memory that may be added to."""

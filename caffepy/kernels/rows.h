@@ -25,6 +25,20 @@ struct add_to_rows : Grid {
   }
 };
 
+// y[labels[r]] += x[r]. A label's first row adds all that have it, so that the order is fixed.
+struct add_by_label : Rows {
+  In<real> x;
+  In<i32> labels;
+  InOut<real> y;
+  template <class Team> FN void row(Team team, i64 r) const {
+    i64 label = labels[r], leader = 0;
+    while (labels[leader] != label) ++leader;
+    if (label < 0 || leader != r) return;
+    for (i64 j = r; j < rows; ++j)
+      if (labels[j] == label) team.each(cols, [&](auto c) { y.add(label * cols + c, x[j * cols + c]); });
+  }
+};
+
 // y = x / sqrt(x . x + eps). The two may be the same memory.
 struct unit_rows : Rows {
   In<T> x;

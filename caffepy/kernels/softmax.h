@@ -35,9 +35,10 @@ struct check_labels : Map {
   Out<i32> labels;
   Out<real> counted;
   InOut<i64> errors;
-  i64 site, classes, ignores, ignored, labels_per_record;
+  i64 site, classes, ignores, ignored, ignores_negative, labels_per_record;
   FN void at(i64 i) const {
-    bool skipped = ignores && raw[i] == ignored, valid = raw[i] >= 0 && raw[i] < classes;
+    bool skipped = (ignores && raw[i] == ignored) || (ignores_negative && raw[i] < 0);
+    bool valid = raw[i] >= 0 && raw[i] < classes;
     if (!skipped && !valid) fail(errors, site, raw[i], records ? records[i / labels_per_record] : i);
     labels.set(i, valid && !skipped ? raw[i] : -1);
     counted.set(i, !skipped);

@@ -84,7 +84,8 @@ class Backward:
     def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
         """The same for some rows, as packed `real` values, in place of `accumulate`.
 
-        The solver may update the rows at once, so give each only once, and do not read it afterwards."""
+        The solver may update the rows at once, so give each only once, and do not read it afterwards.
+        If they come as ranges, those of one backward pass must cover all rows."""
         self.parameters.accumulate_rows(parameter, rows, gradient)
 
 
@@ -149,6 +150,10 @@ class Layer:
     ) -> Parameter:
         if not isinstance(filler, pb.FillerParameter):
             filler = pb.FillerParameter(value=filler)
+        self.require(
+            sharded or self.parameters or not self.spec.need_model_parallel,
+            f"{self.spec.type} cannot be sharded; need_model_parallel is for InnerProductSoftmaxWithLoss",
+        )
         try:
             check_filler(filler, shape)
             parameter = self.context.parameters.declare(

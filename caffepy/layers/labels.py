@@ -21,15 +21,26 @@ class Labels:
 def class_axis(layer: Layer, axis: int, scores: Shape, labels: Shape) -> int:
     """The axis of the classes, once it is known that every prediction has a label."""
     axis = layer.axis(axis, scores)
-    predictions = prod(scores[:axis] + scores[axis + 1 :])
-    layer.require(
-        predictions == prod(labels),
-        f"scores of shape {scores} need {predictions} labels, but the labels have shape {labels}",
-    )
+    require_labels(layer, prod(scores[:axis] + scores[axis + 1 :]), scores, labels)
     return axis
 
 
-def check_labels(t: Trace, layer: Layer, raw: Tensor, classes: int, ignored: int | None = None) -> Labels:
+def require_labels(layer: Layer, count: int, bottom: Shape, labels: Shape) -> None:
+    layer.require(
+        count == prod(labels),
+        f"a bottom of shape {bottom} needs {count} labels, but the labels have shape {labels}",
+    )
+
+
+def check_labels(
+    t: Trace,
+    layer: Layer,
+    raw: Tensor,
+    classes: int,
+    ignored: int | None = None,
+    *,
+    ignores_negative: bool = False,
+) -> Labels:
     """Stops the run at a label outside [0, classes)."""
     raw = t.row_major(raw).view(raw.size)
     records = layer.context.records
@@ -45,6 +56,7 @@ def check_labels(t: Trace, layer: Layer, raw: Tensor, classes: int, ignored: int
         classes=classes,
         ignores=ignored is not None,
         ignored=ignored,
+        ignores_negative=ignores_negative,
         records=records and records.indices,
         labels_per_record=records and raw.size // records.indices.size,
         **t.error_site(lambda label, index: _out_of_range(layer, classes, records, label, index)),

@@ -36,3 +36,9 @@ def take_rows(t: Trace, x: Tensor, indices: Tensor) -> Tensor:
     y = t.empty((indices.size, x.shape[1]), x.dtype)
     t.kernel("take_rows", y.shape, x=x, indices=indices, y=y)
     return y
+
+
+def add_by_label(t: Trace, y: Tensor, x: Tensor, labels: Tensor) -> Tensor:
+    """Adds each row of x to the row of y that its label names, in place. Returns y."""
+    t.kernel("add_by_label", x.shape, x=x, labels=labels, y=y)
+    return y

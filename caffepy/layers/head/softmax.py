@@ -8,7 +8,7 @@ from caffepy.layers.head.columns import Columns, label_columns, sample_columns
 from caffepy.layers.head.cross_entropy import CrossEntropy
 from caffepy.layers.head.sharding import Sharding
 from caffepy.layers.head.tiles import Classifier, TiledLogits
-from caffepy.layers.labels import check_labels, ignored_label, loss_share, normalization
+from caffepy.layers.labels import check_labels, ignored_label, loss_share, normalization, require_labels
 from caffepy.layers.registry import register
 from caffepy.layers.rows import rescale_stored_rows
 from caffepy.layers.softmax import sharpness
@@ -51,10 +51,7 @@ class InnerProductSoftmaxWithLoss(Layer):
             prod(features[: self.axis(spec.inner_product_param.axis, features)]),
             weights.shape[1],
         )
-        self.require(
-            prod(labels) == self.matrix_shape[0],
-            f"features of shape {features} need {self.matrix_shape[0]} labels, but those have shape {labels}",
-        )
+        require_labels(self, self.matrix_shape[0], features, labels)
         self.margin = spec.margin_param if spec.HasField("margin_param") else None
         if self.margin:
             self.require(

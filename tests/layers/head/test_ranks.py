@@ -43,11 +43,26 @@ TRAININGS = {
     "sampled margin": (fused(f"{SHARDED} {ARCFACE} sample_rate: 0.3", NO_BIAS), 'type: "Adam" base_lr: 0.01'),
     "sampled and replicated": (fused("sample_rate: 0.2"), ""),
     "sampled and accumulated": (fused(f"{SHARDED} sample_rate: 0.2"), "iter_size: 2"),
+    "CenterLoss": (
+        layer("CenterLoss", f"center_loss_param {{ num_output: {CLASSES} }}", "feature label"),
+        "",
+    ),
+    "SyncBN": (layer("SyncBN", "bn_param { slope_filler { value: 1 } }", "feature", "feature") + plain(), ""),
+    "synchronised BatchNorm": (
+        layer("BatchNorm", "batch_norm_param { sync: true }", "feature", "feature") + plain(),
+        "",
+    ),
     "after Gather": (GATHER + fused(SHARDED, bottoms=GATHERED), ""),
     "replicated after Gather": (GATHER + fused("sample_rate: 0.2", bottoms=GATHERED), ""),
-    "layers after Gather": (GATHER + BETWEEN + fused(f"{SHARDED} sample_rate: 0.2", bottoms="mixed all_labels"), ""),
+    "layers after Gather": (
+        GATHER + BETWEEN + fused(f"{SHARDED} sample_rate: 0.2", bottoms="mixed all_labels"),
+        "",
+    ),
     "between Gather and Scatter": (
-        GATHER + BETWEEN + layer("Scatter", "", "mixed all_labels", "own own_labels") + fused(bottoms="own own_labels"),
+        GATHER
+        + BETWEEN
+        + layer("Scatter", "", "mixed all_labels", "own own_labels")
+        + fused(bottoms="own own_labels"),
         "",
     ),
 }
@@ -59,7 +74,12 @@ def results_of_tests():
         data_filler {{ type: "gaussian" }} data_filler {{ type: "uniform" max: {CLASSES} }} }}"""
     head = GATHER + fused(f"{SHARDED} sample_rate: 0.2", bottoms=GATHERED)
     test_net = layer("DummyData", source, "", "feature label") + head
-    return open_solver(solver_for(head, f"test_iter: 5 test_net_param {{ {test_net} }}")).testers[0].run().outputs
+    return (
+        open_solver(solver_for(head, f"test_iter: 5 test_net_param {{ {test_net} }}"))
+        .testers[0]
+        .run()
+        .outputs
+    )
 
 
 def all_results():
@@ -102,7 +122,12 @@ def mistakes():
     with pytest.raises(UserError) as bad_label:
         solver.step(5)
     own = BATCH // comm.world().size
-    source = layer("Input", f"input_param {{ shape {{ dim: {own} dim: 6 }} shape {{ dim: {own} }} }}", "", "feature label")
+    source = layer(
+        "Input",
+        f"input_param {{ shape {{ dim: {own} dim: 6 }} shape {{ dim: {own} }} }}",
+        "",
+        "feature label",
+    )
     with pytest.raises(UserError) as plain_test_net:
         open_solver(solver_for(fused(SHARDED), f"test_iter: 1 test_net_param {{ {source} {plain()} }}"))
     return str(bad_label.value), str(plain_test_net.value)
