@@ -17,6 +17,9 @@ Entry = tuple[bytes, bytes]
 
 _OVERHEAD = 32  # What LMDB adds to an entry, at most.
 _SPILLS = "spills"
+# Keys that say which version of a source is stored sort after all samples. They are not in a database of
+# their own, because opening one would wait for the write lock.
+_SOURCE = b"\xff" * 11
 
 _opened: "weakref.WeakValueDictionary[Path, Database]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
@@ -33,7 +36,6 @@ class Database:
             str(folder),
             map_size=min(shutil.disk_usage(folder.parent).total or 1 << 40, 1 << 42),  # Only address space.
             mode=0o700,
-            max_dbs=2,
             max_readers=2048,
             sync=durable,
             metasync=False,
@@ -41,8 +43,6 @@ class Database:
             meminit=False,
         )
         self._environment.reader_check()  # Frees what killed processes held.
-        self.samples = self._environment.open_db(b"samples")
-        self._sources = self._environment.open_db(b"sources")
 
     @staticmethod
     def at(folder: Path, durable: bool = False) -> "Database":
@@ -53,19 +53,23 @@ class Database:
 
     def reading(self) -> Any:
         """A transaction whose values are views of the shared pages. It never waits for a writer."""
-        return self._environment.begin(db=self.samples, buffers=True)
+        return self._environment.begin(buffers=True)
 
     def count(self) -> int:
         with self.reading() as transaction:
-            return int(transaction.stat(self.samples)["entries"])
+            cursor = transaction.cursor()
+            sources = sum(1 for _ in cursor) if cursor.set_range(_SOURCE) else 0
+            return int(transaction.stat()["entries"]) - sources
 
     def add(self, entries: Sequence[Entry], room: Callable[[int], int]) -> Sequence[Entry]:
         """Stores the entries for which there is `room(bytes in use)`, and gives back the others."""
-        with self._environment.begin(db=self.samples, write=True) as transaction:
-            pages = transaction.stat(self.samples)
+        with self._environment.begin(write=True) as transaction:
+            pages = transaction.stat()
             size = pages["psize"]
             left = room(size * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"]))
             for stored, (key, value) in enumerate(entries):
+                if transaction.get(key) == value:  # Another rank was first.
+                    continue
                 needed = len(key) + len(value) + _OVERHEAD
                 left -= 2 * needed if 2 * needed < size else needed + -needed % size
                 if left < 0:
@@ -75,8 +79,8 @@ class Database:
 
     def supersede(self, source: bytes, prefix: bytes) -> None:
         """Deletes the samples of the version of a source that came before the one with this key prefix."""
-        with self._environment.begin(db=self.samples, write=True) as transaction:
-            old = transaction.replace(source, prefix, db=self._sources)
+        with self._environment.begin(write=True) as transaction:
+            old = transaction.replace(_SOURCE + source, prefix)
             cursor = transaction.cursor()
             if old not in (None, prefix) and cursor.set_range(old):
                 while cursor.key().startswith(old):

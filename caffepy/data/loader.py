@@ -91,7 +91,7 @@ class SampleLoader(Loader):
         self.form = form = probe(dataset, decoding or Decoding())
         self.fields = form.batch_fields(self.cropping.size)
         self.parallel = form.encoded or form.image.nbytes > 16384 or form.decoding.size is not None
-        self.cache = cache and SampleCache(cache, dataset, form.decoding, form.image, form.label)
+        self.cache = SampleCache(cache, dataset, form.decoding, form.image, form.label) if cache else None
         self._whole_labels = form.label.dtype.kind == "i"
         self._any_size = self.cropping.size > 0 and not self.cropping.same_size
 

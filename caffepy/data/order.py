@@ -82,7 +82,8 @@ class Windowed:
         windows, places = np.divmod(self._taken(lanes, positions) - before[lanes], self._window)
         window_sizes = np.minimum(self._window, lane_sizes[lanes] - windows * self._window)
         places = permuted(places, window_sizes, hashed(self._seed, "window", epoch, lanes, windows))
-        return (np.cumsum(lane_sizes) - lane_sizes)[lanes] + windows * self._window + places
+        lane_starts = np.cumsum(lane_sizes) - lane_sizes
+        return np.asarray(lane_starts[lanes] + windows * self._window + places)
 
     def _taken(self, lanes: Indices, position: Indices | int) -> Indices:
         """How many of the positions before this one belong to each lane."""
@@ -133,4 +134,4 @@ class Balanced:
         passes, run_in_pass = np.divmod(rounds, np.maximum(sizes // self._per_class, 1))
         places = (run_in_pass * self._per_class + places) % sizes
         places = permuted(places, sizes, hashed(self._seed, "members", classes, passes))
-        return self._members[self._starts[classes] + places]
+        return np.asarray(self._members[self._starts[classes] + places])

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from caffepy.errors import UserError
 
@@ -44,7 +44,7 @@ def _without_braces(pattern: str) -> list[str]:
     count = math.prod(abs(int(last) - int(first)) + 1 for first, last in ranges)
     try:
         names = list(itertools.islice(braceexpand(pattern), MAX_SHARDS + 1)) if count <= MAX_SHARDS else []
-    except UnbalancedBracesError:
+    except ValueError:
         raise UserError(f"{pattern}: the braces do not match; write a range as {{000..127}}.") from None
     if max(count, len(names)) > MAX_SHARDS:
         raise UserError(f"{pattern}: past the limit of {MAX_SHARDS:,} shards; check the range.")

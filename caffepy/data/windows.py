@@ -157,6 +157,6 @@ def _clipped(first: int, last: int, extent: int, size: int) -> tuple[int, int, i
     return start, end, inside, before, after
 
 
-def _rounded(value: float) -> int:
+def _rounded(value: float | np.floating) -> int:
     """Halves go away from zero, as in C."""
     return int(math.copysign(math.floor(abs(value) + 0.5), value))

@@ -2,7 +2,6 @@ import gzip
 import os
 import struct
 import tarfile
-import zlib
 from pathlib import Path
 
 import h5py
@@ -30,6 +29,7 @@ from tests.support.data import (
     open_feed,
     random_images,
     read_all,
+    snappy_recordio,
     take,
     write_dataset,
     write_image_list,
@@ -199,18 +199,6 @@ def test_mxnet_records_are_cut_at_the_magic():
     )
     Path("b.rec").write_bytes(bytes.fromhex(observed))
     assert Dataset.open("b.rec").read(0) == (b"WXYZ" + mxrecord.MAGIC + b"q", 3)
-
-
-def snappy_recordio(records, block=50):
-    import cramjam
-
-    plain = b"".join(struct.pack("<I", len(record)) + record for record in records)
-    body = b"snappy\0"
-    for start in range(0, len(plain), block):
-        kind, data = start // block % 2, plain[start : start + block]
-        data = bytes(cramjam.snappy.compress_raw(data)) if kind else data
-        body += struct.pack(">BHI", kind, len(data), 0) + data
-    return struct.pack("<5I", 0x01020304, len(records), zlib.crc32(body), 1, len(body)) + body
 
 
 def test_the_published_snappy_vector():

@@ -1,9 +1,12 @@
 """Small datasets for tests."""
 
 import io
+import struct
 import tarfile
+import zlib
 from contextlib import closing
 
+import cramjam
 import cv2
 import numpy as np
 
@@ -54,6 +57,16 @@ def write_tar(path, members, mode="w", **options):
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
     return str(path)
+
+
+def snappy_recordio(records, block=50):
+    plain = b"".join(struct.pack("<I", len(record)) + record for record in records)
+    body = b"snappy\0"
+    for start in range(0, len(plain), block):
+        kind, data = start // block % 2, plain[start : start + block]
+        data = bytes(cramjam.snappy.compress_raw(data)) if kind else data
+        body += struct.pack(">BHI", kind, len(data), 0) + data
+    return struct.pack("<5I", 0x01020304, len(records), zlib.crc32(body), 1, len(body)) + body
 
 
 def open_feed(source, batch_size=4, sampling=None, decoding=None, cropping=None, cache=None, **share):

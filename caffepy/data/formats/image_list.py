@@ -115,16 +115,15 @@ def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
     at_top = True
     for number, line in enumerate(text.split("\n"), 1):
         line = line.lstrip(_INVISIBLE).rstrip(_INVISIBLE + ",;")
-        if not line:
+        if not line or _is_remark(line):
             continue
         try:
-            if not _is_remark(line):
-                yield *_parse(line), number
-                at_top = False
+            yield *_parse(line), number
         except BadRecord as problem:
-            if not (at_top and _is_header(line)):
-                problems.append(f":{number}: {problem}")
-            at_top = False
+            if at_top and _is_heading(line):
+                continue
+            problems.append(f":{number}: {problem}")
+        at_top = False
 
 
 def _is_remark(line: str) -> bool:
@@ -132,8 +131,9 @@ def _is_remark(line: str) -> bool:
     return line.startswith("# ") or line in ("#", "sep=") or (line[0] == "#" and "." not in line)
 
 
-def _is_header(line: str) -> bool:
-    return len(re.split(r"[\s,;]+", line)) > 1 and not re.search(r"[./\\\0]", line)
+def _is_heading(line: str) -> bool:
+    """A title or the names of the columns."""
+    return len(line) < 200 and not re.search(r"\.[^\W\d]|[/\\\0]", line)
 
 
 def _parse(line: str) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import array
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,9 @@ MAX_TEXT_BYTES = 4 << 30
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_EXACT = 2**24
+_SNIFFED = 1 << 20
+_MISSING = ("na", "n/a", "nan", "null", "none", "inf")
+_PLAIN_CHARACTERS = {0xFEFF: None, 0x200B: None, 0x2212: "-"}
 
 
 def looks_like_text(start: bytes) -> bool:
@@ -57,19 +61,31 @@ class TextShard(IndexedShard):
         return f"{self.name}:{self.index['lines'][index]}"
 
     def _lines(self) -> Iterator[tuple[int, list[str]]]:
-        """The cells of each line, but for blank lines, comments and a header."""
+        """The cells of each line, but for blank lines, comments, and a title or header at the top."""
+        text = read_text(self.path, MAX_TEXT_BYTES).translate(_PLAIN_CHARACTERS)
+        dialect = _Dialect.of(text)
         at_top = True
-        for number, line in enumerate(read_text(self.path, MAX_TEXT_BYTES).split("\n"), 1):
-            cells = _cells(line.strip().lstrip("\ufeff"))
-            if not cells or cells[0].startswith("#") or cells == ["sep="]:
+        for number, line in enumerate(text.split("\n"), 1):
+            cells = dialect.cells(line)
+            if not cells or cells[0].startswith(("#", "sep=")):
                 continue
             if at_top and re.search(r"\.(jpe?g|png|bmp|h5|hdf5)\b", line, re.IGNORECASE):
                 raise UserError(
                     f"{self.name}: this lists files; read it with an ImageData or HDF5Data layer."
                 )
-            if not at_top or any(map(_NUMBER.fullmatch, cells)):
-                yield number, cells
+            if (
+                at_top
+                and 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < len(cells)
+                and _has_words(cells)
+            ):
+                if not cells[0]:
+                    raise UserError(
+                        f"{self.name}:{number}: the first column has no name, as with row numbers; "
+                        "remove the column, or name it if it is a feature."
+                    )
+                continue
             at_top = False
+            yield number, cells
 
     def _check_label(self, row: list[float]) -> None:
         if not self.choices.labelled:
@@ -81,14 +97,43 @@ class TextShard(IndexedShard):
             raise BadRecord(f"its label {row[column]:.0f} would be rounded, as text labels are 32-bit floats")
 
 
-def _cells(line: str) -> list[str]:
-    if ";" in line or ("\t" in line and re.search(r"[0-9],[0-9]", line)):
-        cells = re.split(r"[;\t]", line.rstrip(";").replace(",", "."))  # The commas are decimal ones.
-    elif "," in line:
-        cells = line.rstrip(",").split(",")
-    else:
-        cells = line.split()
-    return [] if cells == [""] else [cell.strip().strip('"') for cell in cells]
+class _Dialect(NamedTuple):
+    separator: str | None  # None: any white space.
+    decimal_comma: bool
+
+    @staticmethod
+    def of(text: str) -> "_Dialect":
+        """Judges by the first lines of numbers."""
+        lines = [line.strip() for line in text[:_SNIFFED].split("\n") if not re.search(r"[^\W\deE]|#", line)]
+        numbers = "\n".join(lines)
+        spaced = re.search(r"[0-9.\"][ \t]+[-+.0-9\"]", numbers)
+        separator = (
+            ";"
+            if ";" in numbers
+            else "|"
+            if "|" in numbers
+            else ","
+            if "," in numbers and not spaced
+            else None
+        )
+        # 1,234 alone may as well be a thousand and more, so it is refused rather than guessed at.
+        surely_decimal = re.search(r"[0-9],(?![0-9]{3}\b)[0-9]|\b0,[0-9]", numbers)
+        return _Dialect(separator, separator != "," and "." not in numbers and bool(surely_decimal))
+
+    def cells(self, line: str) -> list[str]:
+        line = line.replace(",", ".") if self.decimal_comma else line
+        cells = [cell.strip().strip('"') for cell in line.split(self.separator)]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+
+def _has_words(cells: list[str]) -> bool:
+    """Tells a header from a first row that has missing values."""
+    return any(
+        re.search(r"[^\W\d]", cell) and not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING
+        for cell in cells
+    )
 
 
 def _numbers(cells: list[str]) -> list[float]:

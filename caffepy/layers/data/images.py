@@ -44,7 +44,7 @@ class SampleLayer(StreamedLayer):
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.choose_batch_size(self.param.batch_size)
-        for field in filter(self.param.HasField, _MOVED_FIELDS):  # type: ignore[arg-type]
+        for field in filter(self.param.HasField, _MOVED_FIELDS):
             log.warning(str(self.error(f"{field} is ignored here, as in Caffe; move it to transform_param")))
         channels = self.channels()
         with self.explaining():

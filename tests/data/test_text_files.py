@@ -1,0 +1,130 @@
+"""Image lists and tables of numbers, as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from caffepy.data.dataset import Dataset
+from caffepy.data.formats.base import Choices
+from caffepy.data.samples import Damage
+from caffepy.errors import UserError
+from tests.support.data import encoded, random_images, read_all
+
+ENTRIES = [("a.jpg", 0), ("my cats/b 2, left.jpg", 12), ("猫/été.png", 3)]
+TABLE = [[1.5, -2, 3], [0.004, 5, 6.25]]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def entries(text, encoding="utf-8", damage=None):
+    Path("list").write_bytes(text.encode(encoding))
+    (shard,) = Dataset.of_images("list", damage=damage).shards
+    return [(shard.key(index), shard.label(index)) for index in range(len(shard))]
+
+
+def table(text, encoding="utf-8", **choices):
+    Path("table").write_bytes(text.encode(encoding))
+    batch = read_all(Dataset.open("table", choices=Choices(**choices)))
+    return np.column_stack([batch["image"][:, 0, 0], batch["label"]])
+
+
+@pytest.mark.parametrize(
+    ("top", "line", "encoding"),
+    [
+        ("", "{} {}\n", "utf-8"),
+        ("", "{}\t{}\r\n", "utf-8-sig"),
+        ("", "{}   {} \r", "utf-16"),
+        ("", "  {} {}\n\n", "gbk"),
+        ("path,label\n", '"{}",{}\n', "utf-8"),
+        ("sep=;\nFile name;Class id\n", '"{}";"{}";;\n;;\n', "utf-8"),
+        ("# made on 2024.01.02\n", "{}\xa0{}.0\n", "utf-8"),
+        ("Training images\n\npath label\n", "{} {}\n", "utf-8"),
+    ],
+)
+def test_lists_read_as_the_clean_one(top, line, encoding):
+    assert entries(top + "".join(line.format(*entry) for entry in ENTRIES), encoding) == ENTRIES
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "b.jpg",
+        "b.jpg cat",
+        "b.jpg 1.5",
+        "b.jpg 1,5",
+        "b.jpg 1 2",
+        "b.jpg 4294967296",
+        "3 b.jpg",
+        "x " * 10**5,
+    ],
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_bad_line_is_named_or_skipped(line, place):
+    lines = ["a.jpg 0", "c.jpg 2"]
+    lines.insert(place, line)
+    with pytest.raises(UserError, match=f"^list:{place + 1}: "):
+        entries("\n".join(lines))
+    assert entries("\n".join(lines), damage=Damage(skip=True)) == [("a.jpg", 0), ("c.jpg", 2)]
+
+
+@pytest.mark.parametrize(
+    ("root", "listed"),
+    [("d", "e/1.png"), ("d/", "e\\1.png"), ("d/e/", "/1.png"), ("d", "{}/d/e/1.png"), ("d/e/1", ".png")],
+)
+def test_how_a_root_and_a_path_join(tmp_path, root, listed):
+    Path("d/e").mkdir(parents=True)
+    Path("d/e/1.png").write_bytes(encoded(random_images(1)[0]))
+    Path("list").write_text(f"{listed.format(tmp_path)} 0")
+    np.testing.assert_array_equal(read_all(Dataset.of_images("list", root))["image"], random_images(1))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("  1.5  -2 3\n 4e-3   5 6.25", "utf-8"),
+        ("a\tb\tprice\r\n1.5\t-2\t3\r\n\r\n.004\t+5\t6.25\r\n", "utf-16"),
+        ('# houses\n"a","b","c"\n"1.5", "-2", "3",\n,,\n0.004,5,6.25,\n', "utf-8-sig"),
+        ("sep=;\ngröße;b;c\n1,5;-2;3\n0,004;5;6,25\n", "cp1252"),
+        ("Houses sold\n\nx 1,x 2,price\n1.5,\u22122,3\n0.004,5,6.25\n", "utf-8"),
+        ("1,5 -2 3\n0,004 5 6,25\n", "utf-8"),
+    ],
+)
+def test_tables_read_as_the_clean_one(text, encoding):
+    np.testing.assert_array_equal(table(text, encoding), np.float32(TABLE))
+
+
+def test_the_label_column_is_chosen():
+    assert table("7 1 2\n", label_column=0).tolist() == [[1, 2, 7]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 2 3\n4 5\n", "table:2: it has 2 numbers"),
+        ("1 2 3\n4 NaN 6\n", "table:2: its value 2 is 'NaN'"),
+        ("1,,3\n4,5,6\n", "table:1: its value 2 is ''"),
+        ("1 2 1e99\n", "table:1: its value 3"),
+        ("1 2 16777217\n", "table:1: .*would be rounded"),
+        ("1\t1,234\t3\n2\t5\t6\n", "table:1: .*'1,234'"),
+        ("1.5;1,234;3\n", "table:1: .*'1,234'"),
+        (",a,b\n0,1.5,2\n", "table:1: .*first column has no name"),
+        ("a.jpg 0\n", "ImageData"),
+    ],
+)
+def test_bad_tables_name_the_line(text, message):
+    with pytest.raises(UserError, match=message):
+        table(text)
+
+
+def test_shards_as_split_makes_them():
+    rows = np.arange(30).reshape(10, 3)
+    lines = ["a b c\n", *(f"{a} {b} {c}\n" for a, b, c in rows)]
+    for number, suffix in enumerate(["aa", "ab", "ac"]):
+        Path(f"housing.data.{suffix}").write_text("".join(lines[4 * number : 4 * number + 4]))
+    batch = read_all("housing.data.*")
+    np.testing.assert_array_equal(batch["image"][:, 0, 0], rows[:, :2])
+    np.testing.assert_array_equal(batch["label"], rows[:, 2])
