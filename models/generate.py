@@ -228,7 +228,20 @@ def mobilefacenet(net: Net) -> None:
     net.arcface(net.norm(net.dense("embedding", x, 128, bias=False)))
 
 
-MODELS = [quickstart, lenet, resnet20, resnet50, face20, iresnet50, mobilefacenet]
+def orl(net: Net) -> None:
+    transform = "crop_size: 48 mirror: true force_gray: true mean_value: 127.5 std_value: 127.5"
+    x = net.data(TRAIN, "data/orl/train_lmdb", 30, transform, " new_height: 54 new_width: 54")
+    for stage, channels in enumerate([16, 32, 64], start=1):
+        net.comment(f"Stage {stage}")
+        for half in "ab":
+            x = net.prelu(net.norm(net.conv(f"conv{stage}{half}", x, channels, 3)))
+        x = net.pool(f"pool{stage}", x, "pool: MAX kernel_size: 2 stride: 2")
+    net.comment("Embedding")
+    x = net.layer("dropout", "Dropout", [x], [x], "dropout_param { dropout_ratio: 0.4 }")
+    net.arcface(net.norm(net.dense("embedding", x, 128, bias=False)), 30, "scale: 16 m2: 0.3")
+
+
+MODELS = [quickstart, lenet, resnet20, resnet50, face20, iresnet50, mobilefacenet, orl]
 
 
 def prototxt(model: Callable[[Net], None]) -> str:

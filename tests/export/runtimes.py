@@ -9,32 +9,39 @@ import pytest
 from caffepy.evaluation.backbone import read_backbone
 from caffepy.evaluation.predictor import Predictor
 from caffepy.graph import trace_fill
+from caffepy.graph.saving import save_weights
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
-from caffepy.weights import write_caffemodel
 from tests.support.layers import cpu
 from tests.support.paths import BVLC_CAFFE
 
 
-def randomise(net, blob, caffemodel, input_shape=None):
-    """Saves weights that leave no BatchNorm, bias or slope neutral. Gives inputs, and caffepy's output."""
-    device, random = cpu(), np.random.default_rng(0)
+def _built(net, blob, input_shape=None):
+    device = cpu()
     runtime = Runtime(device, Job(device.target))
     backbone = read_backbone(str(net), blob, runtime.job, pb.NetState(), input_shape)
-    graph = backbone.build(runtime.job, batch_size=2 if input_shape else None)
+    return backbone.build(runtime.job, batch_size=2), runtime
+
+
+def randomise(net, blob, caffemodel, input_shape=None):
+    """Saves weights that leave no BatchNorm, bias or slope neutral. Gives what `in_caffepy` gives."""
+    (graph, runtime), random = _built(net, blob, input_shape), np.random.default_rng(0)
     runtime.load(trace_fill(graph)).run()
     for parameter in graph.parameters:
         if parameter.filler.type == "constant":
-            bounds = (0.8, 1.2) if parameter.is_statistic else (0.1, 0.6)
-            runtime.memory.write(parameter.data, random.uniform(*bounds, parameter.shape))
-    blobs = {
-        layer.name: [runtime.memory.read(each.data) for each in layer.parameters] for layer in graph.layers
-    }
-    write_caffemodel(caffemodel, graph.spec, blobs)
-    entry = graph.nodes[0]
-    inputs = {top.name: random.standard_normal(top.shape, np.float32) for top in entry.tops}
-    return inputs, Predictor(graph, blob).run(runtime, inputs)
+            runtime.memory.write(parameter.data, random.uniform(0.3, 1.5, parameter.shape))
+    save_weights(graph, runtime, caffemodel)
+    return in_caffepy(net, blob, caffemodel, input_shape)
+
+
+def in_caffepy(net, blob, caffemodel, input_shape=None):
+    """Two random samples for each input, and the net's output for them."""
+    (graph, runtime), random = _built(net, blob, input_shape), np.random.default_rng(1)
+    predictor = Predictor(graph, blob)
+    predictor.load_weights(runtime, [str(caffemodel)])
+    inputs = {top.name: random.standard_normal(top.shape, np.float32) for top in graph.nodes[0].tops}
+    return inputs, predictor.run(runtime, inputs)
 
 
 def in_onnxruntime(path, inputs):
