@@ -21,7 +21,7 @@ MODELS = {
     "resnet20": (3, 32, "logits", 0.27),
     "resnet50": (3, 32, "logits", 25.53),
     "face20": (3, 32, "embedding", 24.51),
-    "iresnet50": (3, 32, "embedding", 43.57),
+    "iresnet50": (3, 32, "embedding", 43.58),
     "mobilefacenet": (3, 32, "embedding", 0.99),
     "orl": (1, 32, "embedding", 0.37),
 }
