@@ -53,3 +53,9 @@ def test_the_reference_is_current(tmp_path):
     subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": str(ROOT)})
     is_current = (tmp_path / "reference.md").read_bytes() == (ROOT / "docs" / "reference.md").read_bytes()
     assert is_current, "run tools/generate_reference"
+
+
+def test_every_command_is_in_the_table():
+    table = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "commands.md").read_text(), re.M)
+    listed = {canonical(name) for name in re.findall(r"`(.*?)`", " ".join(table))}
+    assert set(command_names()) - listed == set()

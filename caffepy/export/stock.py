@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 from caffepy.export.model import Array, Model, Names, Step
 from caffepy.export.windows import pooling_window, rounded_up_size
+from caffepy.layers.rows import EPSILON
 from caffepy.schema import pb
 
 _UNCHANGED = {
@@ -150,8 +151,9 @@ def _batch_norm(r: _Rewrite) -> None:
 
 @_rule("BN", "SyncBN")
 def _batch_norm_with_scale(r: _Rewrite) -> None:
-    slope, shift, mean, variance = (blob.astype(np.float64) for blob in r.blobs)
-    scale = slope / np.sqrt(variance + r.layer.bn_param.eps)
+    param = r.layer.bn_param
+    slope, shift, mean, spread = (blob.astype(np.float64) for blob in r.blobs)
+    scale = slope * spread if param.inverse_std else slope / np.sqrt(spread + param.eps)
     _channel_affine(r, r.bottoms[0], scale, shift - mean * scale)
 
 
@@ -171,7 +173,7 @@ def _inner_product(r: _Rewrite) -> None:
         raise r.step.refuse("its weights come from a bottom")
     if r.layer.inner_product_param.normalize:
         axis = 0 if r.layer.inner_product_param.transpose else 1
-        r.blobs[0] = r.blobs[0] / np.sqrt(np.square(r.blobs[0]).sum(axis, keepdims=True) + 1e-12)
+        r.blobs[0] = r.blobs[0] / np.sqrt(np.square(r.blobs[0]).sum(axis, keepdims=True) + EPSILON)
     r.keep()
 
 
@@ -264,7 +266,7 @@ def _flip(r: _Rewrite) -> None:
 def _normalize(r: _Rewrite) -> None:
     ssd = r.layer.norm_param if r.blobs else None
     whole_sample = r.layer.type == "NormL2" or (ssd is not None and ssd.across_spatial)
-    epsilon = ssd.eps if ssd else 1e-7 if r.layer.type == "NormL2" else 1e-12
+    epsilon = ssd.eps if ssd else 1e-7 if r.layer.type == "NormL2" else EPSILON
     channels = prod(r.in_shape[1:]) if whole_sample else r.in_shape[1]
     x = r.reshape(r.bottoms[0], channels, -1, 1)
     absolute = r.layer.normalize_param.normalize_type == "L1"

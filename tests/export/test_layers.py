@@ -66,6 +66,7 @@ OF_ONE_IMAGE = {
     "log of exp": layer("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }", tops="e")
     + layer("Log", "log_param { base: 10 shift: 1 }", "e"),
     "power": layer("Power", "power_param { power: 2 scale: 3 shift: 1 }"),
+    "bn of inverses": layer("BN", "bn_param { inverse_std: true }"),
     "clip": layer("Clip", "clip_param { min: -0.5 max: 0.7 }"),
     "swish": layer("Swish", "swish_param { beta: 2 }"),
     "threshold": layer("Threshold", "threshold_param { threshold: 0.3 }"),
