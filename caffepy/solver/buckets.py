@@ -10,6 +10,7 @@ from caffepy.schema import pb
 
 REQUEST_SLOTS = 4
 _ALIGNMENT = 64  # elements
+_SMALLEST_SHARE = 16  # of comm_batch_size, for any bucket but the last
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,15 @@ def lay_out_gradients(
         return Tensor(flat, real, (end - start,), (1,), start)
 
     replicated = [parameter for parameter in learned if parameter.rows is None]
+    capacity = param.comm_batch_size * 2**20 / real.itemsize
+    remaining = sum(parameter.data.size for parameter in replicated)
     for parameter, following in zip(replicated, [*replicated[1:], None], strict=False):
         data = parameter.data
         gradients[parameter] = Tensor(flat, real, data.shape, data.strides, end)
         end += -(-data.size // _ALIGNMENT) * _ALIGNMENT
-        is_full = (end - start) * real.itemsize >= param.comm_batch_size * 2**20
+        remaining -= data.size
+        # Buckets shrink towards the end of backward, where little work is left to hide them behind.
+        is_full = end - start >= min(capacity, max(remaining, capacity / _SMALLEST_SHARE))
         ends_layer = following is not None and learned[following] is not learned[parameter]
         if ends_layer and (is_full or param.comm_mode == pb.SolverParameter.LAYER_WISE):
             buckets[parameter], start = piece(start, end), end

@@ -13,7 +13,7 @@ NORMALISED = BODY.replace(
     'layer { name: "relu"',
     'layer { name: "bn" type: "BatchNorm" bottom: "conv" top: "conv" }\nlayer { name: "relu"',
 )
-COMMON = {"display": 1, "test_interval": 3, "test_iter": 2, "snapshot": 7, "iter_size": 2}
+COMMON = {"display": 1, "average_loss": 4, "test_interval": 3, "test_iter": 2, "snapshot": 7, "iter_size": 2}
 COMMON |= {"lr_policy": "'multistep'", "gamma": 0.5, "stepvalue": [5, 6, 12], "warmup_iter": 9}
 
 
