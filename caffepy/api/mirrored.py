@@ -43,7 +43,8 @@ class MirroredNet:
         for layer in self.live.graph.layers:
             if isinstance(layer, Input):
                 shapes = {top: self.blobs[top].shape for top in layer.spec.top}
-                if list(shapes.values()) != [tensor.shape for tensor in layer.tensors]:
+                differ = list(shapes.values()) != [tensor.shape for tensor in layer.tensors]
+                if differ or layer in self.live.unsettled:
                     context.input_shapes = {**context.input_shapes, **shapes}
                     self.live.reshape(layer)
 

@@ -37,6 +37,7 @@ class LiveNet:
         self.runtime = runtime
         self.gradients = {parameter: gradient_of(parameter) for parameter in self.graph.parameters}
         self.written: set[Buffer] = set()  # by passes, since the owner last cleared this
+        self.unsettled: set[Layer] = set()  # set up anew by a reshape that then failed
         self._tracer = _LiveTracer(self.graph)
         self._forward: list[_Step] = []
         self._backward: dict[int, _Step] | None = None
@@ -87,11 +88,13 @@ class LiveNet:
     def reshape(self, changed: Layer) -> None:
         """Sets a layer up again, and the layers whose bottoms change shape as a result."""
         graph, start = self.graph, self.graph.layers.index(changed)
+        self.unsettled.add(changed)
         renewed: dict[Value, Value] = {}
         nodes = list(graph.nodes[:start])
         for node in graph.nodes[start:]:
             bottoms = tuple(renewed.get(value, value) for value in node.bottoms)
-            if node.layer is changed or any(value in renewed for value in node.bottoms):
+            if node.layer in self.unsettled or any(value in renewed for value in node.bottoms):
+                self.unsettled.add(node.layer)
                 shapes = _set_up_again(node.layer, [value.shape for value in bottoms])
                 pairs = zip(node.tops, shapes, strict=True)
                 renewed |= {top: replace(top, shape=shape) for top, shape in pairs if top.shape != shape}
@@ -104,6 +107,7 @@ class LiveNet:
             blobs={name: renewed.get(value, value) for name, value in graph.blobs.items()},
             outputs=tuple(renewed.get(value, value) for value in graph.outputs),
         )
+        self.unsettled.clear()
         self._tracer.follow(self.graph)
         self._trace_forward(start)
 

@@ -11,7 +11,7 @@ import json
 import re
 from dataclasses import replace
 
-from caffepy.cli.flags import add_device_flags, positive_int
+from caffepy.cli.flags import add_device_flags, positive_int, sample_shape
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--device-memory", type=_size, metavar="SIZE", help="such as 80G: find the largest batch"
     )
     parser.add_argument(
-        "--input-shape", type=_shape, metavar="C,H,W", help="stands in for data that is absent"
+        "--input-shape", type=sample_shape, metavar="C,H,W", help="stands in for data that is absent"
     )
     parser.add_argument("--json", action="store_true", help="print bytes as JSON")
     parser.add_argument("--plot", metavar="FILE", help="draw buffer lifetimes against offsets")
@@ -69,7 +69,3 @@ def _size(text: str) -> int:
     if not match or not float(match[1]):
         raise argparse.ArgumentTypeError(f"expected a size with its unit, such as 80G or 512M, not '{text}'")
     return int(float(match[1]) * (1 << 10 * (1 + "KMGT".index(match[2].upper()))))
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    return tuple(positive_int(size) for size in re.split("[,x]", text))

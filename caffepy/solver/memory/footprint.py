@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+from caffepy.devices.cuda.target import NCCL_BYTES, RUNTIME_BYTES
 from caffepy.graph import Graph, trace_fill
 from caffepy.program import Buffer, Program, Role
 from caffepy.program.ops import Collective
@@ -17,9 +18,7 @@ from caffepy.solver.training import Training
 MIB = 2**20
 
 # Resident memory on Linux, measured: the interpreter with our libraries, and what more each of these takes.
-_INTERPRETER, _MPI, _DATA_LIBRARIES, _PER_LAYER = 52 * MIB, 16 * MIB, 24 * MIB, 20_000
-# Device memory, estimated: a context with cuBLAS and cuDNN loaded, and NCCL's buffers.
-_CUDA_CONTEXT, _NCCL = 800 * MIB, 500 * MIB
+_INTERPRETER, _MPI, _DATA_LIBRARIES, _PER_LAYER = 57 * MIB, 16 * MIB, 24 * MIB, 20_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,8 @@ class Footprint:
     @staticmethod
     def of(training: Training) -> "Footprint":
         passes = [traced.program for traced in training.step.passes]
-        return Footprint(
-            training.graph, passes, [(test.graph, test.forward.program) for test in training.tests]
-        )
+        others = [*training.tests, *(embedder.predictor for embedder in training.verifications.embedders.values())]
+        return Footprint(training.graph, passes, [(net.graph, net.forward.program) for net in others])
 
     @property
     def on_gpu(self) -> bool:
@@ -93,7 +91,7 @@ class Footprint:
     def runtime(self) -> int:
         several_ranks = self.graph.context.job.ranks > 1
         if self.on_gpu:
-            return _CUDA_CONTEXT + _NCCL * several_ranks
+            return RUNTIME_BYTES + NCCL_BYTES * several_ranks
         layers = len(self.graph.layers) + sum(len(graph.layers) for graph, _ in self.tests)
         return (
             _INTERPRETER
