@@ -111,7 +111,7 @@ class Net:
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> Arrays:
         """`forward` for any number of samples, a batch at a time."""
-        results = [_copied(self.forward(blobs, **batch)) for batch in self._batches(inputs)]
+        results = [_copied(self.forward(blobs, None, None, **batch)) for batch in self._batches(inputs)]
         return _joined(results, inputs)
 
     def forward_backward_all(

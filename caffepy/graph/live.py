@@ -182,7 +182,7 @@ class _LiveTracer(NetTracer):
             return None
         return self.diff(value)
 
-    def _backward_node(self, node: Node, *arguments: Any) -> None:  # type: ignore[override]
+    def _backward_node(self, node: Node, *arguments: Any) -> None:
         super()._backward_node(node, *arguments)
         for value in node.bottoms:
             if self._first_readers[value] is node and value in self.gradients:

@@ -32,8 +32,10 @@ class Footprint:
     @staticmethod
     def of(training: Training) -> "Footprint":
         passes = [traced.program for traced in training.step.passes]
-        others = [*training.tests, *(embedder.predictor for embedder in training.verifications.embedders.values())]
-        return Footprint(training.graph, passes, [(net.graph, net.forward.program) for net in others])
+        predictors = [embedder.predictor for embedder in training.verifications.embedders.values()]
+        tests = [(test.graph, test.forward.program) for test in training.tests]
+        tests += [(predictor.graph, predictor.forward.program) for predictor in predictors]
+        return Footprint(training.graph, passes, tests)
 
     @property
     def on_gpu(self) -> bool:
