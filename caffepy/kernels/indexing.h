@@ -14,21 +14,6 @@ struct check_row_indices : Map {
   }
 };
 
-// The places of the nonzero values, of which there must be `expected`. Runs in one thread.
-struct list_nonzero : Map {
-  In<real> selector;
-  Out<i32> indices;
-  InOut<i64> errors;
-  i64 site, length, expected;
-  FN void at(i64) const {
-    i64 found = 0;
-    for (i64 i = 0; i < length; ++i)
-      if (selector[i] != 0 && found++ < expected) indices.set(found - 1, i);
-    for (i64 i = found; i < expected; ++i) indices.set(i, -1);
-    if (found != expected) fail(errors, site, found);
-  }
-};
-
 // As take_rows, for class ids.
 struct take_integer_rows : Grid {
   In<i32> x, indices;

@@ -1,11 +1,13 @@
 """Layers that pick rows by the values of another blob."""
 
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from caffepy.layers.base import MANY, Backward, Layer
 from caffepy.layers.broadcasting import add_to_each_row
+from caffepy.layers.dynamic import ShapesChanged
 from caffepy.layers.registry import register
 from caffepy.program import Shape, Tensor, Trace, dtypes
 
@@ -96,19 +98,12 @@ class BatchReindex(Layer):
 class Filter(Layer):
     """The samples of each bottom for which the last bottom is nonzero.
 
-    A program's shapes are fixed, so it is traced for one number of selected samples, and reports any
-    other. Whoever can read the selector first builds the net with `input_shapes=shapes_for(selector)`."""
+    The host reads the selector on each pass, and the layers after it are traced anew if the count changed."""
 
     bottom_count = range(2, MANY)
     top_count = range(1, MANY)
     keeps_types = True
-
-    def shapes_for(self, selector: np.ndarray) -> dict[str, Shape]:
-        return {self._key: (int(np.count_nonzero(selector)),)}
-
-    @property
-    def _key(self) -> str:
-        return f"samples selected by {self.name}"
+    _selected: int | None = None  # by the latest pass
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         *shapes, selector = bottoms
@@ -116,21 +111,14 @@ class Filter(Layer):
             selector and all(shape[:1] == (prod(selector),) == selector[:1] for shape in shapes),
             f"the last bottom needs one value for each sample of the others, but the shapes are {bottoms}",
         )
-        (self.selected,) = self.context.input_shapes.get(self._key, selector[:1])
-        return [(self.selected, *shape[1:]) for shape in shapes]
+        samples = selector[0] if self._selected is None else self._selected
+        self._samples = min(samples, selector[0])
+        return [(self._samples, *shape[1:]) for shape in shapes]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         *blobs, selector = bottoms
-        self.indices = t.empty((self.selected,), dtypes.INT32)
-        t.kernel(
-            "list_nonzero",
-            1,
-            selector=t.cast(selector, t.real),
-            indices=self.indices,
-            length=selector.size,
-            expected=self.selected,
-            **t.error_site(self._explain),
-        )
+        self.indices = t.empty((self._samples,), dtypes.INT32)
+        t.host(partial(self._select, self._samples), [selector], [self.indices])
         return [take_rows(t, x, self.indices) for x in blobs]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
@@ -139,7 +127,9 @@ class Filter(Layer):
             for dy, wanted in zip(b.gradients, b.wanted, strict=False)
         ]
 
-    def _explain(self, found: int, _: int) -> str:
-        problem = f"Filter selected {found} samples, but this net was compiled for {self.selected}"
-        remedy = "only caffepy.Net can change shapes within a pass; elsewhere use ignore_label, or Scale by 0"
-        return str(self.error(f"{problem}; {remedy}"))
+    def _select(self, traced: int, selector: np.ndarray) -> list[np.ndarray]:
+        indices = np.flatnonzero(selector)
+        self._selected = len(indices)
+        if self._selected != traced:
+            raise ShapesChanged(self)
+        return [indices]

@@ -58,9 +58,9 @@ class _Recurrent(Layer):
     def _carried(self, name: str) -> Tensor:
         """A state between passes. It holds all ranks' streams, so that any one of them can save it."""
         shape = (self.streams * self.context.replicas, self.width)
-        previous = self.context.previous.get(self.name)
-        if previous and name in previous.state and previous.state[name].shape == shape:
-            return previous.state[name]
+        earlier = self.context.previous.get(self.name, self).state.get(name)
+        if earlier and earlier.shape == shape:
+            return earlier
         real = self.context.job.target.precision.real
         return Tensor.allocate(f"{self.name}/{name}", shape, real, Role.SOLVER_STATE)
 
@@ -187,3 +187,33 @@ class LSTM(_Recurrent):
             "continues": self.continues.select(0, step),
             "c_before": self.history[step][1],
         }
+
+
+@register("LSTMUnit")
+class LSTMUnit(Layer):
+    """One step of an LSTM, for nets unrolled by hand: from c, the gates' inputs and `continues` to c and h."""
+
+    bottom_count, top_count = 3, 2
+    keeps_types = True
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        c, gates, continues = bottoms
+        self.require(
+            len(c) == 3 and c[0] == 1 and gates == (1, c[1], 4 * c[2]) and continues[:2] == c[:2],
+            f"the bottoms must be (1, N, H), (1, N, 4 H) and (1, N), not {bottoms}",
+        )
+        return [c, c]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        names = ("c_before", "gates", "continues")
+        self.inputs = {name: t.cast(x, t.real) for name, x in zip(names, bottoms, strict=True)}
+        c, h = (t.empty(bottoms[0].shape, t.real) for _ in range(2))
+        t.kernel("lstm_cell_forward", c.shape[1:], c_after=c, h=h, **self.inputs)
+        return [c, h]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        dc_after, dh = (gradient or t.full(b.y.shape, 0, t.real) for gradient in b.gradients)
+        dc_before, dgates = t.like(b.y), t.like(self.inputs["gates"])
+        gradients = {"dh": dh, "dc_after": dc_after, "dc_before": dc_before, "dgates": dgates}
+        t.kernel("lstm_cell_backward", b.y.shape[1:], c_after=b.y, **gradients, **self.inputs)
+        return [dc_before, dgates]

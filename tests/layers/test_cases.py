@@ -17,7 +17,12 @@ def over(cases):
 
 @cache
 def recorded():
-    return {key: value for path in RECORDED.glob("*.npz") for key, value in np.load(path).items()}
+    return {
+        key: value
+        for path in RECORDED.glob("*.npz")
+        if path.stem != "drawn"
+        for key, value in np.load(path).items()
+    }
 
 
 def test_case_names_are_unique():

@@ -35,17 +35,19 @@ def run(caffe, index, job):
     np.savez(f"{index}.results.npz", **results)
 
 
-def run_apart(caffe, index, job):
+def run_apart(caffe, jobs):
     """In a process of its own, as Caffe aborts on what it does not accept."""
     child = os.fork()
     if child:
         os.waitpid(child, 0)
         return
-    os.dup2(os.open(f"{index}.log", os.O_WRONLY | os.O_CREAT), 2)
-    try:
-        run(caffe, index, job)
-    except Exception:
-        traceback.print_exc()
+    for index, job in jobs:
+        with open(f"{index}.log", "w") as log:
+            os.dup2(log.fileno(), 2)
+        try:
+            run(caffe, index, job)
+        except Exception:
+            traceback.print_exc()
     os._exit(0)
 
 
@@ -55,8 +57,10 @@ def main():
     import caffe
 
     with open("jobs.json") as file:
-        for index, job in enumerate(json.load(file)):
-            run_apart(caffe, index, job)
+        jobs = list(enumerate(json.load(file)))
+    while jobs:
+        run_apart(caffe, jobs)
+        jobs = [(index, job) for index, job in jobs if not os.path.exists(f"{index}.log")]
 
 
 if __name__ == "__main__":

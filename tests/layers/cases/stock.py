@@ -130,6 +130,7 @@ CASES = [
     case("RNN static", "num_output: 3", SEQUENCE | {"static": (2, 4)}),
     case("RNN exposed", "num_output: 5 expose_hidden: true", RESUMED, "y last", **FORK),
     case("LSTM", "num_output: 21", SEQUENCE),
+    case("LSTMUnit", "", {"c": (1, 2, 9), "gates": (1, 2, 36), "continues": CONTINUES[2:3]}, "next h"),
     case("LSTM static", "num_output: 3", SEQUENCE | {"static": (2, 4)}),
     case("LSTM exposed", "num_output: 5 expose_hidden: true", RESUMED | {"c": (1, 2, 5)}, "y u v", **FORK),
     case("LSTM resumed", "num_output: 5 expose_hidden: true", RESUMED | {"c": (1, 2, 5)}, "y u v", **FORWARD),

@@ -1,0 +1,56 @@
+"""Random layers and nets beside BVLC Caffe: a few against its recorded results, and more against itself."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from caffepy.layers import layer_types
+from tests.layers.drawn import KINDS, RECORDED_ROUNDS, drawn_cases
+from tests.layers.record import RECORDED
+from tests.support.bvlc import caffe_results, results_of
+from tests.support.layers import Harness, assert_close, cpu
+from tests.support.paths import BVLC_CAFFE, needs_caffe
+
+LIVE_ROUNDS = range(RECORDED_ROUNDS.stop, int(os.environ.get("CAFFEPY_DIFFERENTIAL_ROUNDS", 15)))
+FED_BY_THE_HOST = {"Data", "DummyData", "HDF5Data", "HDF5Output", "ImageData", "Input", "MemoryData"}
+FED_BY_THE_HOST |= {"Python", "WindowData"}
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return dict(np.load(RECORDED / "drawn.npz"))
+
+
+@pytest.fixture(scope="module")
+def live():
+    return caffe_results(drawn_cases(LIVE_ROUNDS))
+
+
+def compare(cases, expected):
+    for case in cases:
+        try:
+            assert_close(Harness(case, cpu()).run(), results_of(case, expected), 1e-4)
+        except AssertionError as error:
+            raise AssertionError(f"{case.name}:\n{case.prototxt}{error}") from None
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_drawn_cases_match_recorded_caffe(kind, recorded):
+    compare(drawn_cases(RECORDED_ROUNDS, [kind]), recorded)
+
+
+@needs_caffe
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_drawn_cases_match_caffe(kind, live):
+    compare(drawn_cases(LIVE_ROUNDS, [kind]), live)
+
+
+@needs_caffe
+def test_every_layer_of_caffe_is_here_and_is_drawn():
+    command = [BVLC_CAFFE / "bin" / "python", "-I", "-c", "import caffe; print(*caffe.layer_type_list())"]
+    theirs = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    assert theirs <= layer_types().keys()
+    assert theirs - FED_BY_THE_HOST == set(KINDS) - {"graph"}
