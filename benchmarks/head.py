@@ -193,7 +193,13 @@ def launch(head: Head, count: int, folder: Path, **orders: object) -> dict[str, 
         "--as-rank",
         json.dumps(orders),
     ]
-    return dict(json.loads(subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout))
+    return dict(
+        json.loads(
+            subprocess.run(
+                command, cwd=folder, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            ).stdout
+        )
+    )
 
 
 def as_rank(steps: int, saves_at: int | None = None, snapshot: str | None = None) -> None:

@@ -13,26 +13,48 @@ struct local_columns : Map {
   FN void at(i64 i) const { columns.set(i, labels[i] >= low && labels[i] < high ? labels[i] - low : -1); }
 };
 
-// The first `blocks` slots each take one class from a global block of `block` classes. Each later slot
-// takes one sample's class, unless an earlier slot has it. `classes` gets local rows, or -1.
+// One class from each global block of `block` classes, of which this rank has [low, high).
+struct Draw {
+  Random random;
+  i64 low, high, total, block;
+  FN i64 of_block(i64 index) const {
+    return index * block + i64(random_bits(random.key(), index) % u64(imin(block, total - index * block)));
+  }
+};
+
+// The first `blocks` slots take the drawn classes. Each later slot takes one sample's class, unless an
+// earlier slot has it. `classes` gets local rows, or -1.
 struct sample_classes : Map {
   In<i32> labels;
   Out<i32> classes, columns;
-  Random random;
-  i64 low, high, total, block, blocks;
-  FN i64 drawn(i64 index) const {
-    return index * block + i64(random_bits(random.key(), index) % u64(imin(block, total - index * block)));
-  }
+  Draw draw;
+  i64 blocks;
   FN void at(i64 slot) const {
-    i64 sample = slot - blocks, chosen = sample < 0 ? drawn(low / block + slot) : labels[sample];
+    i64 low = draw.low, block = draw.block;
+    i64 sample = slot - blocks, chosen = sample < 0 ? draw.of_block(low / block + slot) : labels[sample];
     i64 column = -1;
-    if (chosen >= low && chosen < high) {
+    if (chosen >= low && chosen < draw.high) {
       column = chosen / block - low / block;
-      if (sample >= 0 && chosen != drawn(chosen / block))
+      if (sample >= 0 && chosen != draw.of_block(chosen / block))
         for (column = blocks; labels[column - blocks] != chosen;) ++column;
     }
     classes.set(slot, column == slot ? chosen - low : -1);
     if (sample >= 0) columns.set(sample, column);
+  }
+};
+
+// The same classes with a slot for every local class: first the drawn ones, and then the labels'.
+struct mark_drawn : Map {
+  Out<i32> classes;
+  Draw draw;
+  FN void at(i64 i) const { classes.set(i, draw.of_block((draw.low + i) / draw.block) == draw.low + i ? i : -1); }
+};
+
+struct mark_columns : Map {
+  In<i32> columns;
+  InOut<i32> classes;
+  FN void at(i64 i) const {
+    if (columns[i] >= 0) classes.set(columns[i], columns[i]);  // samples of one class write the same value
   }
 };
 

@@ -1,10 +1,11 @@
 """Small trainings on drawn data, for comparing a classifier's forms and rank counts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from caffepy import comm
-from caffepy.devices import DeviceRequest
-from caffepy.program import Precision
+from caffepy.runtime.opening import device_request
 from caffepy.schema import parse_solver
 from caffepy.solver.solver import Solver
 from tests.support.layers import layer
@@ -45,8 +46,9 @@ def solver_for(layers, fields="", classes=CLASSES, batch=BATCH):
     return param
 
 
-def open_solver(param, snapshot=None):
-    return Solver(param, DeviceRequest("cpu", precision=Precision.FP64, threads=1), snapshot)
+def open_solver(param, snapshot=None, device="cpu"):
+    request = device_request(solver=param)
+    return Solver(param, replace(request, mode=device, threads=1), snapshot)
 
 
 def whole_weights(solver):
@@ -59,9 +61,9 @@ def whole_weights(solver):
     return weights
 
 
-def train(layers, fields="", steps=20, **sizes):
+def train(layers, fields="", steps=20, device="cpu", **sizes):
     """The weights after some steps, and the ranks' mean outputs at the last."""
-    solver = open_solver(solver_for(layers, fields, **sizes))
+    solver = open_solver(solver_for(layers, fields, **sizes), device=device)
     for _ in range(steps):
         solver.stepper.advance(keep_outputs=True)
     solver.stepper.check()

@@ -30,21 +30,24 @@ def sample_columns(
     classes, own_count = sharding.classes, labels.size
     replicated = sharding.shards == 1 and t.replicas > 1
     labels = t.all_gather(labels) if replicated else labels
-    blocks = -(-classes.stop // block) - classes.start // block if classes else 0
-    sampled, columns = t.empty((blocks + labels.size,), dtypes.INT32), t.like(labels)
-    t.kernel(
-        "sample_classes",
-        sampled.size,
-        labels=labels,
-        classes=sampled,
-        columns=columns,
-        low=classes.start,
-        high=classes.stop,
-        total=total,
-        block=block,
-        blocks=blocks,
-        **t.random(purpose),
-    )
+    blocks = -(-classes.stop // block) - classes.start // block
+    draw = {"low": classes.start, "high": classes.stop, "total": total, "block": block, **t.random(purpose)}
+    sampled = t.empty((min(blocks + labels.size, len(classes)),), dtypes.INT32)
+    if sampled.size < len(classes):
+        columns = t.like(labels)
+        t.kernel(
+            "sample_classes",
+            sampled.size,
+            labels=labels,
+            classes=sampled,
+            columns=columns,
+            blocks=blocks,
+            **draw,
+        )
+    else:  # a slot for each sample would outnumber the shard's classes
+        columns = label_columns(t, sharding, labels)
+        t.kernel("mark_drawn", sampled.size, classes=sampled, **draw)
+        t.kernel("mark_columns", columns.size if classes else 0, columns=columns, classes=sampled)
     if replicated:
         columns = columns.narrow(0, t.first_index(own_count), own_count)
-    return Columns(sampled.size if classes else 0, sampled), columns
+    return Columns(sampled.size, sampled), columns

@@ -38,5 +38,6 @@ CASES = [
         f"{RECOMPUTED} sample_rate: 0.5 margin_param {{ scale: 8 m2: 0.3 m3: 0.2 }}",
         NO_BIAS,
     ),
+    head("sampled from few classes", "sample_rate: 0.5", classes=7),
     head("stored rows rescaled", TILES, "normalize: true", true_gradient=False),
 ]

@@ -7,6 +7,7 @@ import pytest
 
 from caffepy import comm
 from caffepy.errors import UserError
+from tests.support import cuda
 from tests.support.classifiers import (
     BATCH,
     CLASSES,
@@ -85,6 +86,7 @@ def results_of_tests():
 def all_results():
     results = {name: train(*training) for name, training in TRAININGS.items()}
     results["fewer classes than ranks"] = train(fused(SHARDED, classes=2), classes=2)
+    results["the same, sampled"] = train(fused(f"{SHARDED} sample_rate: 0.5", classes=3), classes=3, steps=5)
     return results | {"testing": results_of_tests()}
 
 
@@ -94,9 +96,20 @@ def results_on(ranks):
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.parametrize("name", [*TRAININGS, "fewer classes than ranks", "testing"])
+@pytest.mark.parametrize("name", [*TRAININGS, "fewer classes than ranks", "the same, sampled", "testing"])
 def test_the_rank_count_changes_nothing(name, ranks):
     assert_close(results_on(ranks)[name], results_on(1)[name], 1e-9)
+
+
+def on_gpus(names):
+    return {name: train(*TRAININGS[name], device="gpu") for name in names}
+
+
+def test_emulated_gpus_train_a_sharded_head_as_the_cpu_does():
+    names = ["sampled margin", "clipped and accumulated", "layers after Gather"]
+    results = run_ranks(2, on_gpus, names, env=cuda.environment(reverse=True))[0]
+    for name in names:
+        assert_close(results[name], results_on(1)[name], 1e-9)
 
 
 def resumable(prefix, snapshot=None):
