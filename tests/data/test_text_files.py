@@ -42,6 +42,7 @@ def table(text, encoding="utf-8", **choices):
         ("path,label\n", '"{}",{}\n', "utf-8"),
         ("sep=;\nFile name;Class id\n", '"{}";"{}";;\n;;\n', "utf-8"),
         ("# made on 2024.01.02\n", "{}\xa0{}.0\n", "utf-8"),
+        ("", "{} {:.18e}\n", "utf-8"),
         ("Training images\n\npath label\n", "{} {}\n", "utf-8"),
     ],
 )
@@ -112,6 +113,9 @@ def test_the_label_column_is_chosen():
         ("1\t1,234\t3\n2\t5\t6\n", "table:1: .*'1,234'"),
         ("1.5;1,234;3\n", "table:1: .*'1,234'"),
         (",a,b\n0,1.5,2\n", "table:1: .*first column has no name"),
+        ("1,2,3\n#DIV/0!,5,6\n", "table:2: .*#DIV/0!"),
+        ("a,b,c\n1,2,\n4,5,\n", "table:2: it has 2 numbers"),
+        ("1,2,3,seen\n", "table:1: its value 4 is 'seen'"),
         ("a.jpg 0\n", "ImageData"),
     ],
 )

@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from caffepy.files import read_text
 
 MAX_LIST_BYTES = 4 << 30
 _MAX_LINE = 8192
-_LINE = re.compile(r"(.*[^\s,;])[\s,;]+\"?([-+]?[0-9]{1,18})(?:\.0*)?\"?")
+_LINE = re.compile(r"(.*[^\s,;])[\s,;]+\"?([-+]?[0-9]{1,18}(?:\.0*|(?:\.[0-9]*)?[eE]\+?[0-9]{1,2})?)\"?")
 _INVISIBLE = " \t\ufeff\u200b\xa0\u3000"
 
 Entry = tuple[str, int, int]  # The path, the label and the line.
@@ -31,7 +32,7 @@ class ImageList(IndexedShard):
 
     def key(self, index: int) -> str:
         start, size, _, _ = self.rows.item(index)
-        return self.index["paths"][start : start + size].tobytes().decode(errors="surrogateescape")
+        return os.fsdecode(self.index["paths"][start : start + size].tobytes())
 
     def label(self, index: int) -> int:
         return int(self.rows.item(index)[2])
@@ -55,12 +56,15 @@ class ImageList(IndexedShard):
             return -1
         return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
+    @cached_property
+    def _root(self) -> str:
+        """Caffe puts nothing between the root and a path. A folder without its final slash is forgiven."""
+        root = self.choices.root_folder
+        return os.path.join(root, "") if os.path.isdir(root) else root
+
     def _image_path(self, index: int) -> str:
-        root, listed = self.choices.root_folder, self.key(index)
-        # Caffe puts nothing between the two; a root without its final slash is forgiven.
-        path = (
-            f"{root}/{listed}" if root and not root.endswith("/") and os.path.isdir(root) else root + listed
-        )
+        root, listed = self._root, self.key(index)
+        path = root + listed
         if "\\" in listed and not os.path.exists(path):
             return path.replace("\\", "/")
         return listed if root and listed.startswith("/") and _only_at(listed, path) else path
@@ -128,7 +132,7 @@ def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
 
 def _is_remark(line: str) -> bool:
     """A comment, or the line with which a spreadsheet names its separator."""
-    return line.startswith("# ") or line in ("#", "sep=") or (line[0] == "#" and "." not in line)
+    return line.startswith("# ") or line == "sep=" or (line[0] == "#" and not re.search(r"[./!?]", line))
 
 
 def _is_heading(line: str) -> bool:
@@ -147,4 +151,6 @@ def _parse(line: str) -> tuple[str, int]:
         path = next(csv.reader([path]))[0]
     elif (longer := _LINE.fullmatch(path)) and _is_image_name(longer[1]):
         raise BadRecord(f"expected one label after the path, but {line[:200]!r} has more numbers")
-    return path, class_id(int(match[2]))
+    if not (label := float(match[2])).is_integer():
+        raise BadRecord(f"its label {match[2]} is not a whole number")
+    return path, class_id(int(label))

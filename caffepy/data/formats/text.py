@@ -2,7 +2,6 @@
 
 import array
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ MAX_TEXT_BYTES = 4 << 30
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_EXACT = 2**24
+_REMARK = re.compile(r"sep=|#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #REF! is a bad value, not a comment.
 _SNIFFED = 1 << 20
 _MISSING = ("na", "n/a", "nan", "null", "none", "inf")
 _PLAIN_CHARACTERS = {0xFEFF: None, 0x200B: None, 0x2212: "-"}
@@ -29,27 +29,36 @@ def looks_like_text(start: bytes) -> bool:
 
 class TextShard(IndexedShard):
     def scan(self, problems: list[str]) -> Arrays:
-        values, lines, width = array.array("f"), array.array("q"), 0
-        for number, cells in self._lines():
+        values, lines = array.array("f"), array.array("q")
+        text = read_text(self.path, MAX_TEXT_BYTES).translate(_PLAIN_CHARACTERS)
+        dialect, width, at_top = _Dialect.of(text), 0, True
+        for number, line in enumerate(text.split("\n"), 1):
+            cells = dialect.cells(line)
+            if not cells or _REMARK.match(cells[0]):
+                continue
+            if at_top and self._is_heading(cells, number):
+                # Names may hold spaces, so only a separator lets them be counted.
+                width = len(cells) if dialect.separator and len(cells) > 1 else 0
+                continue
+            at_top = False
             try:
                 row = _numbers(cells)
                 if len(row) != (width := width or len(row)):
-                    raise BadRecord(f"it has {len(row)} numbers, where the lines before have {width}")
+                    raise BadRecord(f"it has {len(row)} numbers, where the lines before have {width} columns")
                 self._check_label(row)
             except BadRecord as problem:
                 problems.append(f":{number}: {problem}")
                 continue
             values.extend(row)
             lines.append(number)
-        table = np.frombuffer(values, np.float32).reshape(len(lines), width)
-        if not self.choices.labelled or not lines:
-            return {"rows": table, "labels": np.zeros(len(lines), np.float32), "lines": np.array(lines)}
-        column = self.choices.label_column
-        return {
-            "rows": np.delete(table, column, axis=1),
-            "labels": table[:, column],
-            "lines": np.array(lines),
-        }
+        table, labels = (
+            np.frombuffer(values, np.float32).reshape(len(lines), width),
+            np.zeros(len(lines), np.float32),
+        )
+        if self.choices.labelled and lines:
+            column = self.choices.label_column
+            table, labels = np.delete(table, column, axis=1), table[:, column]
+        return {"rows": table, "labels": labels, "lines": np.array(lines)}
 
     def read(self, index: int) -> Sample:
         return Sample(self.rows[index].reshape(1, 1, -1), self.index["labels"].item(index))
@@ -60,32 +69,19 @@ class TextShard(IndexedShard):
     def place(self, index: int) -> str:
         return f"{self.name}:{self.index['lines'][index]}"
 
-    def _lines(self) -> Iterator[tuple[int, list[str]]]:
-        """The cells of each line, but for blank lines, comments, and a title or header at the top."""
-        text = read_text(self.path, MAX_TEXT_BYTES).translate(_PLAIN_CHARACTERS)
-        dialect = _Dialect.of(text)
-        at_top = True
-        for number, line in enumerate(text.split("\n"), 1):
-            cells = dialect.cells(line)
-            if not cells or cells[0].startswith(("#", "sep=")):
-                continue
-            if at_top and re.search(r"\.(jpe?g|png|bmp|h5|hdf5)\b", line, re.IGNORECASE):
-                raise UserError(
-                    f"{self.name}: this lists files; read it with an ImageData or HDF5Data layer."
-                )
-            if (
-                at_top
-                and 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < len(cells)
-                and _has_words(cells)
-            ):
-                if not cells[0]:
-                    raise UserError(
-                        f"{self.name}:{number}: the first column has no name, as with row numbers; "
-                        "remove the column, or name it if it is a feature."
-                    )
-                continue
-            at_top = False
-            yield number, cells
+    def _is_heading(self, cells: list[str], number: int) -> bool:
+        """Whether a line is a title or the names of the columns, and not a row with missing values."""
+        if any(re.search(r"\.(jpe?g|png|bmp|h5|hdf5)\b", cell, re.IGNORECASE) for cell in cells):
+            raise UserError(f"{self.name}: this lists files; read it with an ImageData or HDF5Data layer.")
+        others = [cell for cell in cells if not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING]
+        if 2 * len(others) <= len(cells) or not any(character.isalpha() for character in "".join(others)):
+            return False
+        if not cells[0]:
+            raise UserError(
+                f"{self.name}:{number}: the first column has no name, as with row numbers; "
+                "remove the column, or name it if it is a feature."
+            )
+        return True
 
     def _check_label(self, row: list[float]) -> None:
         if not self.choices.labelled:
@@ -104,8 +100,8 @@ class _Dialect(NamedTuple):
     @staticmethod
     def of(text: str) -> "_Dialect":
         """Judges by the first lines of numbers."""
-        lines = [line.strip() for line in text[:_SNIFFED].split("\n") if not re.search(r"[^\W\deE]|#", line)]
-        numbers = "\n".join(lines)
+        lines = (line.strip() for line in text[:_SNIFFED].split("\n"))
+        numbers = "\n".join(line for line in lines if re.match(r"[\",;|]*[-+.0-9]", line))
         spaced = re.search(r"[0-9.\"][ \t]+[-+.0-9\"]", numbers)
         separator = (
             ";"
@@ -126,14 +122,6 @@ class _Dialect(NamedTuple):
         while cells and not cells[-1]:
             cells.pop()
         return cells
-
-
-def _has_words(cells: list[str]) -> bool:
-    """Tells a header from a first row that has missing values."""
-    return any(
-        re.search(r"[^\W\d]", cell) and not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING
-        for cell in cells
-    )
 
 
 def _numbers(cells: list[str]) -> list[float]:
