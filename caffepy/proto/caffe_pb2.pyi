@@ -354,7 +354,7 @@ class ParamSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., share_mode: _Optional[_Union[ParamSpec.DimCheckMode, str]] = ..., lr_mult: _Optional[float] = ..., decay_mult: _Optional[float] = ...) -> None: ...
 
 class LayerParameter(_message.Message):
-    __slots__ = ("name", "type", "bottom", "top", "phase", "loss_weight", "param", "blobs", "propagate_down", "include", "exclude", "transform_param", "loss_param", "accuracy_param", "argmax_param", "batch_norm_param", "bias_param", "clip_param", "concat_param", "contrastive_loss_param", "convolution_param", "crop_param", "data_param", "dropout_param", "dummy_data_param", "eltwise_param", "elu_param", "embed_param", "exp_param", "flatten_param", "hdf5_data_param", "hdf5_output_param", "hinge_loss_param", "image_data_param", "infogain_loss_param", "inner_product_param", "input_param", "log_param", "lrn_param", "memory_data_param", "mvn_param", "parameter_param", "pooling_param", "power_param", "prelu_param", "python_param", "recurrent_param", "reduction_param", "relu_param", "reshape_param", "scale_param", "sigmoid_param", "softmax_param", "spp_param", "slice_param", "swish_param", "tanh_param", "threshold_param", "tile_param", "window_data_param", "origin", "need_model_parallel", "sample_rate", "sub_batch_size", "use_unify_mem", "arcface_param", "bn_param", "center_loss_param", "channel_scale_param", "combined_margin_param", "cosin_add_m_param", "flip_param", "hard_soft_softmax_param", "knowledge_distillation_param", "label_specific_add_param", "largemargin_inner_product_param", "light_softmax_param", "lvq_loss_param", "margin_inner_product_param", "margin_param", "norm_param", "normalize_param", "online_triplet_loss_param", "shuffle_channel_param", "teacher_param", "class_tile_param")
+    __slots__ = ("name", "type", "bottom", "top", "phase", "loss_weight", "param", "blobs", "propagate_down", "include", "exclude", "transform_param", "loss_param", "accuracy_param", "argmax_param", "batch_norm_param", "bias_param", "clip_param", "concat_param", "contrastive_loss_param", "convolution_param", "crop_param", "data_param", "dropout_param", "dummy_data_param", "eltwise_param", "elu_param", "embed_param", "exp_param", "flatten_param", "hdf5_data_param", "hdf5_output_param", "hinge_loss_param", "image_data_param", "infogain_loss_param", "inner_product_param", "input_param", "log_param", "lrn_param", "memory_data_param", "mvn_param", "parameter_param", "pooling_param", "power_param", "prelu_param", "python_param", "recurrent_param", "reduction_param", "relu_param", "reshape_param", "scale_param", "sigmoid_param", "softmax_param", "spp_param", "slice_param", "swish_param", "tanh_param", "threshold_param", "tile_param", "window_data_param", "origin", "need_model_parallel", "sample_rate", "sub_batch_size", "use_unify_mem", "arcface_param", "bn_param", "center_loss_param", "channel_scale_param", "combined_margin_param", "cosin_add_m_param", "flip_param", "hard_soft_softmax_param", "knowledge_distillation_param", "label_specific_add_param", "largemargin_inner_product_param", "light_softmax_param", "lvq_loss_param", "margin_inner_product_param", "margin_param", "norm_param", "normalize_param", "online_triplet_loss_param", "shuffle_channel_param", "teacher_param", "class_tile_param", "teacher_classifier_param", "soft_targets_param", "feature_mimic_param")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     BOTTOM_FIELD_NUMBER: _ClassVar[int]
@@ -441,6 +441,9 @@ class LayerParameter(_message.Message):
     SHUFFLE_CHANNEL_PARAM_FIELD_NUMBER: _ClassVar[int]
     TEACHER_PARAM_FIELD_NUMBER: _ClassVar[int]
     CLASS_TILE_PARAM_FIELD_NUMBER: _ClassVar[int]
+    TEACHER_CLASSIFIER_PARAM_FIELD_NUMBER: _ClassVar[int]
+    SOFT_TARGETS_PARAM_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_MIMIC_PARAM_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     bottom: _containers.RepeatedScalarFieldContainer[str]
@@ -527,7 +530,10 @@ class LayerParameter(_message.Message):
     shuffle_channel_param: ShuffleChannelParameter
     teacher_param: TeacherParameter
     class_tile_param: ClassTileParameter
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., bottom: _Optional[_Iterable[str]] = ..., top: _Optional[_Iterable[str]] = ..., phase: _Optional[_Union[Phase, str]] = ..., loss_weight: _Optional[_Iterable[float]] = ..., param: _Optional[_Iterable[_Union[ParamSpec, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., propagate_down: _Optional[_Iterable[bool]] = ..., include: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., exclude: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., transform_param: _Optional[_Union[TransformationParameter, _Mapping]] = ..., loss_param: _Optional[_Union[LossParameter, _Mapping]] = ..., accuracy_param: _Optional[_Union[AccuracyParameter, _Mapping]] = ..., argmax_param: _Optional[_Union[ArgMaxParameter, _Mapping]] = ..., batch_norm_param: _Optional[_Union[BatchNormParameter, _Mapping]] = ..., bias_param: _Optional[_Union[BiasParameter, _Mapping]] = ..., clip_param: _Optional[_Union[ClipParameter, _Mapping]] = ..., concat_param: _Optional[_Union[ConcatParameter, _Mapping]] = ..., contrastive_loss_param: _Optional[_Union[ContrastiveLossParameter, _Mapping]] = ..., convolution_param: _Optional[_Union[ConvolutionParameter, _Mapping]] = ..., crop_param: _Optional[_Union[CropParameter, _Mapping]] = ..., data_param: _Optional[_Union[DataParameter, _Mapping]] = ..., dropout_param: _Optional[_Union[DropoutParameter, _Mapping]] = ..., dummy_data_param: _Optional[_Union[DummyDataParameter, _Mapping]] = ..., eltwise_param: _Optional[_Union[EltwiseParameter, _Mapping]] = ..., elu_param: _Optional[_Union[ELUParameter, _Mapping]] = ..., embed_param: _Optional[_Union[EmbedParameter, _Mapping]] = ..., exp_param: _Optional[_Union[ExpParameter, _Mapping]] = ..., flatten_param: _Optional[_Union[FlattenParameter, _Mapping]] = ..., hdf5_data_param: _Optional[_Union[HDF5DataParameter, _Mapping]] = ..., hdf5_output_param: _Optional[_Union[HDF5OutputParameter, _Mapping]] = ..., hinge_loss_param: _Optional[_Union[HingeLossParameter, _Mapping]] = ..., image_data_param: _Optional[_Union[ImageDataParameter, _Mapping]] = ..., infogain_loss_param: _Optional[_Union[InfogainLossParameter, _Mapping]] = ..., inner_product_param: _Optional[_Union[InnerProductParameter, _Mapping]] = ..., input_param: _Optional[_Union[InputParameter, _Mapping]] = ..., log_param: _Optional[_Union[LogParameter, _Mapping]] = ..., lrn_param: _Optional[_Union[LRNParameter, _Mapping]] = ..., memory_data_param: _Optional[_Union[MemoryDataParameter, _Mapping]] = ..., mvn_param: _Optional[_Union[MVNParameter, _Mapping]] = ..., parameter_param: _Optional[_Union[ParameterParameter, _Mapping]] = ..., pooling_param: _Optional[_Union[PoolingParameter, _Mapping]] = ..., power_param: _Optional[_Union[PowerParameter, _Mapping]] = ..., prelu_param: _Optional[_Union[PReLUParameter, _Mapping]] = ..., python_param: _Optional[_Union[PythonParameter, _Mapping]] = ..., recurrent_param: _Optional[_Union[RecurrentParameter, _Mapping]] = ..., reduction_param: _Optional[_Union[ReductionParameter, _Mapping]] = ..., relu_param: _Optional[_Union[ReLUParameter, _Mapping]] = ..., reshape_param: _Optional[_Union[ReshapeParameter, _Mapping]] = ..., scale_param: _Optional[_Union[ScaleParameter, _Mapping]] = ..., sigmoid_param: _Optional[_Union[SigmoidParameter, _Mapping]] = ..., softmax_param: _Optional[_Union[SoftmaxParameter, _Mapping]] = ..., spp_param: _Optional[_Union[SPPParameter, _Mapping]] = ..., slice_param: _Optional[_Union[SliceParameter, _Mapping]] = ..., swish_param: _Optional[_Union[SwishParameter, _Mapping]] = ..., tanh_param: _Optional[_Union[TanHParameter, _Mapping]] = ..., threshold_param: _Optional[_Union[ThresholdParameter, _Mapping]] = ..., tile_param: _Optional[_Union[TileParameter, _Mapping]] = ..., window_data_param: _Optional[_Union[WindowDataParameter, _Mapping]] = ..., origin: _Optional[str] = ..., need_model_parallel: _Optional[bool] = ..., sample_rate: _Optional[float] = ..., sub_batch_size: _Optional[int] = ..., use_unify_mem: _Optional[_Iterable[bool]] = ..., arcface_param: _Optional[_Union[ArcfaceParameter, _Mapping]] = ..., bn_param: _Optional[_Union[BNParameter, _Mapping]] = ..., center_loss_param: _Optional[_Union[CenterLossParameter, _Mapping]] = ..., channel_scale_param: _Optional[_Union[ChannelScaleParameter, _Mapping]] = ..., combined_margin_param: _Optional[_Union[CombinedMarginParameter, _Mapping]] = ..., cosin_add_m_param: _Optional[_Union[CosinAddmParameter, _Mapping]] = ..., flip_param: _Optional[_Union[FlipParameter, _Mapping]] = ..., hard_soft_softmax_param: _Optional[_Union[HardSoftSoftmaxParameter, _Mapping]] = ..., knowledge_distillation_param: _Optional[_Union[KnowledgeDistillationParameter, _Mapping]] = ..., label_specific_add_param: _Optional[_Union[LabelSpecificAddParameter, _Mapping]] = ..., largemargin_inner_product_param: _Optional[_Union[MarginInnerProductParameter, _Mapping]] = ..., light_softmax_param: _Optional[_Union[LightSoftmaxParameter, _Mapping]] = ..., lvq_loss_param: _Optional[_Union[LvqLossParameter, _Mapping]] = ..., margin_inner_product_param: _Optional[_Union[MarginInnerProductParameter, _Mapping]] = ..., margin_param: _Optional[_Union[MarginParameter, _Mapping]] = ..., norm_param: _Optional[_Union[NormParameter, _Mapping]] = ..., normalize_param: _Optional[_Union[NormalizeParameter, _Mapping]] = ..., online_triplet_loss_param: _Optional[_Union[OnlineTripletLossParameter, _Mapping]] = ..., shuffle_channel_param: _Optional[_Union[ShuffleChannelParameter, _Mapping]] = ..., teacher_param: _Optional[_Union[TeacherParameter, _Mapping]] = ..., class_tile_param: _Optional[_Union[ClassTileParameter, _Mapping]] = ...) -> None: ...
+    teacher_classifier_param: TeacherClassifierParameter
+    soft_targets_param: SoftTargetsParameter
+    feature_mimic_param: FeatureMimicParameter
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., bottom: _Optional[_Iterable[str]] = ..., top: _Optional[_Iterable[str]] = ..., phase: _Optional[_Union[Phase, str]] = ..., loss_weight: _Optional[_Iterable[float]] = ..., param: _Optional[_Iterable[_Union[ParamSpec, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., propagate_down: _Optional[_Iterable[bool]] = ..., include: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., exclude: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., transform_param: _Optional[_Union[TransformationParameter, _Mapping]] = ..., loss_param: _Optional[_Union[LossParameter, _Mapping]] = ..., accuracy_param: _Optional[_Union[AccuracyParameter, _Mapping]] = ..., argmax_param: _Optional[_Union[ArgMaxParameter, _Mapping]] = ..., batch_norm_param: _Optional[_Union[BatchNormParameter, _Mapping]] = ..., bias_param: _Optional[_Union[BiasParameter, _Mapping]] = ..., clip_param: _Optional[_Union[ClipParameter, _Mapping]] = ..., concat_param: _Optional[_Union[ConcatParameter, _Mapping]] = ..., contrastive_loss_param: _Optional[_Union[ContrastiveLossParameter, _Mapping]] = ..., convolution_param: _Optional[_Union[ConvolutionParameter, _Mapping]] = ..., crop_param: _Optional[_Union[CropParameter, _Mapping]] = ..., data_param: _Optional[_Union[DataParameter, _Mapping]] = ..., dropout_param: _Optional[_Union[DropoutParameter, _Mapping]] = ..., dummy_data_param: _Optional[_Union[DummyDataParameter, _Mapping]] = ..., eltwise_param: _Optional[_Union[EltwiseParameter, _Mapping]] = ..., elu_param: _Optional[_Union[ELUParameter, _Mapping]] = ..., embed_param: _Optional[_Union[EmbedParameter, _Mapping]] = ..., exp_param: _Optional[_Union[ExpParameter, _Mapping]] = ..., flatten_param: _Optional[_Union[FlattenParameter, _Mapping]] = ..., hdf5_data_param: _Optional[_Union[HDF5DataParameter, _Mapping]] = ..., hdf5_output_param: _Optional[_Union[HDF5OutputParameter, _Mapping]] = ..., hinge_loss_param: _Optional[_Union[HingeLossParameter, _Mapping]] = ..., image_data_param: _Optional[_Union[ImageDataParameter, _Mapping]] = ..., infogain_loss_param: _Optional[_Union[InfogainLossParameter, _Mapping]] = ..., inner_product_param: _Optional[_Union[InnerProductParameter, _Mapping]] = ..., input_param: _Optional[_Union[InputParameter, _Mapping]] = ..., log_param: _Optional[_Union[LogParameter, _Mapping]] = ..., lrn_param: _Optional[_Union[LRNParameter, _Mapping]] = ..., memory_data_param: _Optional[_Union[MemoryDataParameter, _Mapping]] = ..., mvn_param: _Optional[_Union[MVNParameter, _Mapping]] = ..., parameter_param: _Optional[_Union[ParameterParameter, _Mapping]] = ..., pooling_param: _Optional[_Union[PoolingParameter, _Mapping]] = ..., power_param: _Optional[_Union[PowerParameter, _Mapping]] = ..., prelu_param: _Optional[_Union[PReLUParameter, _Mapping]] = ..., python_param: _Optional[_Union[PythonParameter, _Mapping]] = ..., recurrent_param: _Optional[_Union[RecurrentParameter, _Mapping]] = ..., reduction_param: _Optional[_Union[ReductionParameter, _Mapping]] = ..., relu_param: _Optional[_Union[ReLUParameter, _Mapping]] = ..., reshape_param: _Optional[_Union[ReshapeParameter, _Mapping]] = ..., scale_param: _Optional[_Union[ScaleParameter, _Mapping]] = ..., sigmoid_param: _Optional[_Union[SigmoidParameter, _Mapping]] = ..., softmax_param: _Optional[_Union[SoftmaxParameter, _Mapping]] = ..., spp_param: _Optional[_Union[SPPParameter, _Mapping]] = ..., slice_param: _Optional[_Union[SliceParameter, _Mapping]] = ..., swish_param: _Optional[_Union[SwishParameter, _Mapping]] = ..., tanh_param: _Optional[_Union[TanHParameter, _Mapping]] = ..., threshold_param: _Optional[_Union[ThresholdParameter, _Mapping]] = ..., tile_param: _Optional[_Union[TileParameter, _Mapping]] = ..., window_data_param: _Optional[_Union[WindowDataParameter, _Mapping]] = ..., origin: _Optional[str] = ..., need_model_parallel: _Optional[bool] = ..., sample_rate: _Optional[float] = ..., sub_batch_size: _Optional[int] = ..., use_unify_mem: _Optional[_Iterable[bool]] = ..., arcface_param: _Optional[_Union[ArcfaceParameter, _Mapping]] = ..., bn_param: _Optional[_Union[BNParameter, _Mapping]] = ..., center_loss_param: _Optional[_Union[CenterLossParameter, _Mapping]] = ..., channel_scale_param: _Optional[_Union[ChannelScaleParameter, _Mapping]] = ..., combined_margin_param: _Optional[_Union[CombinedMarginParameter, _Mapping]] = ..., cosin_add_m_param: _Optional[_Union[CosinAddmParameter, _Mapping]] = ..., flip_param: _Optional[_Union[FlipParameter, _Mapping]] = ..., hard_soft_softmax_param: _Optional[_Union[HardSoftSoftmaxParameter, _Mapping]] = ..., knowledge_distillation_param: _Optional[_Union[KnowledgeDistillationParameter, _Mapping]] = ..., label_specific_add_param: _Optional[_Union[LabelSpecificAddParameter, _Mapping]] = ..., largemargin_inner_product_param: _Optional[_Union[MarginInnerProductParameter, _Mapping]] = ..., light_softmax_param: _Optional[_Union[LightSoftmaxParameter, _Mapping]] = ..., lvq_loss_param: _Optional[_Union[LvqLossParameter, _Mapping]] = ..., margin_inner_product_param: _Optional[_Union[MarginInnerProductParameter, _Mapping]] = ..., margin_param: _Optional[_Union[MarginParameter, _Mapping]] = ..., norm_param: _Optional[_Union[NormParameter, _Mapping]] = ..., normalize_param: _Optional[_Union[NormalizeParameter, _Mapping]] = ..., online_triplet_loss_param: _Optional[_Union[OnlineTripletLossParameter, _Mapping]] = ..., shuffle_channel_param: _Optional[_Union[ShuffleChannelParameter, _Mapping]] = ..., teacher_param: _Optional[_Union[TeacherParameter, _Mapping]] = ..., class_tile_param: _Optional[_Union[ClassTileParameter, _Mapping]] = ..., teacher_classifier_param: _Optional[_Union[TeacherClassifierParameter, _Mapping]] = ..., soft_targets_param: _Optional[_Union[SoftTargetsParameter, _Mapping]] = ..., feature_mimic_param: _Optional[_Union[FeatureMimicParameter, _Mapping]] = ...) -> None: ...
 
 class TransformationParameter(_message.Message):
     __slots__ = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray", "rgb", "std_value")
@@ -1618,14 +1624,18 @@ class HardSoftSoftmaxParameter(_message.Message):
     def __init__(self, loss_weight: _Optional[_Iterable[float]] = ..., temprature: _Optional[_Iterable[float]] = ..., sparse_label: _Optional[bool] = ...) -> None: ...
 
 class TeacherParameter(_message.Message):
-    __slots__ = ("net", "weights", "blob")
+    __slots__ = ("net", "weights", "blob", "new_height", "new_width")
     NET_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
-    net: str
-    weights: str
+    NEW_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    NEW_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    net: _containers.RepeatedScalarFieldContainer[str]
+    weights: _containers.RepeatedScalarFieldContainer[str]
     blob: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, net: _Optional[str] = ..., weights: _Optional[str] = ..., blob: _Optional[_Iterable[str]] = ...) -> None: ...
+    new_height: int
+    new_width: int
+    def __init__(self, net: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[str]] = ..., blob: _Optional[_Iterable[str]] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ...) -> None: ...
 
 class KnowledgeDistillationParameter(_message.Message):
     __slots__ = ("temperature", "top_k")
@@ -1636,30 +1646,56 @@ class KnowledgeDistillationParameter(_message.Message):
     def __init__(self, temperature: _Optional[float] = ..., top_k: _Optional[int] = ...) -> None: ...
 
 class LightSoftmaxParameter(_message.Message):
-    __slots__ = ("num_output", "reallocate_interval", "weight_filler")
+    __slots__ = ("num_output", "reallocate_interval", "weight_filler", "candidates", "beam")
     NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     REALLOCATE_INTERVAL_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FILLER_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    BEAM_FIELD_NUMBER: _ClassVar[int]
     num_output: int
     reallocate_interval: int
     weight_filler: FillerParameter
-    def __init__(self, num_output: _Optional[int] = ..., reallocate_interval: _Optional[int] = ..., weight_filler: _Optional[_Union[FillerParameter, _Mapping]] = ...) -> None: ...
+    candidates: int
+    beam: int
+    def __init__(self, num_output: _Optional[int] = ..., reallocate_interval: _Optional[int] = ..., weight_filler: _Optional[_Union[FillerParameter, _Mapping]] = ..., candidates: _Optional[int] = ..., beam: _Optional[int] = ...) -> None: ...
 
 class LvqLossParameter(_message.Message):
-    __slots__ = ("num_output", "margin", "weight_filler")
+    __slots__ = ("num_output", "margin", "weight_filler", "form", "steepness", "normalize")
+    class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        HINGE: _ClassVar[LvqLossParameter.Form]
+        GLVQ: _ClassVar[LvqLossParameter.Form]
+    HINGE: LvqLossParameter.Form
+    GLVQ: LvqLossParameter.Form
     NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MARGIN_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FILLER_FIELD_NUMBER: _ClassVar[int]
+    FORM_FIELD_NUMBER: _ClassVar[int]
+    STEEPNESS_FIELD_NUMBER: _ClassVar[int]
+    NORMALIZE_FIELD_NUMBER: _ClassVar[int]
     num_output: int
     margin: float
     weight_filler: FillerParameter
-    def __init__(self, num_output: _Optional[int] = ..., margin: _Optional[float] = ..., weight_filler: _Optional[_Union[FillerParameter, _Mapping]] = ...) -> None: ...
+    form: LvqLossParameter.Form
+    steepness: float
+    normalize: bool
+    def __init__(self, num_output: _Optional[int] = ..., margin: _Optional[float] = ..., weight_filler: _Optional[_Union[FillerParameter, _Mapping]] = ..., form: _Optional[_Union[LvqLossParameter.Form, str]] = ..., steepness: _Optional[float] = ..., normalize: _Optional[bool] = ...) -> None: ...
 
 class OnlineTripletLossParameter(_message.Message):
-    __slots__ = ("margin",)
+    __slots__ = ("margin", "mining", "normalize")
+    class Mining(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        BATCH_HARD: _ClassVar[OnlineTripletLossParameter.Mining]
+        SEMI_HARD: _ClassVar[OnlineTripletLossParameter.Mining]
+    BATCH_HARD: OnlineTripletLossParameter.Mining
+    SEMI_HARD: OnlineTripletLossParameter.Mining
     MARGIN_FIELD_NUMBER: _ClassVar[int]
+    MINING_FIELD_NUMBER: _ClassVar[int]
+    NORMALIZE_FIELD_NUMBER: _ClassVar[int]
     margin: float
-    def __init__(self, margin: _Optional[float] = ...) -> None: ...
+    mining: OnlineTripletLossParameter.Mining
+    normalize: bool
+    def __init__(self, margin: _Optional[float] = ..., mining: _Optional[_Union[OnlineTripletLossParameter.Mining, str]] = ..., normalize: _Optional[bool] = ...) -> None: ...
 
 class MarginInnerProductParameter(_message.Message):
     __slots__ = ("num_output", "type", "weight_filler", "axis", "base", "gamma", "power", "iteration", "lambda_min")
@@ -1888,3 +1924,35 @@ class ClassTileParameter(_message.Message):
     classes: int
     kept_mb: float
     def __init__(self, classes: _Optional[int] = ..., kept_mb: _Optional[float] = ...) -> None: ...
+
+class TeacherClassifierParameter(_message.Message):
+    __slots__ = ("weights", "layer", "cosine_scale")
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    COSINE_SCALE_FIELD_NUMBER: _ClassVar[int]
+    weights: str
+    layer: str
+    cosine_scale: float
+    def __init__(self, weights: _Optional[str] = ..., layer: _Optional[str] = ..., cosine_scale: _Optional[float] = ...) -> None: ...
+
+class SoftTargetsParameter(_message.Message):
+    __slots__ = ("source",)
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    def __init__(self, source: _Optional[str] = ...) -> None: ...
+
+class FeatureMimicParameter(_message.Message):
+    __slots__ = ("distance", "project", "weight_filler")
+    class Distance(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        L2: _ClassVar[FeatureMimicParameter.Distance]
+        COSINE: _ClassVar[FeatureMimicParameter.Distance]
+    L2: FeatureMimicParameter.Distance
+    COSINE: FeatureMimicParameter.Distance
+    DISTANCE_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FILLER_FIELD_NUMBER: _ClassVar[int]
+    distance: FeatureMimicParameter.Distance
+    project: bool
+    weight_filler: FillerParameter
+    def __init__(self, distance: _Optional[_Union[FeatureMimicParameter.Distance, str]] = ..., project: _Optional[bool] = ..., weight_filler: _Optional[_Union[FillerParameter, _Mapping]] = ...) -> None: ...
