@@ -20,6 +20,7 @@ _LOCAL_FIELDS = {
     *("snapshot_prefix", "metrics_file", "tensorboard_dir", "device_id"),
 }
 _SAMPLED_BYTES = 1 << 20
+_BROADCAST_ELEMENTS = 1 << 20  # so that a large classifier needs no second copy
 
 
 def require_same(facts: Mapping[str, object]) -> None:
@@ -77,9 +78,13 @@ def _sample(path: str) -> tuple[int, int] | None:
 def take_from_first_rank(runtime: Runtime, parameters: Iterable[Parameter]) -> None:
     """Overwrites the parameters that are not sharded with rank 0's."""
     world = comm.world()
-    if world.size > 1:
-        for parameter in parameters:
-            if parameter.rows is None and not parameter.borrowed:
-                values = runtime.memory.read(parameter.data)
+    if world.size == 1:
+        return
+    for parameter in parameters:
+        if parameter.rows is None and not parameter.borrowed:
+            flat = parameter.data.view(parameter.data.size)
+            for start in range(0, flat.size, _BROADCAST_ELEMENTS):
+                part = flat.narrow(0, start, min(_BROADCAST_ELEMENTS, flat.size - start))
+                values = runtime.memory.read(part)
                 world.broadcast(values)
-                runtime.memory.write(parameter.data, values)
+                runtime.memory.write(part, values)

@@ -1,7 +1,6 @@
 """The training loop: steps, and the displays, tests and snapshots between them."""
 
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -76,9 +75,8 @@ class Solver:
             log.info(f"Solving {self.training.graph.spec.name}")
             log.info(f"Learning Rate Policy: {param.lr_policy}")
             completed = self.step(param.max_iter - self.iteration)
-            if self._saved_at != self.iteration and (
-                param.snapshot_after_train or (param.snapshot and not completed)
-            ):
+            ends_in_snapshot = param.snapshot_after_train or (param.snapshot and not completed)
+            if ends_in_snapshot and self._saved_at != self.iteration:
                 self.snapshot()
             if completed:
                 self._conclude()
@@ -90,11 +88,8 @@ class Solver:
         param, stop = self.param, False
         self._displayed = (self.iteration, time.perf_counter())
         for iteration in range(self.iteration, self.iteration + count):
-            if (
-                self._is_due(param.test_interval)
-                and (iteration or param.test_initialization)
-                and not self.test()
-            ):
+            is_tested = self._is_due(param.test_interval) and (iteration > 0 or param.test_initialization)
+            if is_tested and not self.test():
                 return False
             is_displayed, rate_step = self._is_due(param.display), self.stepper.schedule.current_step
             requests = self.stepper.advance(keep_outputs=is_displayed)
@@ -159,9 +154,7 @@ class Solver:
 
     def _initialise(self, resumed: Snapshot | None) -> None:
         graph, *test_graphs = self._graphs
-        files: Sequence[str] = (
-            [] if resumed else [p for paths in self.param.weights for p in paths.split(",") if p]
-        )
+        files = [] if resumed else list(filter(None, ",".join(self.param.weights).split(",")))
         if self.world.size > 1:
             consistency.require_same(consistency.net_facts(self._graphs) | consistency.weights_facts(files))
         for each in self._graphs:

@@ -43,10 +43,10 @@ def amplified(factor):
     ).replace('"Pooling" bottom: "conv"', '"Pooling" bottom: "loud"')
 
 
-def overflowing_job(folder, batch, **fields):
+def overflowing_job(folder, batch, snapshot=1):
     folder.mkdir(exist_ok=True)
     images = float_images(folder / "lmdb", 3e38)
-    return write_job(folder, images, batch, amplified(1000), IN_ORDER, base_lr=1e-12, snapshot=1, **fields)
+    return write_job(folder, images, batch, amplified(1000), IN_ORDER, base_lr=1e-12, snapshot=snapshot)
 
 
 def test_an_overflow_is_traced_to_its_layer_and_not_saved(tmp_path):
