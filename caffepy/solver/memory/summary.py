@@ -38,7 +38,11 @@ def as_table(footprint: Footprint) -> str:
     rows = [
         ("parameters", f.parameters, ""),
         ("solver state", f.solver_state, "history and stored gradients"),
-        ("activations", f.activations, f"{size_text(f.activations_unplanned)} unplanned: {saving:.0%} saved"),
+        (
+            "activations",
+            f.activations,
+            f"{size_text(f.activations_unplanned)} unplanned: {saving:.0%} saved" * (saving > 0),
+        ),
         ("workspace", f.workspace, "estimate: cuDNN picks its engines on the card" * f.on_gpu),
         ("data buffers", f.data, ""),
         ("test nets", f.test_nets, "beyond the arena that they share" * bool(f.tests)),
