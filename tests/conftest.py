@@ -10,6 +10,15 @@ def private_data_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def gpus_only_when_asked_for(request):
+    """Without this, a test that names no device would take a GPU on a machine that has one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(item.get_closest_marker("gpu") for item in request.session.items):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the slow tests")
 

@@ -3,6 +3,7 @@
 from ctypes import POINTER, byref, c_char_p, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from caffepy.devices.base import Address
 from caffepy.devices.cuda import libraries
@@ -62,6 +63,13 @@ class MatrixProduct:
     alpha: float = 1.0
 
 
+def version(library: Any) -> str:
+    parts = [c_int() for _ in ("major", "minor", "patch")]
+    for kind, part in enumerate(parts):
+        libraries.declare(library, PROTOTYPES).cublasGetProperty(kind, byref(part))
+    return ".".join(str(part.value) for part in parts)
+
+
 class Cublas:
     def __init__(self, context: Context) -> None:
         library = libraries.shared_library("cublas")
@@ -70,12 +78,6 @@ class Cublas:
         self._library = libraries.declare(library, PROTOTYPES)
         self._context = context
         self._handles: dict[Stream, tuple[c_void_p, DeviceMemory]] = {}
-
-    def version(self) -> str:
-        parts = [c_int() for _ in range(3)]
-        for kind, part in enumerate(parts):
-            self._call("cublasGetProperty", kind, byref(part))
-        return ".".join(str(part.value) for part in parts)
 
     def bind(self, product: MatrixProduct, address: Address, *, tf32: bool) -> Step:
         # cuBLAS is column-major, so it is asked for the transpose of c, from b's and a's in that order.

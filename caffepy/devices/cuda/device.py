@@ -50,9 +50,10 @@ class CudaDevice(Device):
         self.gpu = _open_gpu(libraries.cupy(), gpu_id)
         self.context = self.gpu.context
         card = self.context.card
-        if target.precision is Precision.BF16 and card.capability < _AMPERE:
+        self.has_tensor_cores = card.capability >= _AMPERE  # those for TF32 and bfloat16
+        if target.precision is Precision.BF16 and not self.has_tensor_cores:
             raise UserError(f"GPU {gpu_id} ({card.name}) cannot multiply bfloat16; use precision: FP32")
-        self._tf32 = target.precision is not Precision.FP32 and card.capability >= _AMPERE
+        self._tf32 = target.precision is not Precision.FP32 and self.has_tensor_cores
         self.description = f"GPU {gpu_id} ({card.name}, {card.memory_bytes >> 20:,} MiB)"
 
     def allocate(self, nbytes: int, *, managed: bool = False) -> Allocation:

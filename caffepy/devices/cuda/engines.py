@@ -44,17 +44,7 @@ class Engines:
             return None
         assert op.workspace
         addresses = [address(x) for x in (op.x, op.w, op.y)]
-        problem = Problem(
-            op.direction,
-            op.geometry,
-            op.x.dtype,
-            (op.x.shape, op.w.shape, op.y.shape),
-            tuple(math.gcd(at, 16) for at in addresses),
-            accumulate,
-            op.workspace.nbytes,
-            tf32,
-            deterministic,
-        )
+        problem = Problem.of(op, addresses, accumulate, tf32, deterministic)
         if problem not in self._chosen:
             self._chosen[problem] = self._choose(problem, op, addresses)
         if (plan := self._chosen[problem]) is None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from caffepy import kernels
 from caffepy.devices.base import Address, kernel_arguments
 from caffepy.devices.cuda import compiler, libraries
 from caffepy.devices.cuda.compiler import Unit
@@ -23,15 +24,23 @@ class Launcher:
         self._modules: dict[Unit, int] = {}
         version = compiler.nvrtc_version(self._nvrtc)
         if capability not in (known := self._nvrtc.getSupportedArchs()):
-            remedy = "caffepy[cuda12]" if capability < min(known) else "the newest caffepy[cuda13]"
+            remedy = "the cuda12 extra" if capability < min(known) else "the cuda13 extra with --upgrade"
             raise UserError(
                 f"NVRTC {version} cannot compile for {context.card.name} (sm_{capability}); "
                 f"uninstall CuPy and install {remedy}"
             )
 
     def load(self, ops: Iterable[Kernel], address: Address) -> None:
-        """Compiles what the ops need, side by side."""
-        missing = list({_unit(op, kernel_arguments(op, address)) for op in ops} - self._modules.keys())
+        self._load({_unit(op, kernel_arguments(op, address)) for op in ops})
+
+    def load_all(self, dtype: np.dtype) -> int:
+        """Gives the number of kernels."""
+        self._load({Unit(signature.header, dtype) for signature in kernels.signatures().values()})
+        return len(kernels.signatures())
+
+    def _load(self, units: set[Unit]) -> None:
+        if not (missing := list(units - self._modules.keys())):
+            return
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             binaries = list(pool.map(self._compile, missing))
         for unit, binary in zip(missing, binaries, strict=True):
@@ -50,8 +59,8 @@ class Launcher:
         if not op.arguments.get("cols", 1):
             return []
         struct, shape = kernel_arguments(op, address), geometry(op)
-        if (unit := _unit(op, struct)) not in self._modules:
-            self.load([op], address)
+        unit = _unit(op, struct)
+        self._load({unit})
         steps = [self._launch(unit, op.name, shape, struct)]
         if op.signature.sums:
             slices = np.array([shape.grid[1]], np.int64)

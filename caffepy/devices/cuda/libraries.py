@@ -7,7 +7,7 @@ from typing import Any
 
 from caffepy.errors import UserError
 
-INSTALL = "run pip install 'caffepy[cuda13]', or 'caffepy[cuda12]' if nvidia-smi shows CUDA 12"
+INSTALL = "run pip install '.[cuda13]' in caffepy's checkout, or '.[cuda12]' if nvidia-smi shows CUDA 12"
 
 # For each function, its result type and then its argument types.
 Prototypes = Mapping[str, Sequence[Any]]

@@ -1,5 +1,6 @@
 """Describes a convolution to cuDNN, and lists the plans that could run it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import numpy as np
 
 from caffepy.devices.cuda.cudnn import Attribute, Constant, Cudnn, CudnnError, Descriptor, Kind, Type
 from caffepy.program import Shape, dtypes
-from caffepy.program.ops import ConvGeometry, Direction
+from caffepy.program.ops import Conv, ConvGeometry, Direction
 from caffepy.program.tensor import standard_strides
 
 DATA_TYPES = {dtypes.FLOAT32: Constant.DATA_FLOAT, dtypes.BFLOAT16: Constant.DATA_BFLOAT16}
@@ -34,6 +35,25 @@ class Problem:
     workspace_bytes: int
     tf32: bool
     deterministic: bool
+
+    @staticmethod
+    def of(
+        op: Conv, addresses: Sequence[int], accumulate: bool, tf32: bool, deterministic: bool
+    ) -> "Problem":
+        shapes = (op.x.shape, op.w.shape, op.y.shape)
+        alignments = tuple(math.gcd(address, 16) for address in addresses)
+        workspace = op.workspace.nbytes if op.workspace else 0
+        return Problem(
+            op.direction,
+            op.geometry,
+            op.x.dtype,
+            shapes,
+            alignments,
+            accumulate,
+            workspace,
+            tf32,
+            deterministic,
+        )
 
 
 @dataclass(frozen=True)

@@ -28,13 +28,18 @@ def _shared_machine(reverse, cudnn):
 def stand_ins(machine=None, *, reverse=False, cudnn=True):
     """With `reverse`, threads and blocks run in descending order, and other streams before the main one."""
     machine = machine or _shared_machine(reverse, cudnn)
-    with mock.patch.multiple(
-        libraries,
-        has_driver=lambda: True,
-        cupy=lambda: machine,
-        nccl=lambda: machine.nccl,
-        shared_library=machine.libraries.get,
+    with (
+        mock.patch.multiple(
+            libraries,
+            has_driver=lambda: True,
+            cupy=lambda: machine,
+            nccl=lambda: machine.nccl,
+            shared_library=machine.libraries.get,
+        ),
+        mock.patch.dict(os.environ),
     ):
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # meant for the real GPUs
+            del os.environ["CUDA_VISIBLE_DEVICES"]
         yield machine
 
 

@@ -8,6 +8,7 @@ import pytest
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.program import Precision
 from tests.support.cuda import stand_ins
+from tests.support.cuda.machine import Machine
 
 needs_wheels = pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ("cupy", "nvidia"))),
@@ -26,6 +27,13 @@ _PLACES = {
 def anywhere(request):
     with _PLACES[request.param]():
         yield
+
+
+@pytest.fixture
+def machine():
+    """Stand-ins that no other test has used."""
+    with stand_ins(Machine()) as fresh:
+        yield fresh
 
 
 def gpu(precision=Precision.FP32, **fields):

@@ -21,7 +21,7 @@ template <int W> FN i64 chunks_in(i64 n) { return u64(n) / W + u64(n) % W; }
 template <int W, class F> FN void visit_chunk(i64 chunk, i64 n, F f) {
   const i64 whole = u64(n) / W;
   if constexpr (W == 1) f(chunk);
-  else if (chunk < whole) f(Lanes<W>{chunk * W});
+  else if (u64(n) % W == 0 || chunk < whole) f(Lanes<W>{chunk * W});
   else f(chunk + whole * (W - 1));
 }
 

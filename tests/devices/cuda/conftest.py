@@ -1,0 +1,1 @@
+from tests.support.cuda.fixtures import anywhere, machine  # noqa: F401

@@ -1,0 +1,71 @@
+"""Which of cuDNN's engines is chosen. The stand-in's are listed in tests/support/cuda/cudnn.py."""
+
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from caffepy.devices.cuda import cache, engines
+from caffepy.program import Precision
+from caffepy.runtime.op_checks import CHECKS, TOLERANCES, error_against_cpu
+from tests.support.cuda import stand_ins
+from tests.support.cuda.cudnn import ENGINES
+from tests.support.cuda.fixtures import gpu
+from tests.support.cuda.machine import Machine
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_choices(tmp_path, monkeypatch):
+    def cached_in_test(key, suffix, make):
+        with monkeypatch.context() as patch:
+            patch.setenv("XDG_CACHE_HOME", str(tmp_path))
+            return cache.cached(key, suffix, make)
+
+    monkeypatch.setattr(engines, "cached", cached_in_test)
+
+
+def executed(precision, offered=ENGINES, **fields):
+    with stand_ins(Machine()) as machine:
+        cudnn = machine.libraries["cudnn"]
+        cudnn.engines = offered
+        assert error_against_cpu(CHECKS["convolution 3x3"], gpu(precision, **fields)) < TOLERANCES[precision]
+        return cudnn.executed
+
+
+@pytest.mark.parametrize(
+    ("precision", "deterministic", "chosen"),
+    [
+        (Precision.TF32, False, "tensor core"),  # the fastest, though not the first
+        (Precision.FP32, False, "atomic"),
+        (Precision.TF32, True, "plain"),  # the first, though not the fastest
+    ],
+)
+def test_the_choice_keeps_precision_and_determinism(precision, deterministic, chosen):
+    assert set(executed(precision, deterministic=deterministic)[-27:]) == {chosen}
+
+
+def test_a_second_process_does_not_time_the_engines_again():
+    assert len(executed(Precision.TF32)) > 27
+    assert executed(Precision.TF32) == ["tensor core"] * 27
+
+
+def test_with_no_usable_engine_the_patches_take_over(capsys):
+    assert not executed(Precision.FP32, ENGINES[:4])
+    assert "no cuDNN engine takes its conv_forward" in capsys.readouterr().err
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert cache.cached("key", ".bin", lambda: b"value") == b"value"
+
+
+def test_of_those_that_start_together_one_compiles(tmp_path, monkeypatch):
+    def make():
+        time.sleep(0.05)
+        return uuid.uuid4().bytes
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(lambda _: cache.cached("key", ".bin", make), range(8)))) == 1
