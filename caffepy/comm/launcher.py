@@ -18,7 +18,7 @@ _LAUNCHERS = [
     ("an MPICH-style launcher", "PMI_RANK", "PMI_SIZE"),
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
-_INSTALL = "Load the cluster's MPI module, or run: pip install 'caffepy[mpich]'"
+_INSTALL = "Load the cluster's MPI module, or in the checkout run: pip install '.[mpich]'"
 _REMEDY = (
     "Start the job with the mpirun that belongs to that library, or name the launcher's own library in "
     "MPI4PY_LIBMPI (as in MPI4PY_LIBMPI=/usr/lib/x86_64-linux-gnu/libmpi.so.40); srun needs --mpi=pmi2 for "

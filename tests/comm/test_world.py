@@ -87,7 +87,7 @@ def test_a_missing_library_is_explained(monkeypatch):
     from caffepy.comm.launcher import Launch, start_mpi
 
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(UserError, match=r"no MPI library.*caffepy\[mpich\]"):
+    with pytest.raises(UserError, match=r"no MPI library.*\.\[mpich\]"):
         start_mpi(Launch("mpirun", 0, 2))
 
 
