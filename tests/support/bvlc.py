@@ -1,6 +1,7 @@
 """Asks BVLC Caffe what it makes of some nets."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,11 +11,14 @@ import numpy as np
 from tests.support.layers import Harness, cpu
 from tests.support.paths import BVLC_CAFFE
 
+_QUIET = {"GLOG_minloglevel": "2", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
 
 def ask_caffe(jobs):
-    """Each job is a dict of `prototxt`, `phase`, and optionally `level`, `stages`, `has_backward`, `values`
-    (named as by `Harness`) and `weights` (a path). Each answer is named as by `Harness.run`, plus "layers"
-    and "outputs"; or it is the text with which Caffe aborted."""
+    """Each job is a dict of `prototxt`, `phase`, and optionally `level`, `stages`, `weights` (a path),
+    `values` (named as by `Harness`), `blobs` (to give beside the outputs) and `has_backward`.
+
+    Each answer is named as by `Harness.run`, plus "layers" and "outputs"; or it is Caffe's last words."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for index, job in enumerate(jobs):
@@ -23,7 +27,7 @@ def ask_caffe(jobs):
         options = [{key: job[key] for key in job.keys() - {"prototxt", "values"}} for job in jobs]
         (folder / "jobs.json").write_text(json.dumps(options))
         command = [BVLC_CAFFE / "bin" / "python", "-I", Path(__file__).with_name("bvlc_worker.py")]
-        subprocess.run(command, cwd=folder, check=True)
+        subprocess.run(command, cwd=folder, env=os.environ | _QUIET, check=True)
         return [_answer(folder, index) for index in range(len(jobs))]
 
 

@@ -5,10 +5,11 @@ import os
 import resource
 import traceback
 
+import caffe
 import numpy as np
 
 
-def run(caffe, index, job):
+def run(index, job):
     state = {"level": job.get("level", 0), "stages": job.get("stages")}
     net = caffe.Net(f"{index}.prototxt", job["phase"], weights=job.get("weights"), **state)
     values = np.load(f"{index}.npz")
@@ -22,6 +23,7 @@ def run(caffe, index, job):
     seeds = [name for name in values.files if name.startswith("seed ")]
     given = [name for name in values.files if name not in seeds]
     for name in given:
+        blob(name).reshape(*values[name].shape)
         blob(name).data[...] = values[name]
     for name, top in net.forward(job.get("blobs")).items():
         if "_split_" not in name:
@@ -35,7 +37,7 @@ def run(caffe, index, job):
     np.savez(f"{index}.results.npz", **results)
 
 
-def run_apart(caffe, jobs):
+def run_apart(jobs):
     """In a process of its own, as Caffe aborts on what it does not accept."""
     child = os.fork()
     if child:
@@ -45,21 +47,18 @@ def run_apart(caffe, jobs):
         with open(f"{index}.log", "w") as log:
             os.dup2(log.fileno(), 2)
         try:
-            run(caffe, index, job)
+            run(index, job)
         except Exception:
             traceback.print_exc()
     os._exit(0)
 
 
 def main():
-    os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    import caffe
-
     with open("jobs.json") as file:
         jobs = list(enumerate(json.load(file)))
     while jobs:
-        run_apart(caffe, jobs)
+        run_apart(jobs)
         jobs = [(index, job) for index, job in jobs if not os.path.exists(f"{index}.log")]
 
 

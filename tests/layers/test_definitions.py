@@ -1,0 +1,106 @@
+"""Layers that Caffe 1.0 lacks on a CPU, against their definitions."""
+
+import numpy as np
+import pytest
+
+from caffepy.schema import pb
+from tests.support.layers import Case, Harness, all_cases, assert_close, cpu, layer
+
+
+def windows(x, size, stride=1):
+    return np.lib.stride_tricks.sliding_window_view(x, (size, size), (2, 3))[:, :, ::stride, ::stride]
+
+
+def depthwise(x, w, bias, pad=0):
+    patches = windows(np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)]), w.shape[-1])
+    return np.einsum("nchwij,cij->nchw", patches, w[:, 0]) + bias[:, None, None]
+
+
+# By the name of a case. The arguments are its inputs, then its blobs.
+DEFINITIONS = {
+    "Swish": lambda x: x / (1 + np.exp(-1.5 * x)),
+    "Clip": lambda x: np.clip(x, -0.5, 1),
+    "Flip": lambda x: x[:, :, ::-1, ::-1],
+    "ShuffleChannel": lambda x: x[:, [i * 7 + j for j in range(7) for i in range(3)]],
+    "Axpy": lambda a, x, z: a * x + z,
+    "ChannelScale": lambda x, z: x * z,
+    "DepthwiseConvolution": lambda *values: depthwise(*values, pad=1),
+    "ConvolutionDepthwise": depthwise,
+    "Pooling stochastic in test": lambda x: windows(x * x, 2).sum((4, 5)) / windows(x, 2).sum((4, 5)),
+    "pooling floor": lambda x: windows(x, 3, 2).mean((4, 5)),
+}
+
+
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_forward(name):
+    harness = Harness(next(case for case in all_cases() if case.name == name), cpu())
+    operands = [value for key, value in harness.values().items() if not key.startswith("seed")]
+    assert_close(harness.run(), {"top y": DEFINITIONS[name](*operands)}, 1e-5)
+
+
+def test_channel_scale_can_be_switched_off():
+    off = "channel_scale_param { do_forward: false do_backward_feature: false do_backward_scale: false }"
+    harness = Harness(
+        Case("off", layer("ChannelScale", off, "x z"), {"x": (2, 3, 2, 2), "z": (2, 1, 2, 2)}), cpu()
+    )
+    values, results = harness.values(), harness.run()
+    assert_close(results, {"top y": values["input x"], "gradient of input x": values["seed y"]}, 0)
+    assert "gradient of input z" not in results
+
+
+def test_stochastic_pooling_draws_in_proportion():
+    x = np.broadcast_to(np.array([[0.0, 1], [2, 5]]), (50, 200, 2, 2))
+    fields = "pooling_param { pool: STOCHASTIC kernel_size: 2 }"
+    drawn = Harness(Case("draws", layer("Pooling", fields), {"x": x}), cpu()).run()["top y"]
+    shares = [np.mean(drawn == value) for value in (0, 1, 2, 5)]
+    assert shares[0] == 0 and shares[1:] == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.015)
+
+
+@pytest.mark.parametrize("phase", [pb.TRAIN, pb.TEST])
+def test_stochastic_pooling_of_zeros_is_zero(phase):
+    fields = "pooling_param { pool: STOCHASTIC kernel_size: 2 }"
+    results = Harness(
+        Case("zeros", layer("Pooling", fields), {"x": np.zeros((1, 2, 3, 3))}, phase), cpu()
+    ).run()
+    assert not results["top y"].any() and np.isfinite(results["gradient of input x"]).all()
+
+
+def test_dropout_keeps_its_share_and_draws_anew_on_each_pass():
+    case = Case(
+        "drop", layer("Dropout", "dropout_param { dropout_ratio: 0.2 }"), {"x": np.ones((8, 50, 5, 5))}
+    )
+    harness = Harness(case, cpu())
+    first = harness.run()["top y"]
+    harness.runtime.set_clock(1, 1)
+    assert set(np.unique(first)) == {0, 1.25}
+    assert np.mean(first == 0) == pytest.approx(0.2, abs=0.015)
+    assert np.mean((first == 0) & (harness.run()["top y"] == 0)) == pytest.approx(0.04, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["Sigmoid", "TanH", "BNLL", "Swish", "ELU"])
+def test_curves_stay_finite_far_out(kind):
+    x = np.repeat([-1e30, -200.0, 0, 200, 1e30], 21)
+    results = Harness(Case("far", layer(kind), {"x": x}), cpu()).run()
+    assert all(np.isfinite(values).all() for values in results.values())
+
+
+@pytest.mark.parametrize("method", ["MAX", "AVE"])
+def test_an_empty_pooling_window_gives_zero(method):
+    fields = f"pooling_param {{ pool: {method} kernel_size: 1 stride: 2 }}"
+    results = Harness(Case("empty", layer("Pooling", fields), {"x": np.ones((1, 1, 2, 2))}), cpu()).run()
+    assert results["top y"].tolist() == [[[[1, 0], [0, 0]]]]
+
+
+@pytest.mark.parametrize("kind", ["RNN", "LSTM"])
+def test_a_sequence_may_be_fed_in_pieces(kind):
+    def harness(steps):
+        inputs = {"x": (steps, 2, 3), "continues": np.ones((steps, 2))}
+        return Harness(
+            Case(kind, layer(kind, "recurrent_param { num_output: 4 }", "x continues"), inputs), cpu()
+        )
+
+    whole, piece = harness(4), harness(2)
+    pieces = [
+        piece.run(piece.values() | {"input x": x})["top y"] for x in np.split(whole.values()["input x"], 2)
+    ]
+    assert_close({"top y": np.concatenate(pieces)}, {"top y": whole.run()["top y"]}, 1e-6)
