@@ -33,9 +33,9 @@ def include_folders():
     import nvidia
 
     folders = [folder for root in nvidia.__path__ for folder in Path(root).glob("*/include")]
-    for header in ("cudnn.h", "cublas_v2.h", "crt/host_config.h"):
+    for header in ("cudnn.h", "cublas_v2.h", "crt/host_config.h", "nv/target"):
         if not any((folder / header).exists() for folder in folders):
-            pytest.skip(f"needs {header}; nvidia-cuda-crt has the crt folder")
+            pytest.skip(f"needs {header}; see .ci/requirements.txt")
     return [f"-I{folder}" for folder in folders]
 
 
