@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from caffepy.graph.live import LiveNet
 from caffepy.program import Buffer, Role, Tensor, dtypes
 from caffepy.program.ops import Op, Stage
+from caffepy.program.planner import Plan
 from caffepy.runtime import Executable
 from caffepy.runtime.memory import Memory
 
@@ -23,9 +25,18 @@ def first_non_finite(executable: Executable, memory: Memory) -> Finding | None:
     findings = [
         Finding(position, place)
         for position, tensor, place in _handovers(executable)
-        if not _is_finite(memory, executable, tensor)
+        if not _is_finite(memory, tensor, executable.plan)
     ]
     return findings[0] if findings else None
+
+
+def first_in_live_net(net: LiveNet) -> Finding | None:
+    """The same for the forward pass of a net that keeps all its blobs."""
+    net.forward()
+    for position, node in enumerate(net.graph.nodes):
+        if not all(_is_finite(net.runtime.memory, net.data(top)) for top in node.tops):
+            return Finding(position, f"the output of layer '{node.layer.name}'")
+    return None
 
 
 def _handovers(executable: Executable) -> Iterator[tuple[int, Tensor, str]]:
@@ -59,10 +70,10 @@ def _product_of(op: Op) -> str:
     return f"the {'output' if op.stage == Stage.FORWARD else 'backward pass'} of layer '{op.layer}'"
 
 
-def _is_finite(memory: Memory, executable: Executable, tensor: Tensor) -> bool:
+def _is_finite(memory: Memory, tensor: Tensor, plan: Plan | None = None) -> bool:
     if tensor.dtype not in dtypes.FLOATS or not tensor.size or not tensor.is_packed:
         return True
-    values = memory.view(tensor, executable.plan)
+    values = memory.view(tensor, plan)
     # Two reductions, where np.isfinite would make an array as long as a million-class layer.
     with np.errstate(all="ignore"):
         return bool(np.isfinite(values.min()) and np.isfinite(values.max()))

@@ -15,6 +15,7 @@ from caffepy.schema import pb
 from caffepy.solver import advice, consistency
 from caffepy.solver.display import output_lines, scalars
 from caffepy.solver.memory import check_memory
+from caffepy.solver.scores import Mean, Scores
 from caffepy.solver.signals import Requests
 from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed_seed
 from caffepy.solver.stepper import Stepper
@@ -180,8 +181,7 @@ class Solver:
     def _display(self, iteration: int) -> float:
         """Logs the iteration just done, and gives its smoothed loss."""
         self.stepper.check()
-        loss = self._smoothed_loss(iteration)
-        outputs = {name: self._mean_over_ranks(values) for name, values in self.stepper.outputs.items()}
+        loss, outputs = Mean(Scores(self._smoothed_loss(iteration), self.stepper.outputs)).over_ranks()
         (last_iteration, last_time), now = self._displayed, time.perf_counter()
         self._displayed = (iteration, now)
         seconds = now - last_time
@@ -194,23 +194,19 @@ class Solver:
 
     def _conclude(self) -> None:
         if self._is_due(self.param.display):
-            loss = self._smoothed_loss(self.iteration, self.stepper.forward())
+            own = self._smoothed_loss(self.iteration, self.stepper.forward())
+            loss = Mean(Scores(own, {})).over_ranks().loss
             log.info(f"Iteration {self.iteration}, loss = {loss:g}")
         if self._is_due(self.param.test_interval):
             self.test()
 
     def _smoothed_loss(self, iteration: int, newest: float | None = None) -> float:
-        """The mean over the last `average_loss` iterations, up to this one."""
+        """This rank's mean over the last `average_loss` iterations, up to this one."""
         window = self.runtime.memory.read(self.training.step.recent_losses).astype(np.float64)
         if newest is not None:
             window[iteration % window.size] = newest
         recent = np.arange(max(self._losses_since, iteration + 1 - window.size), iteration + 1)
-        return float(self._mean_over_ranks(window[recent % window.size].mean()))
-
-    def _mean_over_ranks(self, values: np.typing.ArrayLike) -> np.ndarray:
-        total = np.array(values, np.float64)
-        self.world.allreduce(total)
-        return total / self.world.size
+        return float(window[recent % window.size].mean())
 
     def _record(self, iteration: int, scope: str, values: dict[str, float]) -> None:
         if self._monitor:

@@ -13,9 +13,12 @@ import numpy as np
 
 from caffepy import comm
 from caffepy.errors import UserError
+from caffepy.layers.dynamic import ShapesChanged
 from caffepy.program.ops import Stage
 from caffepy.runtime import Executable, Runtime
-from caffepy.solver.diagnosis import first_non_finite
+from caffepy.solver.diagnosis import first_in_live_net, first_non_finite
+from caffepy.solver.fallback import allow_going_live
+from caffepy.solver.live import LiveStep
 from caffepy.solver.rates import RateSchedule
 from caffepy.solver.signals import Requests
 from caffepy.solver.training import Training
@@ -38,7 +41,8 @@ class Stepper:
         self.seconds_waited_for_data = 0.0
         self.schedule = RateSchedule(training.param)
         self.requests = Requests()  # made of this rank
-        self._runtime = runtime
+        self.live: LiveStep | None = None  # once set, it takes the place of the compiled passes
+        self._training, self._runtime = training, runtime
         self._graph, self._step = training.graph, training.step
         self._sources = training.graph.data_layers
         self._world = comm.world()
@@ -50,28 +54,26 @@ class Stepper:
         self._in_flight: Callable[[], np.ndarray] | None = None
 
     def advance(
-        self, run: Callable[[Executable], None] = Executable.run, *, keep_outputs: bool = False
+        self, run: Callable[[Executable], None] | None = None, *, keep_outputs: bool = False
     ) -> Requests:
-        """Makes one update. Gives the requests that all ranks are to serve now."""
+        """Makes one update, through `run` if given. Gives the requests that all ranks are to serve now."""
         self._world.activity.task, self._world.activity.iteration = "training", self.iteration
         self._starts.append((self.iteration, [source.position for source in self._sources]))
         self.rate = self.schedule.rate(self.iteration)
         updater = self._step.updater
         self._runtime.memory.write(updater.rates, updater.rates_at(self.iteration, self.rate))
         self._send_requests()
-        for index, executable in enumerate(self.passes):
-            self._feed(index)
-            run(executable)
+        if not self.live:
+            self._run_compiled(run)
+        if self.live:
+            self.live.run(self._feed)
         self._note_failure(self._runtime.poll_errors, self.iteration - 1)
         self.iteration += 1
         stop, snapshot, failed = self._receive_requests()
         if failed:
             self._raise_failure()
         if keep_outputs:
-            blobs = self._step.passes[-1].blobs
-            self.outputs = {
-                value.name: self.passes[-1].read(blobs[value.name]) for value in self._graph.outputs
-            }
+            self.outputs = self.live.net.outputs() if self.live else self._compiled_outputs()
         for layer in self._graph.layers:
             layer.after_step(self._runtime, self.iteration)
         return Requests(stop, snapshot)
@@ -79,10 +81,17 @@ class Stepper:
     def forward(self) -> float:
         """This rank's loss on the next batch, with no update."""
         self._feed(0)
-        executable = self.passes[0]
-        ops = executable.program.ops
-        executable.run(0, next((i for i, op in enumerate(ops) if op.stage != Stage.FORWARD), None))
-        return float(executable.read(self._step.passes[0].loss))
+        if not self.live:
+            executable = self.passes[0]
+            ops = executable.program.ops
+            try:
+                executable.run(0, next((i for i, op in enumerate(ops) if op.stage != Stage.FORWARD), None))
+                return float(executable.read(self._step.passes[0].loss))
+            except ShapesChanged as change:
+                allow_going_live(change, executable.program)
+                self.live = LiveStep(self._training, self._runtime)
+        self.live.net.forward()
+        return self.live.net.loss()
 
     def check(self) -> None:
         """Waits for the device. If any rank has failed by now, all raise."""
@@ -91,6 +100,28 @@ class Stepper:
         self._world.allreduce(failed, "max")
         if failed[0]:
             self._raise_failure()
+
+    def _run_compiled(self, run: Callable[[Executable], None] | None) -> None:
+        """If a layer changes shape, goes back to the start of the iteration and sets `live`."""
+        for index, executable in enumerate(self.passes):
+            self._feed(index)
+            try:
+                (run or Executable.run)(executable)
+            except ShapesChanged as change:
+                if run:
+                    raise
+                allow_going_live(change, *(each.program for each in self.passes[: index + 1]))
+                self._rewind(self._starts[-1][1])
+                self.live = LiveStep(self._training, self._runtime)
+                return
+
+    def _compiled_outputs(self) -> dict[str, np.ndarray]:
+        blobs = self._step.passes[-1].blobs
+        return {value.name: self.passes[-1].read(blobs[value.name]) for value in self._graph.outputs}
+
+    def _rewind(self, positions: list[int]) -> None:
+        for source, position in zip(self._sources, positions, strict=True):
+            source.position = position
 
     def _feed(self, index: int) -> None:
         self._runtime.set_clock(self.iteration * len(self.passes) + index, self.iteration)
@@ -138,11 +169,14 @@ class Stepper:
         if iteration not in (starts := dict(self._starts)):
             return ""
         self.iteration = iteration
-        for source, position in zip(self._sources, starts[iteration], strict=True):
-            source.position = position
+        self._rewind(starts[iteration])
         for index, executable in enumerate(self.passes):
             self._feed(index)
-            own = first_non_finite(executable, self._runtime.memory)
+            own = (
+                first_in_live_net(self.live.net)
+                if self.live
+                else first_non_finite(executable, self._runtime.memory)
+            )
             if findings := list(filter(None, self._world.allgather_object(own))):
                 return f" When the step is run again, its first NaN or infinity is in {min(findings).place}."
         return ""

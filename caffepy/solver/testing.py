@@ -3,24 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
-
-import numpy as np
 
 from caffepy import comm, log
 from caffepy.errors import UserError
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
+from caffepy.graph.live import LiveNet
+from caffepy.layers.dynamic import ShapesChanged
 from caffepy.program.ops import Collective
 from caffepy.runtime import Runtime
 from caffepy.solver.display import output_texts
+from caffepy.solver.fallback import allow_going_live
+from caffepy.solver.scores import Mean, Scores
 from caffepy.solver.training import TestNet
 
 _TURNS_BETWEEN_POLLS = 16
-
-
-class Scores(NamedTuple):
-    loss: float
-    outputs: dict[str, np.ndarray]
 
 
 class Interrupted(Exception):
@@ -32,6 +28,7 @@ class _Pass:
     graph: Graph
     traced: TracedPass
     runtime: Runtime
+    live: LiveNet | None = None
 
     def __post_init__(self) -> None:
         self._executable = self.runtime.load(self.traced.program)
@@ -43,11 +40,25 @@ class _Pass:
         for source, position in zip(self.graph.data_layers, positions, strict=True):
             source.position = position
             source.feed(self.runtime)
+        try:
+            scores = self._run_live(self.live) if self.live else self._run_compiled()
+        except ShapesChanged as change:
+            allow_going_live(change, self.traced.program)
+            self.live = LiveNet(self.graph, self.runtime)
+            scores = self._run_live(self.live)
+        self.runtime.check_errors()
+        return scores
+
+    def _run_compiled(self) -> Scores:
         self._executable.run()
         read, blobs = self._executable.read, self.traced.blobs
-        outputs = {value.name: read(blobs[value.name]).astype(np.float64) for value in self.graph.outputs}
-        self.runtime.check_errors()
+        outputs = {value.name: read(blobs[value.name]) for value in self.graph.outputs}
         return Scores(float(read(self.traced.loss)), outputs)
+
+    @staticmethod
+    def _run_live(net: LiveNet) -> Scores:
+        net.forward()
+        return Scores(net.loss(), net.outputs())
 
 
 class Tester:
@@ -69,6 +80,15 @@ class Tester:
                 graph = _with_batch_size(net.graph, self.remainder)
                 self._last = _Pass(graph, trace_forward(graph), runtime)
 
+    @property
+    def live(self) -> LiveNet | None:
+        """Once set, it takes the place of the compiled pass."""
+        return self._whole.live
+
+    @live.setter
+    def live(self, net: LiveNet) -> None:
+        self._whole.live = net
+
     def run(
         self,
         earlier_tests: int = 0,
@@ -79,7 +99,7 @@ class Tester:
         """The means over the batches, on every rank. As in Caffe, a test goes on where the last one ended."""
         world = self._world
         first = 0 if self._covers_source else earlier_tests * self.batches
-        mean = _Mean(self.graph)
+        mean = Mean()
         for turn, start in enumerate(range(0, self.batches, self._sharers)):
             if turn % _TURNS_BETWEEN_POLLS == 0 and any(world.allgather_object(should_stop())):
                 raise Interrupted
@@ -123,27 +143,6 @@ def log_test(tester: Tester) -> None:
     log.info(f"Loss: {loss:g}")
     for text in output_texts(graph, outputs):
         log.info(text)
-
-
-class _Mean:
-    def __init__(self, graph: Graph) -> None:
-        self._loss = np.zeros(2)
-        # A total, and at its end the weight of what went into it.
-        self._shapes = {value.name: value.shape for value in graph.outputs}
-        self._totals = {name: np.zeros(int(np.prod(shape)) + 1) for name, shape in self._shapes.items()}
-
-    def add(self, scores: Scores, weight: float) -> None:
-        self._loss += (weight * scores.loss, weight)
-        for name, values in scores.outputs.items():
-            # An output with a row for each sample has another shape in a short last batch.
-            if values.shape == self._shapes[name]:
-                self._totals[name] += weight * np.append(values, 1)
-
-    def over_ranks(self) -> Scores:
-        for total in (self._loss, *self._totals.values()):
-            comm.world().allreduce(total)
-        means = {name: total[:-1] / total[-1] for name, total in self._totals.items() if total[-1]}
-        return Scores(float(self._loss[0] / self._loss[1]), means)
 
 
 def _extent(graph: Graph) -> tuple[int, int]:
