@@ -8,6 +8,7 @@ from caffepy.cli.flags import positive_int
 if TYPE_CHECKING:
     from caffepy.data.convert import Destination, Recoding
     from caffepy.data.dataset import Dataset
+    from caffepy.data.hashing import Indices
     from caffepy.data.images import Decoding
     from caffepy.data.samples import Damage
 
@@ -78,9 +79,9 @@ def recoding(args: argparse.Namespace, channels: int | None = None) -> "Recoding
     return Recoding(decoding(args, channels), args.encoded or bool(encode_type), encode_type)
 
 
-def order(args: argparse.Namespace, dataset: "Dataset") -> list[int] | None:
+def order(args: argparse.Namespace, dataset: "Dataset") -> "Indices | None":
     import numpy as np
 
     from caffepy.data.order import Shuffled
 
-    return Shuffled(len(dataset), args.seed).at(np.arange(len(dataset))).tolist() if args.shuffle else None
+    return Shuffled(len(dataset), args.seed).at(np.arange(len(dataset))) if args.shuffle else None

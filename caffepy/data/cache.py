@@ -3,6 +3,7 @@
 import math
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -117,6 +118,7 @@ class SampleCache:
                     log.warning(f"Going on without the cache ({error}); try caffepy cache drop {name}")
                     tiers = []
                 self._writer = _Writer(self._settings, tiers, source, self._prefix)
+                weakref.finalize(self, self._writer.close, False)  # For scripts that never close their nets.
             return self._writer
 
     def _pack(self, pixels: Array, label: Label, stamp: int) -> bytes:
@@ -166,7 +168,8 @@ class _Writer:
         with self._changed:
             self._closing = True
             self._changed.notify_all()
-        self._thread.join(None if patient else 10)
+        if threading.current_thread() is not self._thread:
+            self._thread.join(None if patient else 10)
 
     def _work(self) -> None:
         import lmdb

@@ -4,12 +4,14 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
 
 from caffepy import log
 from caffepy.comm.cores import usable_cores
@@ -17,6 +19,7 @@ from caffepy.data import images
 from caffepy.data.dataset import Dataset
 from caffepy.data.formats import WRITERS
 from caffepy.data.formats.base import Writer
+from caffepy.data.hashing import Indices
 from caffepy.data.images import Decoding
 from caffepy.data.samples import Array, BadRecord, Sample
 from caffepy.errors import UserError
@@ -73,7 +76,7 @@ def convert(
     dataset: Dataset,
     destination: Destination,
     recoding: Recoding | None = None,
-    order: Sequence[int] | None = None,
+    order: Indices | None = None,
     same_size: bool = False,
     keep_files: bool = False,
 ) -> int:
@@ -81,12 +84,12 @@ def convert(
     writer_type = WRITERS[destination.backend]
     recode = recoding or Recoding(Decoding())
     lossless = keep_files or writer_type.prefers_files
-    indices = range(len(dataset)) if order is None else order
+    indices = np.arange(len(dataset)) if order is None else order
     shapes: set[tuple[int, ...]] = set()
 
     def prepare(number: int) -> tuple[Sample, tuple[int, ...]] | BadRecord:
         try:
-            content, label = dataset.read(indices[number])
+            content, label = dataset.read(indices.item(number))
             content, shape = recode(content, lossless)
             return writer_type.storable(Sample(content, label)), shape
         except BadRecord as problem:
@@ -95,7 +98,7 @@ def convert(
     with open_destination(destination) as add, closing(_in_parallel(prepare, len(indices))) as results:
         written = 0
         for number, result in enumerate(with_progress(results, len(indices))):
-            shard, index = dataset.locate(indices[number])
+            shard, index = dataset.locate(indices.item(number))
             if isinstance(result, BadRecord):
                 dataset.damage.found(f"{shard.place(index)}: {result}")
                 continue

@@ -18,7 +18,7 @@ from caffepy.data.order import Order
 
 Batch = Mapping[str, NDArray[Any]]
 
-_PLANNED_SAMPLES = 8192  # Orders are worked out this far ahead, since NumPy is slow on small arrays.
+_PLANNED_SAMPLES = 8192  # Orders are worked out up to this far ahead, since NumPy is slow on small arrays.
 _SMALLEST_TASK = 8
 _REPORT_SECONDS = 60
 
@@ -104,6 +104,7 @@ class Feed:
         self._pool: ThreadPoolExecutor | None = None
         self._pending: deque[_Pending] = deque()
         self._plan: deque[tuple[Indices, NDArray[np.uint64]]] = deque()
+        self._plan_steps = self._depth + 1
         self._lent: Batch | None = None
         self._reported_at = time.monotonic()
         self._reported_wait = 0.0
@@ -171,7 +172,8 @@ class Feed:
 
     def _plan_from(self, position: int) -> None:
         share = self.share
-        steps = np.arange(max(1, _PLANNED_SAMPLES // share.batch_size))[:, None]
+        self._plan_steps = max(1, min(2 * self._plan_steps, _PLANNED_SAMPLES // share.batch_size))
+        steps = np.arange(self._plan_steps)[:, None]
         positions = position + steps * share.global_batch + share.rank * share.batch_size
         positions = positions + np.arange(share.batch_size)
         indices = self.order.at(positions.ravel()).reshape(positions.shape)
@@ -181,6 +183,7 @@ class Feed:
         wait([task for pending in self._pending for task in pending.tasks if not task.cancel()])
         self._pending.clear()
         self._plan.clear()
+        self._plan_steps = self._depth + 1
 
     def _report(self) -> None:
         """Speaks when the loader has something to say, or when data held the job up."""

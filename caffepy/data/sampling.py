@@ -43,6 +43,8 @@ class Sampling:
         if window is None:
             window = DEFAULT_WINDOW if self.epoch_size or (self.shuffle and _is_streamed(dataset)) else 0
         if window or self.epoch_size:
+            for shard in dataset.shards if window else ():
+                shard.read_ahead()
             return Windowed(dataset.sizes, seed, global_batch, window, self.epoch_size)
         if self.shuffle:
             return Shuffled(length, seed)

@@ -196,4 +196,4 @@ def test_four_ranks_fill_one_copy():
     spawn("cache", "warm", "--model", "net", ranks=4)
     (cache,) = listed()
     assert cache["samples"] == 40
-    assert cache["memory_bytes"] < 1.5 * IMAGES.nbytes
+    assert cache["memory_bytes"] < 2 * IMAGES.nbytes

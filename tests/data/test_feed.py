@@ -1,3 +1,4 @@
+import os
 import threading
 
 import cv2
@@ -7,6 +8,7 @@ import pytest
 from caffepy.data.dataset import Dataset
 from caffepy.data.images import Decoding
 from caffepy.data.loader import Cropping
+from caffepy.data.order import Shuffled, Windowed
 from caffepy.data.samples import Damage
 from caffepy.data.sampling import Sampling
 from caffepy.errors import UserError
@@ -49,6 +51,17 @@ def test_seeking_continues_the_stream(source, sampling):
     feed.seek(7 * 12)
     for name, values in take(feed, 3).items():
         np.testing.assert_array_equal(values, unbroken[name][7 * 12 :])
+
+
+def test_a_large_streamed_source_is_read_in_windows_and_ahead(tmp_path, monkeypatch):
+    source, advice = write_dataset(tmp_path / "s", map(encoded, IMAGES), LABELS, "webdataset", 10), []
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: advice.append(arguments))
+    assert isinstance(open_feed(source, sampling=Sampling(shuffle=True)).order, Shuffled)
+    monkeypatch.setattr("caffepy.data.sampling.STREAMING_BYTES", 1000)
+    feed = open_feed(source, 5, Sampling(shuffle=True))
+    assert isinstance(feed.order, Windowed)
+    np.testing.assert_array_equal(np.sort(take(feed, 10)["index"]), np.arange(50))
+    assert len(advice) == 5
 
 
 def test_a_far_position_is_reached_without_replay(source):

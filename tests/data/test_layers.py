@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from caffepy.devices import DeviceRequest, open_device
 from caffepy.errors import UserError
 from caffepy.weights import write_blob
+from tests.support.cuda import stand_ins
 from tests.support.data import DataNet, encoded, random_images, write_dataset, write_image_list
 from tests.support.paths import BVLC_CAFFE, needs_caffe
 
@@ -51,6 +53,14 @@ def test_every_transformation(source, rgb, mean):
     for actual, image, (top, left, mirrored) in zip(data, whole, placements, strict=True):
         crop = image[:, top : top + 7, left : left + 7]
         np.testing.assert_allclose(actual, crop[..., ::-1] if mirrored else crop, rtol=1e-6, atol=1e-5)
+
+
+def test_the_cuda_kernel_agrees_when_emulated():
+    write_blob("mean", BLOBS.mean(axis=0, keepdims=True))
+    layer = data_layer("mean_file: 'mean' rgb: true std_value: [2, 4, 5] crop_size: 8 mirror: true", batch=12)
+    with stand_ins():
+        emulated = DataNet(layer, device=open_device(DeviceRequest("gpu"))).take(2)
+    np.testing.assert_array_equal(emulated["data"], DataNet(layer).take(2)["data"])
 
 
 def test_the_test_phase_crops_the_centre():

@@ -14,6 +14,8 @@ from caffepy.data.samples import Array, BadRecord, Label, Sample, check_record_s
 from caffepy.data.store import Arrays, kept_arrays, version_of
 from caffepy.files import open_input
 
+_STRETCH_BYTES = 2 << 20
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -49,6 +51,9 @@ class Shard:
     def prepare(self) -> list[str]:
         """Does the slow work that reading needs, and lists the damage that was found on the way."""
         return []
+
+    def read_ahead(self) -> None:
+        """Says that the neighbours of each record read will soon be wanted too."""
 
     def first(self, count: int) -> Iterable[Callable[[], Sample]]:
         """Readers of the first few samples, which tell the shape of the rest."""
@@ -118,7 +123,11 @@ class IndexedShard(Shard):
         return len(self.rows)
 
     def prepare(self) -> list[str]:
-        return [f"{self.name}{problem}" for problem in self.index["problems"]]
+        problems = self.index["problems"].tobytes().decode(errors="replace")
+        return [f"{self.name}{problem}" for problem in problems.split("\0")[:-1]]
+
+    def read_ahead(self) -> None:
+        self.file.reads_ahead = True
 
     def labels(self) -> Array:
         if "label" in (self.rows.dtype.names or ()):
@@ -127,24 +136,34 @@ class IndexedShard(Shard):
 
     def _build_index(self) -> Arrays:
         problems: list[str] = []
-        return {**self.scan(problems), "problems": np.array(problems, str)}
+        arrays = self.scan(problems)
+        joined = "".join(problem.replace("\0", "") + "\0" for problem in problems)
+        return {**arrays, "problems": np.frombuffer(joined.encode(errors="replace"), np.uint8)}
 
 
 class File:
     """Reads at any offset from any thread. Unlike a mapping, it cannot crash if the file is cut."""
 
+    reads_ahead = False
     _descriptor = -1
 
     def __init__(self, path: Path) -> None:
         with open_input(path) as file:
             self._descriptor = os.dup(file.fileno())
         self.size = os.fstat(self._descriptor).st_size
+        self._stretches_asked: list[int] = []
 
     def read(self, offset: int, size: int) -> bytes:
         if offset + size > self.size:
             raise BadRecord(f"the file is cut short: it ends at byte {self.size:,}")
         check_record_size(size)
         try:
+            if self.reads_ahead and (stretch := offset // _STRETCH_BYTES) not in self._stretches_asked:
+                # The kernel would take reads within a shuffle window for random ones, and fetch each alone.
+                self._stretches_asked = [stretch, *self._stretches_asked[:255]]
+                os.posix_fadvise(
+                    self._descriptor, stretch * _STRETCH_BYTES, _STRETCH_BYTES, os.POSIX_FADV_WILLNEED
+                )
             data = os.pread(self._descriptor, size, offset)
         except OSError as error:
             raise BadRecord(f"it cannot be read: {error.strerror}") from None

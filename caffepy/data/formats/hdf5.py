@@ -63,7 +63,9 @@ class Column:
         except BadRecord as problem:
             raise UserError(f"{file.filename}: a row of '{name}' is too large: {problem}.") from None
         # h5py lets one thread in at a time and takes long over each call, so plain storage is read directly.
-        plain = dataset.id.get_type().equal(h5py.h5t.py_create(self.dtype)) and not file.userblock_size
+        plain = (
+            dataset.id.get_type().equal(h5py.h5t.py_create(self.dtype)) and not dataset.file.userblock_size
+        )
         self._offset = dataset.id.get_offset() if plain else None
         self._file = None if self._offset is None else File(Path(dataset.file.filename))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from caffepy.data.formats.base import Choices, IndexedShard
+from caffepy.data.formats.text import looks_like_text
 from caffepy.data.images import SUFFIXES
 from caffepy.data.samples import BadRecord, Sample, check_record_size, class_id
 from caffepy.data.store import Arrays
@@ -28,6 +29,10 @@ class ImageList(IndexedShard):
     row_type = np.dtype([("start", "<u8"), ("size", "<u4"), ("label", "<i4"), ("line", "<u4")])
 
     def scan(self, problems: list[str]) -> Arrays:
+        if not looks_like_text(self.file.read(0, min(self.file.size, 1024))):
+            raise UserError(
+                f"{self.name}: this is not text; an image list has a path and a label on each line."
+            )
         return self._tabulate(_entries(read_text(self.path, MAX_LIST_BYTES), problems))
 
     def key(self, index: int) -> str:
@@ -96,7 +101,7 @@ class ClassFolders(ImageList):
         if not self.classes:
             raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
         entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
-        self._index = {**self._tabulate(entries), "problems": np.array([], str)}
+        self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8)}
 
     def place(self, index: int) -> str:
         return self._image_path(index)

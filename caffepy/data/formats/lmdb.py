@@ -5,6 +5,7 @@ the file: a cut file would end the process with SIGBUS, every page read would co
 script that had the database open could not train on it.
 """
 
+import errno
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -177,4 +178,5 @@ class LmdbWriter(Writer):
                 self._database.set_mapsize(2 * self._database.info()["map_size"])
             except lmdb.Error as error:
                 self._waiting = []
-                raise OSError(0, str(error), str(self.path)) from None
+                code = errno.ENOSPC if isinstance(error, lmdb.DiskError) else errno.EIO
+                raise OSError(code, str(error), str(self.path)) from None
