@@ -30,14 +30,21 @@ class Extractor:
     """A net in the TEST phase that reads its data in stored order."""
 
     def __init__(
-        self, net: pb.NetParameter, state: pb.NetState, weights: Sequence[str], blobs: Sequence[str], runtime: Runtime
+        self,
+        net: pb.NetParameter,
+        state: pb.NetState,
+        weights: Sequence[str],
+        blobs: Sequence[str],
+        runtime: Runtime,
     ) -> None:
         self._runtime = runtime
         self._graph = graph = optimize(build_graph(_in_stored_order(net), state, runtime.job, keep=blobs))
         sizes = {layer.batch_size for layer in graph.data_layers}
         if len(sizes) != 1:
             problem = "data layers with different batch sizes" if sizes else "no data layer"
-            raise UserError(f"{where(net)}: the net has {problem}; it needs one source of samples to go through.")
+            raise UserError(
+                f"{where(net)}: the net has {problem}; it needs one source of samples to go through."
+            )
         self.batch_size = sizes.pop()
         self._traced = trace_forward(graph)
         self.fields = {name: self._field(name) for name in blobs}
@@ -80,7 +87,9 @@ class Extractor:
     def _field(self, name: str) -> Field:
         tensor = self._traced.blobs[name]
         if tensor.shape[:1] != (self.batch_size,):
-            raise UserError(f"blob '{name}' has shape {tensor.shape}, not a row for each sample; choose another.")
+            raise UserError(
+                f"blob '{name}' has shape {tensor.shape}, not a row for each sample; choose another."
+            )
         return Field(tensor.shape[1:], dtypes.FLOAT32 if tensor.dtype == dtypes.BFLOAT16 else tensor.dtype)
 
 
@@ -100,12 +109,19 @@ def write_databases(extractor: Extractor, paths: Sequence[str], backend: str, ba
     """As Caffe's tool does: a database of float Datums for each blob. The first rank writes them."""
     world = comm.world()
     with ExitStack() as stack:
-        writers = [stack.enter_context(open_destination(Destination(path, backend))) for path in paths if world.rank == 0]
+        writers = [
+            stack.enter_context(open_destination(Destination(path, backend)))
+            for path in paths
+            if world.rank == 0
+        ]
         for mine in extractor.rows(batches * extractor.batch_size):
             for rows in world.allgather_object(mine):
                 for add, values in zip(writers, rows.blobs.values(), strict=False):
                     for number, row in zip(rows.numbers, values.astype(np.float32), strict=True):
-                        add(f"{number:010d}", Sample(channels_last(row.reshape(*(*row.shape, 1, 1)[:2], -1)), 0))
+                        add(
+                            f"{number:010d}",
+                            Sample(channels_last(row.reshape(*(*row.shape, 1, 1)[:2], -1)), 0),
+                        )
     log.info("Successfully extracted the features!")
 
 

@@ -21,7 +21,6 @@ from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text, without_origins
 from caffepy.weights import write_caffemodel
 
-TOLERANCE = 1e-4  # Of the output's largest magnitude.
 _LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the layers.
 _STEPS = "resize, crop the centre to the input's size, order the channels, then (x - mean) / std * scale"
 
@@ -30,9 +29,10 @@ class Export:
     """`write_caffe` and `write_onnx` give the largest relative difference from the source net."""
 
     def __init__(
-        self, backbone: Backbone, weights: list[str], runtime: Runtime, *, raw_input: bool = False
+        self, backbone: Backbone, weights: list[str], runtime: Runtime, *, raw_input: bool, tolerance: float
     ) -> None:
         self._runtime = runtime
+        self._tolerance = tolerance
         source = Predictor(backbone.build(runtime.job), backbone.blob)
         source.load_weights(runtime, weights)
         self.preprocessing = backbone.preprocessing
@@ -110,8 +110,11 @@ class Export:
             raise _mismatch(f"gives shape {results[0].shape} where the net gives {self._expected[0].shape}")
         largest = max(float(np.abs(self._expected).max()), 1e-30)
         difference = float(np.abs(np.subtract(results, self._expected)).max()) / largest
-        if not difference <= TOLERANCE:
-            raise _mismatch(f"differs from the net by {difference:.2g} of its largest output")
+        if not difference <= self._tolerance:
+            raise _mismatch(
+                f"differs from the net by {difference:.2g} of its largest output",
+                "If that is only rounding, raise --tolerance. ",
+            )
         return difference
 
     def _normalise_inside(self) -> None:
@@ -144,8 +147,8 @@ def _trial(backbone: Backbone, seed: int) -> dict[str, Array]:
     return inputs
 
 
-def _mismatch(problem: str) -> UserError:
+def _mismatch(problem: str, advice: str = "") -> UserError:
     return UserError(
-        f"nothing was written, because the export {problem}. A layer that fixes the batch size or mixes "
-        "samples causes this; choose a --blob before it"
+        f"nothing was written, because the export {problem}. {advice}If a layer fixes the batch size or "
+        "mixes samples, choose a --blob before it."
     )

@@ -29,6 +29,7 @@ class ProgressBar:
 
         self._max_iter = max_iter
         self._images_per_step = images_per_step
+        self._loss: float | None = None
         self._moments: deque[_Moment] = deque(maxlen=_WINDOW)
         self._progress = Progress(
             BarColumn(bar_width=None),
@@ -44,11 +45,12 @@ class ProgressBar:
         self._progress.console.show_cursor()  # A killed job could not bring it back.
 
     def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
+        self._loss = self._loss if loss is None else loss
         now = _Moment(monotonic(), iteration, data_wait)
         if self._moments and now.time - self._moments[-1].time < _REDRAW_SECONDS:
             return
         self._moments.append(now)
-        parts = [] if loss is None else [f"loss {loss:.4g}"]
+        parts = [] if self._loss is None else [f"loss {self._loss:.4g}"]
         then = self._moments[0]
         if now.iteration > then.iteration:
             seconds = now.time - then.time

@@ -87,6 +87,8 @@ def test_a_wrong_export_is_not_published(sample, tmp_path, monkeypatch, output):
     assert "differs from the net" in refused(*EXPORT, "--output", output)
     assert {file.name for file in tmp_path.iterdir()} == {"net.prototxt", "net.caffemodel", output}
     assert (tmp_path / output).read_text() == "earlier"
+    run(*EXPORT, "--output", output, "--tolerance", 10)
+    assert (tmp_path / output).read_bytes() != b"earlier"
 
 
 @pytest.mark.parametrize(

@@ -62,9 +62,9 @@ def test_the_bar_shows_on_a_terminal_only(monkeypatch, terminal):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "100")
     with Monitor(pb.SolverParameter(max_iter=1000), 0, images_per_step=64) as monitor:
-        for seconds, iteration, waited in [(50.0, 1, 3.0), (52.0, 101, 3.5)]:
+        for seconds, iteration, loss, waited in [(50.0, 1, 0.25, 3.0), (52.0, 101, None, 3.5)]:
             monkeypatch.setattr(progress, "monotonic", lambda seconds=seconds: seconds)
-            monitor.step(iteration, 0.25, waited)
+            monitor.step(iteration, loss, waited)
         sys.stderr.write("[bold]a log line\n")
     shown = re.sub(r"\x1b\[[?\d;]*\w", "", screen.getvalue())
     assert "[bold]a log line\n" in shown

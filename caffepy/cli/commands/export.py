@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="put the mean and scale inside, so the export takes 0-255 pixels",
     )
+    parser.add_argument(
+        "--tolerance", type=float, default=1e-4, metavar="V", help="as a share of the largest output (1e-4)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -37,7 +40,13 @@ def run(args: argparse.Namespace) -> None:
     runtime = open_runtime(replace(device_request(args.cpu, args.gpu), precision=Precision.FP32), seed=0)
     if runtime.job.rank > 0:
         return
-    export = Export(backbone_from(args, runtime.job), args.weights, runtime, raw_input=args.raw_input)
+    export = Export(
+        backbone_from(args, runtime.job),
+        args.weights,
+        runtime,
+        raw_input=args.raw_input,
+        tolerance=args.tolerance,
+    )
     difference = export.write_onnx(*outputs) if len(outputs) == 1 else export.write_caffe(*outputs)
     log.info(f"Preprocessing: {export.preprocessing.as_json()}")
     log.info(
