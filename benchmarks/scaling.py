@@ -103,7 +103,14 @@ def two_ranks(name: str, batch_size: int | None, rounds: int) -> None:
     for kind in kinds:
         one, apart, two = (median(times[kind, contest]) for contest in ("one", "apart", "two"))
         against = f"{two / median(times['caffepy', 'two']):.2f}x"
-        row(name, kind, *(f"{1000 * t:.0f}" for t in (one, apart, two)), f"{one / two:.0%}", against)
+        row(
+            name,
+            kind,
+            *(f"{1000 * t:.0f}" for t in (one, apart, two)),
+            f"{one / two:.0%}",
+            f"{apart / two:.0%}",
+            against,
+        )
 
 
 def across_a_link(name: str, batch_size: int | None, rounds: int) -> None:
@@ -171,9 +178,8 @@ def main() -> None:
     batch_size = 4 if args.quick else None
 
     if nets := [part for part in parts if part not in ("network", "fixed")]:
-        header(
-            "net", "framework", "1 rank, ms", "side by side", "2 ranks", "speed kept", "step over caffepy's"
-        )
+        times = ("1 rank, ms", "side by side, ms", "2 ranks, ms")
+        header("net", "framework", *times, "of 1 rank's speed", "of side by side", "step over caffepy's")
         for name in nets:
             two_ranks(name, batch_size, rounds=2 if args.quick else 3 if name == "face20" else 9)
     if "network" in parts and network.AVAILABLE:

@@ -83,7 +83,7 @@ def _in_solver(param: pb.SolverParameter) -> Iterator[str]:
     if (param.test_iter or param.verification) and not param.test_interval:
         yield about(param, "test_iter", "nothing will be tested, as test_interval is not set.")
     if param.debug_info:
-        yield about(param, "debug_info", "debug_info is ignored; a NaN is traced to its layer in any case.")
+        yield about(param, "debug_info", "debug_info keeps every blob, which costs memory and speed.")
 
 
 def _in_train_net(training: Training, loaded: Collection[str]) -> Iterator[str]:

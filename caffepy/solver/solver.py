@@ -8,12 +8,15 @@ import numpy as np
 from caffepy import comm, log
 from caffepy.devices import DeviceRequest
 from caffepy.graph import trace_fill
+from caffepy.graph.live import LiveNet
 from caffepy.graph.loading import load_weights
 from caffepy.report import Monitor
 from caffepy.runtime.opening import open_runtime
 from caffepy.schema import pb
 from caffepy.solver import advice, consistency
+from caffepy.solver.debugging import debug_lines
 from caffepy.solver.display import output_lines, scalars
+from caffepy.solver.live import LiveStep
 from caffepy.solver.memory import check_memory
 from caffepy.solver.scores import Mean, Scores
 from caffepy.solver.signals import Requests
@@ -42,6 +45,9 @@ class Solver:
         check_memory(self.training, self.runtime.device, self.world.local_size)
         self._graphs = [self.training.graph, *(test.graph for test in self.training.tests)]
         self.stepper = Stepper(self.training, self.runtime)
+        if param.debug_info:
+            live = self.stepper.live = LiveStep(self.training, self.runtime)
+            live.on_gradients_ready = lambda: self._log_debug_info(live.net)
         self.testers = [Tester(test, self.runtime) for test in self.training.tests]
         self.snapshots = Snapshots(self.training, self.runtime, self.world)
         self.training.verifications.open()
@@ -191,6 +197,10 @@ class Solver:
             log.info(line)
         self._record(iteration, "train", scalars(outputs) | {"loss": loss, "lr": self.stepper.rate})
         return loss
+
+    def _log_debug_info(self, net: LiveNet) -> None:
+        if self.world.rank == 0 and self._is_due(self.param.display):
+            log.info("\n".join(debug_lines(net)))
 
     def _conclude(self) -> None:
         if self._is_due(self.param.display):

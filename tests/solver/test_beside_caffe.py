@@ -143,3 +143,21 @@ def test_the_log_of_the_test_command_is_caffes(weights, tmp_path):
     )
     assert len(theirs) == 23
     assert_same_lines(ours, theirs)
+
+
+def test_debug_info_has_caffes_lines(weights, images, tmp_path):
+    body = "\n".join(line for line in BODY.splitlines() if "Accuracy" not in line)
+    fields = {"debug_info": "true", "display": 2, "max_iter": 1, "snapshot_after_train": "false"}
+    words = (
+        "train",
+        "-solver",
+        write_job(tmp_path, images, BATCH, body, DATA, **fields),
+        "-weights",
+        weights,
+    )
+    ours, theirs = (
+        [line for line in messages(log) if line.startswith("    [")]
+        for log in (cli.run(*words, "--cpu").stderr, caffe(*words))
+    )
+    assert len(theirs) > 20
+    assert_same_lines(ours, theirs)
