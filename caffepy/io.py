@@ -30,7 +30,7 @@ _LEGACY_AXES = ("num", "channels", "height", "width")
 def blobproto_to_array(blob: caffe_pb2.BlobProto, return_diff: bool = False) -> np.ndarray:
     values = (blob.double_diff or blob.diff) if return_diff else (blob.double_data or blob.data)
     is_legacy = any(field.name in _LEGACY_AXES for field, _ in blob.ListFields())
-    return np.array(values).reshape(
+    return np.array(values, float).reshape(
         [getattr(blob, axis) for axis in _LEGACY_AXES] if is_legacy else blob.shape.dim
     )
 

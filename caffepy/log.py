@@ -30,8 +30,8 @@ def info(message: str) -> None:
         _write("I", message)
 
 
-def warning(message: str) -> None:
-    if not _muted:
+def warning(message: str, *, every_rank: bool = False) -> None:
+    if every_rank or not _muted:
         _write("W", message)
 
 

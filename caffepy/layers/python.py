@@ -98,23 +98,24 @@ class Python(Layer):
     keeps_types = True
 
     instance: Any = None
-    # A new shape interrupts the pass after one of the user's calls. The rerun must not repeat that call.
-    _resume_after = ""
+    # The inputs of a call whose tops changed shape. When the pass reruns with them, the tops are ready.
+    _interrupted: Sequence[np.ndarray] | None = None
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         if self.instance is None:
             self._create(bottoms)
-        if not self._resume_after:
+        if self._interrupted is None or [x.shape for x in self._interrupted[: len(bottoms)]] != bottoms:
             for blob, shape in zip(self.bottom, bottoms, strict=True):
                 blob.reshape(*shape)
             self.instance.reshape(self.bottom, self.top)
         for blob in self.instance.blobs:
             data = self.add_parameter(blob.shape).data
             data.buffer.initial = blob.data.transpose(data.memory_order()).astype(data.dtype, order="C")
-        return [blob.shape for blob in self.top]
+        self._top_shapes = [blob.shape for blob in self.top]
+        return self._top_shapes
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        shapes = [blob.shape for blob in self.top]
+        shapes = self._top_shapes
         tops, blobs = [t.empty(shape, t.real) for shape in shapes], [each.data for each in self.parameters]
         t.host(partial(self._forward, shapes), bottoms + blobs, tops + blobs)
         return tops
@@ -158,16 +159,16 @@ class Python(Layer):
         return getattr(found, name)
 
     def _forward(self, traced: list[Shape], *arrays: np.ndarray) -> list[np.ndarray]:
-        done, self._resume_after = self._resume_after, ""
-        if done != "forward":
+        earlier, self._interrupted = self._interrupted, None
+        if earlier is None or not all(map(partial(np.array_equal, equal_nan=True), earlier, arrays)):
             for blob, array in zip([*self.bottom, *self.instance.blobs], arrays, strict=True):
                 blob.reshape(*array.shape)
                 blob.data[...] = array
-        for call in {"": ("reshape", "forward"), "reshape": ("forward",), "forward": ()}[done]:
-            getattr(self.instance, call)(self.bottom, self.top)
-            if [blob.shape for blob in self.top] != traced:
-                self._resume_after = call
-                raise ShapesChanged(self)
+            self.instance.reshape(self.bottom, self.top)
+            self.instance.forward(self.bottom, self.top)
+        if [blob.shape for blob in self.top] != traced:
+            self._interrupted = arrays
+            raise ShapesChanged(self)
         return [blob.data for blob in (*self.top, *self.instance.blobs)]
 
     def _backward(self, wanted: list[bool], *gradients: np.ndarray) -> list[np.ndarray]:

@@ -52,6 +52,9 @@ def _variant(dtype: np.dtype) -> str:
 
 @cache
 def _load(variant: str, header: Path | None) -> ctypes.CDLL:
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # Idle threads spin across the gap between two ops, but not so long that they starve the data workers.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     installed = Path(__file__).with_name(build.library_name(variant))
     try:
         if header:
