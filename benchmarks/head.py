@@ -22,8 +22,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from peers import Peer, is_installed, write_job
-from peers.job import SOLVER
 
 from caffepy import comm, log
 from caffepy.devices import DeviceRequest
@@ -33,6 +33,9 @@ from caffepy.solver.solver import Solver
 
 ARCFACE = "margin_param { scale: 64 m2: 0.5 }"
 SHARDED = "need_model_parallel: true"
+SOLVER = """net: "net.prototxt" base_lr: 0.1 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.0005
+random_seed: 1 snapshot_prefix: "head"
+"""
 REST_SECONDS = 0.2  # lets one peer's threads stop spinning before the next starts
 MIB = 2**20
 
@@ -153,9 +156,8 @@ def scale(head: Head, folder: Path, args: argparse.Namespace) -> None:
     head = Head(10 * head.classes, 2 * head.features, 32, ARCFACE)
     saved = launch(head, 4, folder, steps=3, saves_at=1)
     resumed = launch(head, 2, folder, steps=2, snapshot=f"{folder}/head_iter_1.solverstate")
-    # The last loss depends on the restored weights and, through one update, on the restored momentum.
-    if not abs(resumed["loss"] / saved["loss"] - 1) < 1e-5:
-        raise UserError(f"the resumed run ends at a loss of {resumed['loss']}, not {saved['loss']}")
+    if not np.allclose(resumed["squares"], saved["squares"], rtol=1e-6, atol=0):
+        raise UserError(f"the runs end with unlike weights or momentum: {saved} and {resumed}")
     files = sum(path.stat().st_size for path in folder.rglob("*") if "head_iter" in str(path))
     print(
         f"{head.classes:,} x {head.features}, batch {head.batch}; the snapshot has {files / 2**30:.2f} GiB.\n"
@@ -180,7 +182,7 @@ def launch(head: Head, count: int, folder: Path, **orders: object) -> dict[str, 
     """Trains the sharded head on `count` ranks, which divide its batch."""
     own = replace(head, batch=head.batch // count, fields=f"{head.fields} {SHARDED}")
     (folder / "net.prototxt").write_text(to_text(own.net(drawn=True)))
-    (folder / "solver.prototxt").write_text(f'{SOLVER}snapshot_prefix: "head"\n')
+    (folder / "solver.prototxt").write_text(SOLVER)
     mpirun = shutil.which("mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     if not mpirun:
         raise UserError("this part needs mpirun; install caffepy's `mpich` extra")
@@ -220,7 +222,11 @@ def as_rank(steps: int, saves_at: int | None = None, snapshot: str | None = None
         report["seconds"] = time.perf_counter() - start
     status = Path("/proc/self/status").read_text().split()
     report["peaks"] = world.allgather_object(int(status[status.index("VmHWM:") + 1]) << 10)
-    report["rows"] = world.allgather_object(solver.training.graph.parameters[-1].data.shape[0])
+    weights = solver.training.graph.parameters[-1]
+    blobs = map(solver.runtime.memory.view, [weights.data, *solver.training.step.updater.history[weights]])
+    squares = [np.einsum("ij,ij", blob, blob, dtype=np.float64) for blob in blobs]
+    report["squares"] = np.sum(world.allgather_object(squares), axis=0).tolist()
+    report["rows"] = world.allgather_object(weights.data.shape[0])
     report["loss"] = statistics.mean(world.allgather_object(float(solver.stepper.outputs["loss"])))
     solver.close()
     if world.rank == 0:
@@ -242,9 +248,8 @@ def main() -> None:
         with comm.shared_fate():
             return as_rank(**args.as_rank)
     head = Head(20_000 if args.quick else 200_000, 256, 512)
-    print(
-        f"{head.classes:,} classes x {head.features} features, batch {head.batch}, {args.threads} threads.\n"
-    )
+    if args.parts != ["scale"]:
+        print(f"{head.classes:,} classes x {head.features} features, batch {head.batch}.\n")
     for name in args.parts:
         with tempfile.TemporaryDirectory() as folder, log.silenced():
             parts[name](head, Path(folder), args)

@@ -1,0 +1,48 @@
+"""The fused classifier under the command line and the Python API."""
+
+import numpy as np
+
+import caffepy
+from caffepy.schema import to_text
+from tests.support.classifiers import fused, plain, solver_for, train
+from tests.support.cli import refused
+from tests.support.layers import assert_close
+from tests.support.training import write_images, write_job
+
+
+def test_a_bad_label_is_traced_to_its_record(tmp_path):
+    body = fused("need_model_parallel: true", bottoms="data label", classes=4)
+    solver = write_job(tmp_path, write_images(tmp_path / "images"), body=body)
+    message = refused("train", "--solver", solver, "--cpu")
+    assert "label 4 of record" in message and "images" in message and "range 0 to 3" in message
+
+
+def test_the_python_solver_trains_a_sampled_head_as_the_command_does(tmp_path):
+    layers = fused("sample_rate: 0.2")
+    (tmp_path / "solver.prototxt").write_text(to_text(solver_for(layers, "solver_mode: CPU")))
+    solver = caffepy.get_solver(str(tmp_path / "solver.prototxt"))
+    solver.step(5)
+    weights, bias = solver.net.params["fc"]
+    expected = train(layers, steps=5)
+    assert_close(
+        {"fc/0": weights.data, "fc/1": bias.data}, {key: expected[key] for key in ("fc/0", "fc/1")}, 1e-6
+    )
+
+
+def test_weights_move_from_the_fused_to_the_plain_form(tmp_path):
+    nets = []
+    for name, layers in {"fused": fused(), "plain": plain()}.items():
+        source = 'input: "feature" input_shape { dim: 4 dim: 6 } input: "label" input_shape { dim: 4 }\n'
+        (tmp_path / name).write_text(source + layers)
+        nets.append(caffepy.Net(str(tmp_path / name), caffepy.TEST))
+    nets[0].params["fc"][0].data[...] *= 2
+    nets[0].save(str(tmp_path / "weights"))
+    nets[1].copy_from(str(tmp_path / "weights"))
+    inputs = {"feature": np.random.default_rng(0).normal(size=(4, 6)), "label": np.arange(4)}
+    results = []
+    for net in nets:
+        outputs = {name: value.copy() for name, value in net.forward(**inputs).items()}
+        net.backward()
+        results.append(outputs | {"diff": net.params["fc"][0].diff})
+    assert np.abs(results[1]["diff"]).max() > 0
+    assert_close(*results, 1e-5)
