@@ -55,11 +55,12 @@ class Head:
         source = f'type: "Input" input_param {{ {shapes} }}'
         if drawn:
             source = f'type: "DummyData" dummy_data_param {{ {shapes} {fillers} }}'
-        filler = 'weight_filler { type: "gaussian" std: 0.01 }'
-        product = f'name: "fc" bottom: "x" inner_product_param {{ num_output: {self.classes} bias_term: false {filler} }}'
+        product = f"""name: "fc" bottom: "x" inner_product_param {{ num_output: {self.classes}
+            bias_term: false weight_filler {{ type: "gaussian" std: 0.01 }} }}"""
         head = f'{product} type: "InnerProductSoftmaxWithLoss" {self.fields}'
         if self.fields is None:
-            head = f'{product} type: "InnerProduct" top: "fc" }} layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "fc"'
+            head = f"""{product} type: "InnerProduct" top: "fc" }}
+                layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "fc" """
         return parse_net(
             f'layer {{ name: "data" top: "data" top: "label" {source} }}'
             'layer { name: "prelu" type: "PReLU" bottom: "data" top: "x" }'

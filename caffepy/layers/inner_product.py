@@ -4,6 +4,7 @@ from math import prod
 
 from caffepy.layers.base import Backward, Layer
 from caffepy.layers.registry import register
+from caffepy.layers.rows import rescale_stored_rows
 from caffepy.program import Shape, Tensor, Trace
 
 
@@ -14,6 +15,7 @@ class InnerProduct(Layer):
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.inner_product_param, bottoms[0]
         self.require(param.num_output, "set num_output in inner_product_param")
+        self.require(not (param.normalize and param.transpose), "normalize works on rows; remove transpose")
         axis = self.axis(param.axis, shape)
         self.matrix_shape = (prod(shape[:axis]), prod(shape[axis:]))
         weight_shape = (param.num_output, self.matrix_shape[1])
@@ -23,6 +25,8 @@ class InnerProduct(Layer):
         return [self.top_shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        if self.spec.inner_product_param.normalize:
+            rescale_stored_rows(t, self.weight.data)
         self.x = t.reshape(bottoms[0], self.matrix_shape)
         w = t.cast(self.weight.data, t.storage)
         self.w = w.T if self.spec.inner_product_param.transpose else w

@@ -58,6 +58,12 @@ CASES = [
         FEATURES,
         true_gradient=False,
     ),
+    fork(
+        "InnerProduct with normalize",
+        layer("InnerProduct", "inner_product_param { num_output: 7 bias_term: false normalize: true }"),
+        {"x": (6, 20)},
+        true_gradient=False,
+    ),
     fork("Normalize features", layer("Normalize"), {"x": (6, 20)}),
     fork(
         "Normalize with its norm", layer("Normalize", "normalize_param { bp_norm: true }", tops="y n"), IMAGES

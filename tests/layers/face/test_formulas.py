@@ -89,6 +89,13 @@ def test_spherefaces_own_gradient():
     )
 
 
+def test_normalize_rescales_an_inner_products_stored_rows():
+    values, results = run("InnerProduct with normalize")
+    x, w, dy = values["x"], unit(values["0"]), values["y"]
+    expected = {"top y": x @ w.T, "blob InnerProduct/0": w, "gradient of blob InnerProduct/0": dy.T @ x}
+    assert_close(results, expected, 1e-9)
+
+
 def test_center_loss():
     values, results = run("CenterLoss")
     members = np.eye(19)[values["label"].astype(int)]

@@ -1,5 +1,7 @@
 """The fused classifier under the command line and the Python API."""
 
+import re
+
 import numpy as np
 
 import caffepy
@@ -14,7 +16,7 @@ def test_a_bad_label_is_traced_to_its_record(tmp_path):
     body = fused("need_model_parallel: true", bottoms="data label", classes=4)
     solver = write_job(tmp_path, write_images(tmp_path / "images"), body=body)
     message = refused("train", "--solver", solver, "--cpu")
-    assert "label 4 of record" in message and "images" in message and "range 0 to 3" in message
+    assert re.search(r"label 4 of .*images, key '\d+' .* outside the range 0 to 3", message)
 
 
 def test_the_python_solver_trains_a_sampled_head_as_the_command_does(tmp_path):

@@ -157,6 +157,13 @@ class TestFusingPlainLayers:
         assert multiplications(layers) == multiplications('disable_pass: "fuse_classifier"' + layers)
         assert multiplications(large(200_000)) > multiplications(layers)
 
+    def test_kept_mb_bounds_the_logits(self):
+        layers = plain(classes=200_000)
+        bounded = layers.replace(
+            "inner_product_param", "class_tile_param { kept_mb: 16 } inner_product_param"
+        )
+        assert plan_memory(traced(bounded, 512)).nbytes < 32 << 20 < plan_memory(traced(layers, 512)).nbytes
+
     @pytest.mark.parametrize(
         "layers",
         [
