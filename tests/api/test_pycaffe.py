@@ -30,9 +30,12 @@ def assert_script_gives_the_recorded_results(folder, python, module, *flags, env
     assert done.returncode == 0, done.stderr[-2000:]
     results, recorded = np.load(folder / "results.npz"), np.load(HERE / "recorded.npz")
     assert results.files == recorded.files
+    tolerance = 2e-2 if "gpu" in flags else 2e-4  # a GPU multiplies in TF32
     for name, wanted in recorded.items():
         if wanted.dtype.kind == "f":
-            np.testing.assert_allclose(results[name], wanted, rtol=2e-4, atol=2e-6, err_msg=name, strict=True)
+            np.testing.assert_allclose(
+                results[name], wanted, tolerance, tolerance / 50, err_msg=name, strict=True
+            )
         else:
             np.testing.assert_array_equal(results[name], wanted, err_msg=name)
 
