@@ -42,7 +42,7 @@ class Peer:
     def __init__(self, kind: str, job: Path, threads: int, *, keep_freed_memory: bool = True) -> None:
         self.kind, self._log = kind, job / f"{kind}.log"
         framework = kind.partition("-")[0]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
+        environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
         environment |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
         environment["PYTHONPATH"] = "" if kind == "caffe" else str(ROOT)
         environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/caffepy/inductor"))

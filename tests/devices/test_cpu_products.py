@@ -159,10 +159,20 @@ def test_depthwise_convolution(dtype):
 
 
 def test_winograd_tiles_of_every_size(dtype):
+    """Many images of exactly one tile make that tile the cheapest method."""
     rng = np.random.default_rng(4)
-    for size, (taps, stride) in itertools.product((2, 3, 4, 5, 6, 13), ((3, 1), (5, 1), (3, 2))):
-        pad, groups = (taps // 2, pick(rng, 0, 1, 2, 3)), pick(rng, 1, 1, 2)
-        x_shape = (48 // size, size * stride, pick(rng, 6, 7, 12), groups * pick(rng, 64, 70))
+    for taps, tile in [(3, (2, 3)), (3, (4, 6)), (3, (6, 5)), (4, (4, 5)), (5, (2, 3)), (5, (4, 4))]:
+        x_shape = (50, *(size + taps - 3 for size in tile), 40)
+        check_conv(rng, dtype, x_shape, 48, (taps, taps), ConvGeometry(pad=(1, 1)), threads=1)
+    for pad in [(0, 1), (1, 2), (2, 3)]:
+        check_conv(rng, dtype, (90, 6, 8, 96), 96, (3, 3), ConvGeometry((2, 2), pad), threads=1)
+
+
+def test_winograd_at_edges_and_in_groups(dtype):
+    rng = np.random.default_rng(6)
+    for taps, stride in [(3, 1), (4, 1), (5, 1), (3, 2)] * 2:
+        pad, groups = (pick(rng, 0, 1), pick(rng, 1, 2, 5)), pick(rng, 1, 2)
+        x_shape = (5, stride * pick(rng, 7, 13), stride * pick(rng, 6, 11), groups * pick(rng, 64, 70))
         geometry = ConvGeometry((stride, stride), pad, groups=groups)
         check_conv(rng, dtype, x_shape, groups * pick(rng, 64, 72), (taps, taps), geometry, pick(rng, 1, 3))
 
@@ -171,14 +181,17 @@ def test_winograd_tiles_of_every_size(dtype):
     ("x_shape", "filters", "taps", "stride"),
     [
         pytest.param((2, 7, 7, 210), 270, 3, 1, id="few tiles, many weights"),
-        pytest.param((9, 16, 16, 130), 270, 3, 1, id="more tiles than a block"),
+        pytest.param((20, 7, 13, 130), 270, 3, 1, id="more tiles than a block"),
         pytest.param((4, 14, 12, 200), 260, 3, 2, id="strided, many weights"),
         pytest.param((2, 9, 9, 600), 270, 1, 2, id="filters divided among threads"),
-        pytest.param((1, 90, 70, 3), 20, 7, 2, id="one image in bands"),
+        pytest.param((1, 90, 70, 3), 20, 7, 5, id="one image in bands"),
+        pytest.param((2, 60, 51, 3), 64, 7, 2, id="folded into four taps"),
+        pytest.param((2, 50, 61, 3), 70, 11, 4, id="folded into three taps"),
         pytest.param((3, 9, 9, 40), 24, 1, 1, id="pointwise"),
         pytest.param((0, 9, 9, 8), 8, 3, 1, id="no images"),
     ],
 )
-def test_convolution_schedules(dtype, x_shape, filters, taps, stride):
+@pytest.mark.parametrize("threads", [2, 9])
+def test_convolution_schedules(dtype, x_shape, filters, taps, stride, threads):
     geometry = ConvGeometry((stride, stride), (taps // 2, taps // 2))
-    check_conv(np.random.default_rng(5), dtype, x_shape, filters, (taps, taps), geometry, threads=2)
+    check_conv(np.random.default_rng(5), dtype, x_shape, filters, (taps, taps), geometry, threads)

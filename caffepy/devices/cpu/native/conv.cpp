@@ -9,6 +9,14 @@
 namespace products {
 namespace {
 
+constexpr double kWorthFolding = 0.75;  // of the direct cost, as folding also copies the input
+
+// In vector multiply-adds, for one group.
+double direct_cost(const ConvArgs& a) {
+  const double patch = a.kernel_h * a.kernel_w * (a.c / a.groups);
+  return a.n * a.out_h * a.out_w * patch * ceil_div(a.k / a.groups, kLanes);
+}
+
 bool is_pointwise(const ConvArgs& a) {
   return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 && a.pad_w == 0 &&
          a.groups == 1;
@@ -41,8 +49,12 @@ i64 convolution(const ConvArgs& args, const Request& request) {
   if (args.n == 0) return empty_convolution(args, request);
   if (is_pointwise(args)) return pointwise_convolution(args, request);
   if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
-  if (const auto tile = choose_winograd_tile(args, request.direction))
+  const double direct = direct_cost(args);
+  if (const auto tile = choose_winograd_tile(args, request.direction, direct))
     return winograd_convolution(args, request, *tile);
+  if (args.groups == 1 && args.stride_h * args.stride_w > 1)
+    if (const auto tile = choose_winograd_tile(folded_shape(args), request.direction, kWorthFolding * direct))
+      return folded_convolution(args, request, *tile);
   return direct_convolution(args, request);
 }
 

@@ -36,9 +36,13 @@ struct WinogradTile {
   const Axis *down, *across;
 };
 
-// The cheapest tile, if any is cheaper than the direct method.
-std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& args, Direction direction);
+// The cheapest tile, if any takes fewer vector multiply-adds a group than `cost_to_beat`.
+std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& args, Direction direction, double cost_to_beat);
 
+// The convolution of stride 1 that `folded_convolution` runs, and that its tile is chosen for.
+ConvArgs folded_shape(ConvArgs args);
+
+i64 folded_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 winograd_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 depthwise_convolution(const ConvArgs& args, const Request& request);
 i64 direct_convolution(const ConvArgs& args, const Request& request);

@@ -89,6 +89,7 @@ constexpr Axis kSpreading{kTile,
 
 // Past eight points, rounding errors grow too fast.
 constexpr Axis kThreeTaps[] = {kDense<2, 3>, kDense<3, 3>, kDense<4, 3>, kDense<5, 3>, kDense<6, 3>};
+constexpr Axis kFourTaps[] = {kDense<4, 4>, kDense<5, 4>};
 constexpr Axis kFiveTaps[] = {kDense<2, 5>, kDense<3, 5>, kDense<4, 5>};
 constexpr Axis kStrideTwo[] = {kStrided<3>, kStrided<4>};
 constexpr Axis kSpreadTwo[2][2] = {{kSpreading<3, 0>, kSpreading<4, 0>}, {kSpreading<3, 1>, kSpreading<4, 1>}};
@@ -102,6 +103,7 @@ AxisChoices all_of(const Axis (&axes)[kCount]) {
 
 AxisChoices axis_choices(i64 taps, i64 stride, i64 pad, bool backward_data) {
   if (stride == 1 && taps == 3) return all_of(kThreeTaps);
+  if (stride == 1 && taps == 4) return all_of(kFourTaps);
   if (stride == 1 && taps == 5) return all_of(kFiveTaps);
   if (stride == 2 && taps == 3) return all_of(backward_data ? kSpreadTwo[pad % 2] : kStrideTwo);
   return {};

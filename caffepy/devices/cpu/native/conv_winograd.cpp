@@ -159,17 +159,13 @@ ConvArgs at_group(ConvArgs a, Direction direction, i64 group) {
 
 }  // namespace
 
-std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& a, Direction direction) {
+std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& a, Direction direction, double cost_to_beat) {
   if (a.dilation_h != 1 || a.dilation_w != 1) return {};
-  const i64 channels = a.c / a.groups, filters = a.k / a.groups;
-  const double direct =
-      double(a.n * a.out_h * a.out_w) * a.kernel_h * a.kernel_w * channels * ceil_div(filters, kLanes);
-  double least = direct;
   std::optional<WinogradTile> best;
   for (const Axis& down : axis_choices(a.kernel_h, a.stride_h, a.pad_h, direction == kBackwardData))
     for (const Axis& across : axis_choices(a.kernel_w, a.stride_w, a.pad_w, direction == kBackwardData)) {
       const double cost = Tiling(a, direction, down, across).cost();
-      if (cost < least) least = cost, best = WinogradTile{&down, &across};
+      if (cost < cost_to_beat) cost_to_beat = cost, best = WinogradTile{&down, &across};
     }
   return best;
 }

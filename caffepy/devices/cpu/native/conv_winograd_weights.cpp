@@ -4,6 +4,8 @@
 namespace products {
 namespace {
 
+constexpr i64 kOwnTiles = 32;  // taken at once by a thread that works alone
+
 // The gradient is summed at the points, in squares of one panel of filters by one panel of channels. If all squares
 // fit the cache, each thread sums its own tiles into all of them; otherwise threads share tiles and take a square each.
 class BackwardWeights {
@@ -12,8 +14,8 @@ class BackwardWeights {
       : a(args), t(tiling), threads(request.threads), in_panels(panel_count(t.in.channels)),
         out_panels(panel_count(t.out.channels)), squares(in_panels * out_panels), workspace(args.workspace) {
     shares_tiles = t.weight_count() > kCachedWeights;
-    parts = shares_tiles ? 1 : std::min(threads, ceil_div(t.count, kRowUnit));
-    block = even_block(ceil_div(t.count, parts), shares_tiles ? kSharedTiles : 32);
+    parts = shares_tiles ? 1 : std::min(threads, ceil_div(t.count, 2 * kOwnTiles));
+    block = even_block(ceil_div(t.count, parts), shares_tiles ? kSharedTiles : kOwnTiles);
     const i64 in_width = std::min(kPanel, t.in.channels), out_width = std::min(kPanel, t.out.channels);
     input_layout = {t.points, block, in_width};
     gradient_layout = {t.points, block, out_width};
@@ -32,7 +34,7 @@ class BackwardWeights {
       const Range own = share(t.count, parts, part);
       for (i64 index = 0; index * block < own.size(); ++index) {
         const Range tiles = block_of(own, block, index);
-        for (i64 panel = 0; panel < in_panels + out_panels; ++panel) transform(tiles, part, panel);
+        for (i64 panel = 0; panel < in_panels + out_panels; ++panel) transform(tiles, 0, part, panel);
         Prefetcher ahead;
         want(ahead, 2, t.in.data, t.input_span(block_of(own, block, index + 1)));
         want(ahead, 3, t.out.data, t.output_span(block_of(own, block, index + 1)));
@@ -52,7 +54,11 @@ class BackwardWeights {
   void run_by_squares() const {
     for (i64 index = 0; index * block < t.count; ++index) {
       const Range tiles = block_of({0, t.count}, block, index);
-      parallel_for(in_panels + out_panels, [&](i64 panel) { transform(tiles, 0, panel); });
+      const i64 pieces = ceil_div(threads, in_panels + out_panels);
+      parallel_for((in_panels + out_panels) * pieces, [&](i64 task) {
+        const Range rows = share(tiles.size(), pieces, task % pieces);
+        transform({tiles.begin + rows.begin, tiles.begin + rows.end}, rows.begin, 0, task / pieces);
+      });
       parallel_for(squares, [&](i64 square) {
         Prefetcher ahead;
         const i64 taps = a.kernel_h * a.kernel_w;
@@ -67,15 +73,17 @@ class BackwardWeights {
   i64 filters_in(i64 square) const { return panel_width(t.out.channels, square / in_panels); }
   i64 channels_in(i64 square) const { return panel_width(t.in.channels, square % in_panels); }
 
-  // The panels of x, then those of y.
-  void transform(Range tiles, i64 part, i64 panel) const {
-    if (panel < in_panels)
-      return t.transform_inputs(tiles, panel * kPanel, panel_width(t.in.channels, panel),
-                                inputs[part * in_panels + panel],
-                                input_layout.narrowed(panel_width(t.in.channels, panel)));
+  // Into the matrices' rows from `first_row` on. The panels of x come first, then those of y.
+  void transform(Range tiles, i64 first_row, i64 part, i64 panel) const {
+    if (panel < in_panels) {
+      const i64 width = panel_width(t.in.channels, panel);
+      const PointMatrices layout = input_layout.narrowed(width);
+      real* to = inputs[part * in_panels + panel] + first_row * layout.row_step;
+      return t.transform_inputs(tiles, panel * kPanel, width, to, layout);
+    }
     panel -= in_panels;
-    t.transform_gradients(tiles, panel * kPanel, panel_width(t.out.channels, panel),
-                          gradients[part * out_panels + panel], gradient_layout);
+    real* to = gradients[part * out_panels + panel] + first_row * gradient_layout.row_step;
+    t.transform_gradients(tiles, panel * kPanel, panel_width(t.out.channels, panel), to, gradient_layout);
   }
 
   void sum_square(i64 tiles, i64 part, i64 square, real* sum, bool fresh, Prefetcher& ahead) const {
