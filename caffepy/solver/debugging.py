@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from caffepy.graph import Value
 from caffepy.graph.gradients import learned_parameters
 from caffepy.graph.live import LiveNet
 from caffepy.program import Tensor
@@ -19,7 +20,7 @@ def debug_lines(net: LiveNet) -> Iterator[str]:
         return f"{magnitudes(tensor).sum() / max(tensor.size, 1):g}"
 
     learned = learned_parameters(net.graph)
-    with_gradient = set()
+    with_gradient: set[Value] = set()
     for node in net.graph.nodes:
         start = f"    [Forward] Layer {node.layer.name}"
         for top in node.tops:

@@ -44,7 +44,7 @@ class Running:
     def wait_for(self, pattern, timeout=90):
         deadline = time.monotonic() + timeout
         while self._reader.is_alive() and time.monotonic() < deadline and not re.search(pattern, self.log):
-            time.sleep(0.005)
+            time.sleep(0.02)
         found = re.search(pattern, self.log)
         assert found, f"'{pattern}' never came:\n{self.log[-3000:]}"
         self._note_family()
