@@ -80,7 +80,14 @@ def test_a_tailored_kernel_moves_only_16_bytes_at_a_time(dtype):
 
 
 @pytest.mark.slow
-def test_a_kernel_of_each_skeleton_compiles_when_tailored():
-    for name in ("update", "affine_backward", "affine_backward_sums", "softmax_forward"):
-        pointers = {key: 256 for key, field in kernels.signature(name).arguments.items() if field.access}
-        assert name in spills(remarks(tailored(name, BFLOAT16, **pointers), 90))
+def test_every_kernel_compiles_when_tailored():
+    def compiles(name):
+        fields = kernels.signature(name).arguments
+        given = {key: 256 for key, field in fields.items() if field.access or field.type == "i64"}
+        unit = tailored(
+            name, BFLOAT16, **{key: given[key] for key in given.keys() - {"count", "rows", "cols"}}
+        )
+        return not unit.facts or name in spills(remarks(unit, 90))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(compiles, kernels.signatures()))

@@ -42,6 +42,8 @@ def test_products_in_the_other_precisions(name, precision, anywhere):
 
 
 def test_only_tf32_rounds_the_factors(anywhere):
+    if not gpu().has_tensor_cores:
+        pytest.skip("needs a GPU with TF32")
     check = partial(op_checks.matrix_products, m=256, n=256, k=64)
     assert (
         error_against_cpu(check, gpu(Precision.FP32)) < 3e-6 < error_against_cpu(check, gpu(Precision.TF32))

@@ -83,7 +83,7 @@ def test_managed_operands_are_prefetched_on_every_run(machine):
     assert [nbytes for _, nbytes in machine.runtime.prefetched] == [40 * 16 * 4] * 6
 
 
-def test_memory_is_zeroed_and_given_back(anywhere):
+def test_memory_is_zeroed_and_given_back(machine):
     device = gpu()
     memory = device.allocate(64 << 20)
     assert memory.address % 256 == 0 and not device.download(memory.address, 4096).any()

@@ -1,5 +1,8 @@
 """Short trainings on the CUDA device, on one rank and on several, against one rank on the CPU."""
 
+import gc
+import json
+from contextlib import closing
 from unittest import mock
 
 import numpy as np
@@ -7,7 +10,7 @@ import pytest
 
 from caffepy import comm
 from caffepy.devices import DeviceRequest, gpu_count
-from caffepy.devices.cuda import context, libraries
+from caffepy.devices.cuda import context, cublas, libraries
 from caffepy.schema import read_solver
 from caffepy.solver.solver import Solver
 from tests.support import cli
@@ -110,6 +113,20 @@ def test_one_gpu_in_each_precision(precision, tolerance, anywhere, write, on_cpu
     np.testing.assert_allclose(weights, on_cpu["hierarchical"], rtol=0, atol=tolerance)
 
 
+@pytest.mark.parametrize("rule", ["Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"])
+def test_each_update_rule_with_clipping(rule, anywhere, write):
+    fields = {
+        "type": f"'{rule}'",
+        "clip_gradients": 0.5,
+        "weight_decay": 0.01,
+        "test_interval": None,
+        "test_iter": None,
+    }
+    fields |= {"momentum": 0} if rule in ("AdaGrad", "RMSProp") else {}
+    [expected] = train([write("hierarchical", **fields)], "--cpu")
+    np.testing.assert_allclose(*train_on_gpus([write("hierarchical", **fields)]), expected, rtol=0, atol=1e-9)
+
+
 def test_deterministic_runs_repeat_bit_for_bit(anywhere, write):
     first, second = train_on_gpus(
         [write("sharded", precision="TF32", deterministic="true") for _ in range(2)]
@@ -125,6 +142,25 @@ def test_a_steady_step_is_one_graph_and_waits_for_nothing(machine, write):
         solver.stepper.advance()
     assert machine.runtime.counts == {"graph launches": 4}
     solver.close()
+
+
+def test_the_dry_run_counts_what_the_device_allocates(machine, write):
+    solver = write("hierarchical", precision="TF32")
+    planned = json.loads(cli.run("dry-run", "--solver", solver, "--gpu", "0", "--json").stdout)
+    with closing(Solver(read_solver(solver), DeviceRequest("gpu"))) as running:
+        running.step(4)
+        gc.collect()
+        running.runtime.device.available_bytes()  # frees what has been dropped
+        held = machine.runtime.memory.used() - cublas.WORKSPACE_BYTES
+    assert held == pytest.approx(planned["peak"] - planned["runtime"], rel=0.01)
+
+
+@slow
+def test_time_reports_layers_and_buckets(write, tmp_path):
+    words = ("-m", "caffepy", "time", "--solver", write("hierarchical", 2), "--gpu", "all", "--iterations", 3)
+    result = run_python(2, *words, "--trace", tmp_path / "trace.json", env=environment())
+    assert result.returncode == 0 and "conv" in result.stderr + result.stdout, result.stderr
+    assert "ReduceBucket" in (tmp_path / "trace.json").read_text()
 
 
 def test_a_bad_label_stops_a_gpu_run_with_its_message(anywhere, tmp_path, images):

@@ -47,7 +47,11 @@ template <int N> struct __attribute__((may_alias)) Wide {
 };
 using uint2 = Wide<2>;
 using uint4 = Wide<4>;
-template <class E> void __stwb(E* to, E value) { *to = value; }
+
+template <class E> void __stwb(E* to, E value) {
+  if (uint4::is_local(to)) report_fault("a store meant for global memory goes to a local array");
+  *to = value;
+}
 
 // How to call a kernel with arguments given by address, and how large those are.
 struct Entry {
