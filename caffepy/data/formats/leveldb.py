@@ -4,6 +4,7 @@ Only one process may open a LevelDB, it must be able to write there, and it cann
 So the records are copied to a local LMDB on first use.
 """
 
+import errno
 import os
 import shutil
 import tempfile
@@ -44,10 +45,14 @@ def _copy(name: str, files: list[Path], folder: Path) -> None:
 class LeveldbWriter(Writer):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._database = require("plyvel", "leveldb").DB(str(path), create_if_missing=True)
+        self._plyvel = require("plyvel", "leveldb")
+        self._database = self._plyvel.DB(str(path), create_if_missing=True)
 
     def add(self, key: str, sample: Sample) -> None:
-        self._database.put(key.encode(errors="surrogateescape"), serialize_datum(sample))
+        try:
+            self._database.put(key.encode(errors="surrogateescape"), serialize_datum(sample))
+        except self._plyvel.Error as error:
+            raise OSError(errno.EIO, str(error), str(self.path)) from None
 
     def close(self) -> None:
         self._database.close()
