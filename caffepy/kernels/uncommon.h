@@ -1,4 +1,4 @@
-// The LSTM cell, MVN and stochastic pooling: a kernel or two each, compiled together.
+// The LSTM cell and stochastic pooling, which are small enough to compile together.
 #pragma once
 #include "curves.h"
 #include "pooling.h"
@@ -40,36 +40,6 @@ struct lstm_cell_backward : Grid {
     dgates.set(gate + cols, carried * cell.c_before[i] * (real(1) - g.forget));
     dgates.set(gate + 2 * cols, dh[i] * shown * g.output * (real(1) - g.output));
     dgates.set(gate + 3 * cols, dc * g.input * (real(1) - g.candidate * g.candidate));
-  }
-};
-
-// Without `inverse_deviation`, rows are only centred, which is also that operation's backward.
-struct mvn_forward : Rows {
-  In<T> x;
-  Out<T> y;
-  Out<real> inverse_deviation;
-  real eps;
-  template <class Team> FN void row(Team team, i64 r) const {
-    auto values = x + r * cols;
-    real mean = team.sum(cols, [&](auto c) { return values[c]; }) / cols, factor = 1;
-    if (inverse_deviation) {
-      real variance = team.sum(cols, [&](auto c) { return (values[c] - mean) * (values[c] - mean); }) / cols;
-      factor = 1 / (sqrt(variance) + eps);
-      if (team.leads()) inverse_deviation.set(r, factor);
-    }
-    team.each(cols, [&](auto c) { y.set(r * cols + c, (values[c] - mean) * factor); });
-  }
-};
-
-struct mvn_backward : Rows {
-  In<T> y, dy;
-  In<real> inverse_deviation;
-  Out<T> dx;
-  template <class Team> FN void row(Team team, i64 r) const {
-    auto value = y + r * cols, gradient = dy + r * cols;
-    real mean = team.sum(cols, [&](auto c) { return gradient[c]; }) / cols;
-    real along = team.sum(cols, [&](auto c) { return gradient[c] * value[c]; }) / cols;
-    team.each(cols, [&](auto c) { dx.set(r * cols + c, (gradient[c] - mean - value[c] * along) * inverse_deviation[r]); });
   }
 };
 

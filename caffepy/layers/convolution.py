@@ -20,7 +20,7 @@ class _Convolving(Layer):
     def read_bottoms(self, bottoms: list[Shape]) -> list[Taps]:
         self.require(len(set(bottoms)) == 1, f"all bottoms must have one shape, not {bottoms}")
         self.along = self.axis(self.spec.convolution_param.axis, bottoms[0])
-        return read_taps(self, bottoms[0][self.along + 1 :])
+        return read_taps(self, bottoms[0], self.along)
 
     def outputs_and_groups(self, channels: int) -> tuple[int, int]:
         return self.spec.convolution_param.num_output, self.spec.convolution_param.group
@@ -154,7 +154,7 @@ class Im2col(Layer):
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         shape = bottoms[0]
         self.along = axis = self.axis(self.spec.convolution_param.axis, shape)
-        self.axes = read_taps(self, shape[axis + 1 :])
+        self.axes = read_taps(self, shape, axis)
         require_steps(self, self.axes, shape)
         channels = shape[axis] * prod(each.size for each in self.axes)
         self.top_shape = (*shape[:axis], channels, *(each.steps for each in self.axes))

@@ -86,7 +86,10 @@ class _Recurrent(Layer):
             states = self.cell(t, step, states)
             self.history.append(states)
         for state, carried in zip(states, self.state.values(), strict=False):
-            t.copy(t.all_gather(state) if t.replicas > 1 else state, carried)
+            t.copy(
+                t.all_gather(state) if t.replicas > 1 else state,
+                carried.narrow(0, 0, self.streams * t.replicas),
+            )
         exposed = [] if self.state else [state.view(1, *state.shape) for state in states]
         return [self.output(t).view(self.steps, self.streams, self.width), *exposed]
 

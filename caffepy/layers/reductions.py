@@ -3,21 +3,13 @@
 from math import prod
 
 from caffepy.layers.base import Backward, Layer
+from caffepy.layers.broadcasting import Alignment
 from caffepy.layers.curves import apply_curve, as_floats
 from caffepy.layers.registry import register
 from caffepy.program import Shape, Tensor, Trace, dtypes
 from caffepy.schema import pb
 
 _Operation = pb.ReductionParameter
-
-
-def _unordered_rows(t: Trace, x: Tensor, axis: int) -> Tensor:
-    """A matrix with the axes from `axis` on along its rows, in whichever order spares a copy."""
-    return (x if axis <= 1 else t.row_major(x)).view(prod(x.shape[:axis]), prod(x.shape[axis:]))
-
-
-def _from_unordered_rows(rows: Tensor, like: Tensor, axis: int) -> Tensor:
-    return rows.strided(like.shape, like.strides) if axis <= 1 else rows.view(*like.shape)
 
 
 @register("Reduction")
@@ -36,7 +28,9 @@ class Reduction(Layer):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         self.x = as_floats(t, bottoms[0])
         x = apply_curve(t, "abs_curve", self.x) if self.operation == _Operation.ASUM else self.x
-        rows = _unordered_rows(t, x, self.start)
+        # The order within a row does not matter, so whole samples need no copy.
+        packed = x if self.start <= 1 else t.row_major(x)
+        rows = packed.view(prod(x.shape[: self.start]), prod(x.shape[self.start :]))
         add_up = t.sum_rows if self.start else t.sum
         totals = add_up(rows, rows if self.operation == _Operation.SUMSQ else None, self.factor)
         return [totals.view(*x.shape[: self.start])]
@@ -89,22 +83,36 @@ class MVN(Layer):
     """Gives each channel of each sample, or each whole sample, mean 0 and optionally deviation 1."""
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
-        self.start = 1 if self.spec.mvn_param.across_channels else 2
         self.require(len(bottoms[0]) <= 4, f"the bottom may have four axes at most, not shape {bottoms[0]}")
+        self.images = Alignment((*bottoms[0], 1, 1, 1, 1)[:4], 0, 2)
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        param, x = self.spec.mvn_param, _unordered_rows(t, bottoms[0], self.start)
-        self.y = t.like(x)
-        self.inverse = t.empty(x.shape[:1], t.real) if param.normalize_variance else None
-        t.kernel("mvn_forward", x.shape, x=x, y=self.y, inverse_deviation=self.inverse, eps=param.eps)
-        return [_from_unordered_rows(self.y, bottoms[0], self.start)]
+        param = self.spec.mvn_param
+        self.y = self._centred(t, bottoms[0])
+        if param.normalize_variance:
+            deviation = apply_curve(t, "power_curve", self._mean(t, self.y, self.y), scale=1, power=0.5)
+            self.inverse = apply_curve(t, "power_curve", deviation, scale=1, shift=param.eps, power=-1)
+            self.y = self.images.apply(t, self.y, self.inverse)
+        return [self._blob(t, self.y, bottoms[0])]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        dy = _unordered_rows(t, b.dy, self.start)
-        dx = t.like(dy)
-        if self.inverse:
-            t.kernel("mvn_backward", dy.shape, y=self.y, dy=dy, inverse_deviation=self.inverse, dx=dx)
-        else:
-            t.kernel("mvn_forward", dy.shape, x=dy, y=dx)
-        return [_from_unordered_rows(dx, b.x, self.start)]
+        dx = self._centred(t, b.dy)
+        if self.spec.mvn_param.normalize_variance:
+            along_y = t.multiply(self._mean(t, dx, self.y, sign=-1), self.inverse)
+            dx = self.images.apply(t, self.y, along_y, addend=self.images.apply(t, dx, self.inverse))
+        return [self._blob(t, dx, b.x)]
+
+    def _centred(self, t: Trace, blob: Tensor) -> Tensor:
+        x = self.images.matrix(t, t.reshape(blob, self.images.shape))
+        return self.images.apply(t, x, None, self._mean(t, x, sign=-1))
+
+    def _blob(self, t: Trace, matrix: Tensor, like: Tensor) -> Tensor:
+        return t.reshape(self.images.blob(t, matrix, like), like.shape)
+
+    def _mean(self, t: Trace, x: Tensor, z: Tensor | None = None, sign: int = 1) -> Tensor:
+        """Of x, or of x * z, as one value for each channel of each sample."""
+        totals, pooled = self.images.total(t, x, z), self.spec.mvn_param.across_channels
+        if pooled:
+            totals = t.standard(t.sum_rows(totals).broadcast(totals.shape))
+        return t.scale(totals, sign / max(1, prod(self.images.shape[1 if pooled else 2 :])))

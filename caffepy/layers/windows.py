@@ -31,8 +31,9 @@ class Taps:
         return replace(self, length=self.stride * (steps - 1) + self.reach - 2 * self.pad)
 
 
-def read_taps(layer: Layer, lengths: Shape) -> list[Taps]:
-    param = layer.spec.convolution_param
+def read_taps(layer: Layer, bottom: Shape, channel_axis: int) -> list[Taps]:
+    param, lengths = layer.spec.convolution_param, bottom[channel_axis + 1 :]
+    layer.require(all(bottom[channel_axis:]), f"the bottom {bottom} has no channels or no pixels")
     sizes = _per_axis(layer, "kernel", param.kernel_size, 0, len(lengths))
     strides = _per_axis(layer, "stride", param.stride, 1, len(lengths))
     pads = _per_axis(layer, "pad", param.pad, 0, len(lengths))

@@ -1,4 +1,6 @@
-"""Records BVLC Caffe's results: python -m tests.layers.record [MODULE...], for modules of cases/ or "drawn"."""
+"""Records BVLC Caffe's results for modules of cases/, or for "drawn".
+
+Usage: python -m tests.layers.record [MODULE...]"""
 
 import sys
 from pathlib import Path

@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import caffepy
 from caffepy.layers import layer_types
 from tests.layers.drawn import KINDS, RECORDED_ROUNDS, drawn_cases
 from tests.layers.record import RECORDED
@@ -28,10 +29,10 @@ def live():
     return caffe_results(drawn_cases(LIVE_ROUNDS))
 
 
-def compare(cases, expected):
+def compare(cases, expected, run=lambda case: Harness(case, cpu()).run()):
     for case in cases:
         try:
-            assert_close(Harness(case, cpu()).run(), results_of(case, expected), 1e-4)
+            assert_close(run(case), results_of(case, expected), 1e-4)
         except AssertionError as error:
             raise AssertionError(f"{case.name}:\n{case.prototxt}{error}") from None
 
@@ -39,6 +40,34 @@ def compare(cases, expected):
 @pytest.mark.parametrize("kind", KINDS)
 def test_drawn_cases_match_recorded_caffe(kind, recorded):
     compare(drawn_cases(RECORDED_ROUNDS, [kind]), recorded)
+
+
+def through_pycaffe(case, path):
+    path.write_text(case.prototxt)
+    net, values = caffepy.Net(path, case.phase), Harness(case, cpu()).values()
+
+    def blob(name):
+        kind, _, own_name = name.partition(" ")
+        layer, _, position = own_name.rpartition("/")
+        return net.params[layer][int(position)] if kind == "blob" else net.blobs[own_name]
+
+    given = [name for name in values if not name.startswith("seed ")]
+    for name in given:
+        blob(name).data[...] = values[name]
+    results = {f"top {name}": top.copy() for name, top in net.forward().items()}
+    results |= {name: blob(name).data.copy() for name in given}
+    if case.has_backward:
+        for name in values.keys() - given:
+            blob(name).diff[...] = values[name]
+        net.backward()
+    return results | {f"gradient of {name}": blob(name).diff for name in given}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pycaffe_gives_the_same(kind, recorded, tmp_path):
+    compare(
+        drawn_cases(RECORDED_ROUNDS, [kind]), recorded, lambda case: through_pycaffe(case, tmp_path / "net")
+    )
 
 
 @needs_caffe

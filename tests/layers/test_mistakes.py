@@ -1,6 +1,7 @@
 """A layer that cannot work says why, before anything runs."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,20 @@ import pytest
 from caffepy.errors import UserError
 from caffepy.weights import write_blob
 from tests.layers.cases.stock import case
+from tests.layers.drawn import KINDS, drawn_cases
 from tests.support.layers import Case, Harness, assert_close, cpu, labels, layer
 
 X = {"x": (2, 6, 5, 4)}
 SEQUENCE = {"x": (3, 2, 4), "continues": (3, 2)}
+SHAPE_CHANGES = [
+    lambda shape: (0, *shape[1:]),
+    lambda shape: (*shape[:-1], 0),
+    lambda shape: (*shape[:1], 0, *shape[2:]),
+    lambda shape: shape[:-1],
+    lambda shape: shape[:1],
+    lambda shape: (),
+    lambda shape: (*shape, 2),
+]
 
 MISTAKES = [
     ("Convolution", "kernel_size: 3", X, "set num_output"),
@@ -73,3 +84,25 @@ def test_infogain_reads_its_matrix_from_a_file_or_says_which_is_missing(tmp_path
     write_blob(path, gains)
     from_bottom = Case("gain", layer("InfogainLoss", "", "x label gains"), inputs | {"gains": gains})
     assert_close(Harness(from_file, cpu()).run(), Harness(from_bottom, cpu()).run(), 0)
+
+
+def test_mutated_fields_and_shapes_run_or_are_refused():
+    random, outcomes = np.random.RandomState(0), set()
+    for original in drawn_cases(range(8), [kind for kind in KINDS if kind != "graph"]):
+        pieces = re.split(r"(?<![\w.\"])(-?\d+)(?![\w.])", original.layers)
+        inputs = {name: getattr(value, "shape", value) for name, value in original.inputs.items()}
+        if len(pieces) > 1 and random.randint(2):
+            pieces[1 + 2 * random.randint(len(pieces) // 2)] = str(random.choice([-9, -2, -1, 0, 0, 1, 2, 7]))
+        else:
+            change = SHAPE_CHANGES[random.randint(len(SHAPE_CHANGES))]
+            inputs = {name: change(shape) if random.randint(4) else shape for name, shape in inputs.items()}
+        mutant = replace(original, layers="".join(pieces), inputs=inputs)
+        try:
+            harness = Harness(mutant, cpu())
+            harness.run({name: np.full_like(value, 0.5) for name, value in harness.values().items()})
+            outcomes.add("ran")
+        except UserError:
+            outcomes.add("refused")
+        except Exception as error:
+            raise AssertionError(mutant.prototxt) from error
+    assert outcomes == {"ran", "refused"}

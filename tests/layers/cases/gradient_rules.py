@@ -38,4 +38,27 @@ CASES = [
         pair('param { name: "w" }', 'param { name: "w" }') + dense("a", "c", "loss_weight: 1"),
     ),
     case("a frozen shared weight", pair('param { name: "w" lr_mult: 0 }', 'param { name: "w" lr_mult: 0 }')),
+    # Caffe gets these wrong, so finite differences are the only judge.
+    Case(
+        "in place after layers that need their values",
+        layer("Sigmoid", "", "x", "a")
+        + layer("TanH", "", "a", "b")
+        + layer("Eltwise", "eltwise_param { coeff: [2, 1] }", "a b", "a")
+        + layer("AbsVal", "", "a", "a")
+        + layer("Softmax", "", "a", "a"),
+        {"x": (2, 3)},
+        in_caffe=False,
+    ),
+    Case(
+        "a shared scale at batch size 1",
+        layer("Scale", 'param { name: "s" }', "x", "a", "first") + layer("Scale", 'param { name: "s" }', "a"),
+        {"x": (1, 3)},
+        in_caffe=False,
+    ),
+    Case(
+        "a loss that is read",
+        pair() + layer("Exp", "loss_weight: 0.1", "y", "z"),
+        {"x": (2, 3)},
+        in_caffe=False,
+    ),
 ]

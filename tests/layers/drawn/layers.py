@@ -7,7 +7,6 @@ import numpy as np
 from caffepy.schema import pb
 from tests.support.layers import Case, layer, unforced
 
-
 DRAWS = {}
 
 
