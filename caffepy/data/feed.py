@@ -118,9 +118,6 @@ class Feed:
         """The samples in an epoch."""
         return self.order.length
 
-    def describe(self, index: int) -> str:
-        return self.loader.describe(index)
-
     def seek(self, position: int) -> None:
         """Moves to a position of the global stream, counted in samples."""
         if position != self.position:

@@ -183,7 +183,7 @@ class SampleLoader(Loader):
         """The next good sample stands in for a bad one, so that every rank keeps its place in the stream."""
         tried = 0
         while True:
-            self.dataset.damage.found(f"{self.describe(index)}: {problem}")
+            self.dataset.damage.found(f"{self.describe(index)}: {problem}", on_this_rank_alone=True)
             index, tried = (index + 1) % len(self.dataset), tried + 1
             _check_run(self.dataset, tried)
             try:

@@ -60,16 +60,17 @@ class Damage:
     def count(self) -> int:
         return len(self._seen)
 
-    def found(self, problem: str) -> None:
+    def found(self, problem: str, on_this_rank_alone: bool = False) -> None:
         if not self._skip:
             raise UserError(f"{problem}. {self._remedy}.") from None
         with self._lock:
             if problem not in self._seen:
                 self._seen.add(problem)
                 if self.count <= _WARNINGS:
-                    log.warning(f"Skipping {problem}")
-                if self.count == _WARNINGS:
-                    log.warning("Further bad records are only counted")
+                    log.warning(f"Skipping {problem}", every_rank=on_this_rank_alone)
+                if self.count >= _WARNINGS and self.count == 10 ** (len(str(self.count)) - 1):
+                    message = f"{self.count} bad records skipped so far; further ones are only counted"
+                    log.warning(message, every_rank=on_this_rank_alone)
 
 
 def runs(indices: Array, longest: int) -> Iterator[slice]:

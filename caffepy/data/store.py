@@ -34,9 +34,9 @@ def version_of(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def kept_arrays(source: Path, purpose: object, build: Callable[[], Arrays], always: bool = False) -> Arrays:
+def kept_arrays(source: Path, purpose: object, build: Callable[[], Arrays]) -> Arrays:
     """Arrays that depend only on the file `source` and on `purpose`. Large ones are shared by mapping."""
-    if not always and source.stat().st_size < _SMALL:
+    if source.stat().st_size < _SMALL:
         return build()
 
     def save(folder: Path) -> None:

@@ -159,4 +159,4 @@ def _clipped(first: int, last: int, extent: int, size: int) -> tuple[int, int, i
 
 def _rounded(value: float | np.floating) -> int:
     """Halves go away from zero, as in C."""
-    return int(math.copysign(math.floor(abs(value) + 0.5), value))
+    return int(math.copysign(math.floor(abs(float(value)) + 0.5), value))

@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
+from caffepy import log
 from caffepy.data.dataset import Dataset
 from caffepy.data.images import Decoding
 from caffepy.data.loader import Cropping
@@ -137,6 +138,13 @@ def test_a_bad_record_is_named_or_skipped_and_counted(tmp_path, capsys, bad):
     assert batch["index"].tolist() == [n + (n == bad) for n in range(6)]
     np.testing.assert_array_equal(batch["image"], IMAGES[batch["index"]])
     assert "1 bad records skipped" in capsys.readouterr().err
+
+
+def test_a_rank_that_is_muted_still_tells_what_it_skips(tmp_path, capsys):
+    source = write_dataset(tmp_path / "db", [encoded(IMAGES[0]), b"junk"], [0, 1])
+    with log.silenced():
+        read_all(Dataset.open(source, damage=Damage(skip=True)))
+    assert "key '00000001'" in capsys.readouterr().err
 
 
 def test_skipping_gives_up_when_nothing_is_good(tmp_path):

@@ -44,8 +44,6 @@ class MxRecordShard(IndexedShard):
         }
 
     def first(self, count: int) -> Iterable[Callable[[], Sample]]:
-        if self.depends_on():
-            return super().first(count)
         rows = (row[1:] for row in self._walk([]) if not self._is_imageless(*row[1:]))
         return (partial(self._sample, *row) for row in islice(rows, count))
 
