@@ -62,7 +62,8 @@ def cut_backbone(
     if blob not in known:
         raise UserError(f"{place}: the TEST net has no blob '{blob}'.{suggest(blob, known)}")
 
-    needed, layers = {blob}, []
+    needed = {blob}
+    layers: list[pb.LayerParameter] = []
     for layer in reversed(testing.layer):
         if not _is_source(layer) and needed.intersection(layer.top):
             needed = needed.difference(layer.top).union(layer.bottom)
@@ -111,7 +112,7 @@ def _describe(
         return (1, *input_shape), Preprocessing.of(transform, size)
     uncropped = pb.NetParameter(layer=[source])
     for field in ("include", "exclude", "transform_param"):
-        uncropped.layer[0].ClearField(field)  # type: ignore[arg-type]
+        uncropped.layer[0].ClearField(field)
     uncropped.layer[0].transform_param.force_color = transform.force_color
     uncropped.layer[0].transform_param.force_gray = transform.force_gray
     try:

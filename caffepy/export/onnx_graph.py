@@ -162,7 +162,8 @@ def _scale_or_bias(g: _Graph) -> None:
     param = g.layer.scale_param if g.layer.type == "Scale" else g.layer.bias_param
     ops = ["Mul", "Add"] if g.layer.type == "Scale" else ["Add"]
     x = g.x
-    for op, operand in zip(ops, [*g.layer.bottom[1:], *g.blobs], strict=False):
+    operands: list[str | Array] = [*g.layer.bottom[1:], *g.blobs]
+    for op, operand in zip(ops, operands, strict=False):
         shape = g.shapes[operand] if isinstance(operand, str) else operand.shape
         lined_up = (*shape, *[1] * (len(g.in_shape) - g.axis(param.axis) - len(shape))) if shape else ()
         x = g.node(

@@ -20,7 +20,7 @@ def convolution_window(param: pb.ConvolutionParameter, weights: Shape) -> Window
     axes = len(weights) - 2
 
     def each_axis(name: str, default: int) -> list[int]:
-        if name != "dilation" and (param.HasField(f"{name}_h") or param.HasField(f"{name}_w")):  # type: ignore[arg-type]
+        if name != "dilation" and (param.HasField(f"{name}_h") or param.HasField(f"{name}_w")):
             return [getattr(param, f"{name}_h"), getattr(param, f"{name}_w")]
         values = list(getattr(param, name)) or [default]
         return values * axes if len(values) == 1 else values
