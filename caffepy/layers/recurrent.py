@@ -194,7 +194,7 @@ class LSTM(_Recurrent):
 
 @register("LSTMUnit")
 class LSTMUnit(Layer):
-    """One step of an LSTM, for nets unrolled by hand: from c, the gates' inputs and `continues` to c and h."""
+    """One step of an LSTM, for nets unrolled by hand: from c, the gates and `continues` to c and h."""
 
     bottom_count, top_count = 3, 2
     keeps_types = True

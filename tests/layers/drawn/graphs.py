@@ -31,7 +31,8 @@ class _Net:
         kind = dice.pick("Convolution", "Convolution", "Deconvolution")
         shared = f'param {{ name: "{kind} {outputs} {self.channels[x]} {size}" }}'
         use = dice.pick("", shared, shared, "param { lr_mult: 0 }")
-        window = f"convolution_param {{ num_output: {outputs} kernel_size: {size} pad: {size // 2} bias_term: {bias:d} }}"
+        sizes = f"num_output: {outputs} kernel_size: {size} pad: {size // 2}"
+        window = f"convolution_param {{ {sizes} bias_term: {bias:d} }}"
         return self.add(kind, f"{use} {window}", x, outputs)
 
     def block(self):
