@@ -60,10 +60,6 @@ class StreamedLayer(DataLayer):
         with self.explaining():
             return self._stream().length
 
-    @property
-    def seconds_waited(self) -> float:
-        return self._feed.seconds_waited if self._feed else 0.0
-
     def fingerprint(self) -> object:
         """Equal on ranks that see the same data, under whatever path."""
         with self.explaining():
