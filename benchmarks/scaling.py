@@ -94,7 +94,7 @@ def two_ranks(name: str, batch_size: int | None, rounds: int) -> None:
             for team in (alone, beside, pair):
                 stack.callback(team.close)
         for teams in contests.values():
-            teams[-1].order("step", 2).results()
+            teams[-1].order("step").results()
         times = defaultdict(list)
         for _ in range(rounds):
             for contest, teams in contests.items():
@@ -120,7 +120,7 @@ def across_a_link(name: str, batch_size: int | None, rounds: int) -> None:
         }
         for team in teams.values():
             stack.callback(team.close)
-            team.order("step", 2).results()
+            team.order("step").results()
         for rate in ("bare", "1gbit"):
             if rate != "bare":
                 link.limit(rate)
@@ -185,7 +185,7 @@ def main() -> None:
     if "network" in parts and network.AVAILABLE:
         columns = ("buckets", "communication, ms", "saved", "waited for, ms", "hidden", "step, ms")
         header("mobileface, link", "comm_mode", *columns)
-        across_a_link("mobileface", batch_size, rounds=2 if args.quick else 4)
+        across_a_link("mobileface", batch_size, rounds=2 if args.quick else 3)
     if "fixed" in parts:
         threads = len(os.sched_getaffinity(0))
         header("fixed cost", "time")

@@ -125,4 +125,6 @@ def test_damaged_input_gives_a_result_or_a_message(count, seed, tmp_path):
     print(*(f"{name}, status {status}: {n}" for (name, status), n in sorted(outcomes.items())), sep="\n")
     assert not faults, "\n".join(faults)
     assert all(outcomes[name, 1] for name, _ in outcomes), "every reader should have met damage"
-    assert sum(status == 0 for _, status in outcomes) >= 4, "some damage should get past the parsers"
+    assert outcomes["solver.prototxt", 0] and outcomes["weights.caffemodel", 0], (
+        "some damage should get past the parsers"
+    )
