@@ -10,6 +10,7 @@ import numpy as np
 from caffepy import log
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.devices.cuda.device import CudaDevice
+from caffepy.layers.inputs import Input
 from caffepy.program import Precision
 from caffepy.runtime.op_checks import CHECKS, TOLERANCES, error_against_cpu
 from caffepy.schema import parse_net, pb
@@ -81,7 +82,9 @@ def _losses(request: DeviceRequest) -> np.ndarray:
     param.average_loss = _STEPS
     with log.silenced(), closing(Solver(param, request)) as solver:
         memory, random = solver.runtime.memory, np.random.default_rng(request.rank)
-        data, label = solver.training.graph.layers[0].tensors
+        source = solver.training.graph.layers[0]
+        assert isinstance(source, Input)
+        data, label = source.tensors
         memory.write(data, random.standard_normal(data.shape))
         memory.write(label, random.integers(10, size=label.shape))
         solver.step(_STEPS)
