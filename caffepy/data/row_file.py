@@ -22,7 +22,13 @@ _WriteRun = Callable[[str, int, Array], None]  # The dataset, the first row's nu
 
 
 @contextmanager
-def row_file(path: str, length: int, fields: Mapping[str, Field], world: World) -> Iterator[WriteRows]:
+def row_file(
+    path: str,
+    length: int,
+    fields: Mapping[str, Field],
+    world: World,
+    attributes: Mapping[str, Any] | None = None,
+) -> Iterator[WriteRows]:
     """All ranks enter together. The file appears when all have left without an error.
 
     Where h5py is built for MPI, its mpio driver is used. Elsewhere the first rank lays out the file, and the
@@ -40,6 +46,9 @@ def row_file(path: str, length: int, fields: Mapping[str, Field], world: World) 
         with opener(draft, length, fields, world) as write_run:
             yield partial(_write_rows, path, write_run, fields)
         world.barrier()
+        if attributes and world.rank == 0:
+            with explain_write_errors(path), h5py.File(draft, "r+", locking=False) as file:
+                file.attrs.update(attributes)
 
 
 def _write_rows(

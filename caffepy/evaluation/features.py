@@ -38,7 +38,7 @@ class Extractor:
         runtime: Runtime,
     ) -> None:
         self._runtime = runtime
-        self._graph = graph = optimize(build_graph(_in_stored_order(net), state, runtime.job, keep=blobs))
+        self.graph = graph = optimize(build_graph(_in_stored_order(net), state, runtime.job, keep=blobs))
         sizes = {layer.batch_size for layer in graph.data_layers}
         if len(sizes) != 1:
             problem = "data layers with different batch sizes" if sizes else "no data layer"
@@ -57,7 +57,7 @@ class Extractor:
 
     @property
     def length(self) -> int:
-        return self._graph.data_layers[0].length
+        return self.graph.data_layers[0].length
 
     def rows(self, count: int) -> Iterator[Rows]:
         """This rank's part of the first `count` samples. All ranks take the same number of turns."""
@@ -66,7 +66,7 @@ class Extractor:
         starts = range(0, count, stride)
         for start in with_progress(starts, len(starts), "batches") if job.rank == 0 else starts:
             runtime.set_clock(start // self.batch_size + job.rank, 0)
-            for layer in self._graph.data_layers:
+            for layer in self.graph.data_layers:
                 layer.feed(runtime)
             self._executable.run()
             numbers = start + job.rank * self.batch_size + np.arange(self.batch_size)
@@ -77,12 +77,12 @@ class Extractor:
 
     def stand_ins(self, rows: Rows) -> np.ndarray:
         """Which of the latest rows come from another sample, because `skip_bad` passed over theirs."""
-        records = self._graph.context.records
+        records = self.graph.context.records
         indices = self._runtime.memory.read(records.indices)[: len(rows.numbers)] if records else rows.numbers
         return np.asarray(indices != rows.numbers)
 
     def close(self) -> None:
-        self._graph.close()
+        self.graph.close()
 
     def _field(self, name: str) -> Field:
         tensor = self._traced.blobs[name]

@@ -41,6 +41,7 @@ def build_graph(
         input_shapes=input_shapes or {},
         sample_shape=sample_shape,
         previous={layer.name: layer for layer in previous.layers} if previous else {},
+        lenders={layer.name: layer for layer in lender.layers} if lender else {},
     )
     blobs: dict[str, Value] = {}
     nodes = tuple(_connect(make_layer(layer, context), blobs) for layer in spec.layer)
@@ -81,6 +82,7 @@ def _connect(layer: Layer, blobs: dict[str, Value]) -> Node:
         )
         if top.name:
             blobs[top.name] = top
+    layer.context.earlier.append(layer)
     return Node(layer, bottoms, tops)
 
 

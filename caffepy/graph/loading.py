@@ -82,6 +82,18 @@ def load_weights(
     return report
 
 
+def require_weights(graph: Graph, paths: Sequence[StrPath]) -> list[Match]:
+    """Unlike fine-tuning, inference has no use for a layer that the files leave out."""
+    layers = [layer for layer in graph.layers if layer.parameters]
+    matches = [match for path in paths for match in match_layers(layers, read_weights(path), path)]
+    if missing := [layer.name for layer in unmatched_layers(layers, matches)]:
+        if not paths:
+            raise UserError(f"layer '{missing[0]}' has weights; name a trained caffemodel with --weights")
+        files = ", ".join(map(str, paths))
+        raise UserError(f"{files}: no weights for {listed(missing, 5)}; check that it is for this net")
+    return matches
+
+
 def match_layers(
     layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]], path: StrPath
 ) -> list[Match]:

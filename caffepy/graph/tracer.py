@@ -1,5 +1,6 @@
 """Walks a graph forward and backward, letting each layer record its ops."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -8,7 +9,7 @@ from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layers import Backward
 from caffepy.layers.fillers import fill
 from caffepy.program import Program, Tensor, Trace, dtypes
-from caffepy.program.ops import Stage
+from caffepy.program.ops import Join, Stage
 from caffepy.schema import pb
 
 
@@ -28,6 +29,7 @@ class NetTracer:
         self._bottoms: dict[Node, list[Tensor]] = {}
         self._gathered = graph.gathered_nodes()
         self._losses: list[tuple[float, Tensor]] = []
+        self._aside: set[Value] = set()  # whose ops may still be running beside the others
 
     def forward(self) -> Tensor:
         """Traces the forward pass, and gives the loss."""
@@ -36,6 +38,7 @@ class NetTracer:
             self._enter(index, Stage.FORWARD)
             self.forward_node(node)
         t.layer, t.node = "", -1
+        self._join(self._aside)
         self.loss = t.full((), 0, t.real)
         for weight, term in self._losses:
             self.loss = t.combine(1, self.loss, weight, term)
@@ -63,11 +66,15 @@ class NetTracer:
 
     def forward_node(self, node: Node) -> None:
         t, layer = self.trace, node.layer
+        self._join(node.bottoms)
         bottoms = [
             t.standard(self.values[value], layer.bottom_type(i, t)) for i, value in enumerate(node.bottoms)
         ]
         self._bottoms[node] = bottoms
-        for value, top in zip(node.tops, layer.forward(t, list(bottoms)), strict=True):
+        start, tops = len(t.ops), layer.forward(t, list(bottoms))
+        if not t.aside and any(op.aside for op in t.ops[start:]):
+            self._aside.update(node.tops)
+        for value, top in zip(node.tops, tops, strict=True):
             if top.shape != value.shape:
                 raise ValueError(f"layer '{layer.name}' promised shape {value.shape} but gave {top.shape}")
             self.values[value] = top = t.standard(top)
@@ -75,6 +82,7 @@ class NetTracer:
             if is_unified and all(top.buffer is not x.buffer for x in bottoms):
                 top.buffer.managed = top.buffer.persistent = True
             if value.loss_weight:
+                self._join([value])
                 term = t.sum(t.cast(top, t.real)) if top.shape else t.cast(top, t.real)
                 self._losses.append((value.loss_weight, term))
 
@@ -83,6 +91,11 @@ class NetTracer:
         if value.loss_weight:
             self._add_gradient(value, self.trace.full(value.shape, value.loss_weight, self.trace.real))
         return self.gradients.get(value)
+
+    def _join(self, needed: Iterable[Value]) -> None:
+        if self._aside.intersection(needed):
+            self.trace.emit(Join())
+            self._aside.clear()
 
     def _backward_node(
         self, node: Node, top_gradients: list[Tensor | None], wanted: list[bool], parameters: Gradients
@@ -146,4 +159,7 @@ def trace_fill(graph: Graph) -> Program:
             t.layer = parameter.name
             first_row = parameter.rows.start if parameter.rows else 0
             fill(t, parameter.filler, parameter.data, parameter.shape, first_row, parameter.name)
+    for layer in graph.layers:
+        t.layer = layer.name
+        layer.prepare(t)
     return t.program()

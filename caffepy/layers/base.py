@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
@@ -40,6 +41,8 @@ class NetContext:
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # replace those of Input tops
     sample_shape: Shape | None = None  # stands in for absent data in a dry run
     previous: Mapping[str, "Layer"] = field(default_factory=dict)  # the layers this net is rebuilt from
+    lenders: Mapping[str, "Layer"] = field(default_factory=dict)  # those whose weights it shares
+    earlier: list["Layer"] = field(default_factory=list)  # its own layers, as far as they are set up
     records: Records | None = None  # set by a data layer's forward
 
 
@@ -116,6 +119,9 @@ class Layer:
         """Checks the layer's fields, declares its parameters, and gives the shapes of its tops."""
         return [bottoms[0]]
 
+    def prepare(self, t: Trace) -> None:
+        """Records what runs once, when the net's parameters are filled."""
+
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         """The tops, which may be views of the bottoms."""
         raise NotImplementedError
@@ -152,7 +158,8 @@ class Layer:
             filler = pb.FillerParameter(value=filler)
         self.require(
             sharded or self.parameters or not self.spec.need_model_parallel,
-            f"{self.spec.type} cannot be sharded; need_model_parallel is for InnerProductSoftmaxWithLoss",
+            f"{self.spec.type} cannot be sharded; need_model_parallel is for "
+            "InnerProductSoftmaxWithLoss and LvqLoss",
         )
         try:
             check_filler(filler, shape)
@@ -163,6 +170,11 @@ class Layer:
             raise self.error(str(error)) from None
         self.parameters.append(parameter)
         return parameter
+
+    def source_of(self, bottom: int) -> "Layer | None":
+        """The layer that writes a bottom."""
+        earlier = takewhile(lambda layer: layer is not self, self.context.earlier)
+        return [None, *(layer for layer in earlier if self.spec.bottom[bottom] in layer.spec.top)][-1]
 
     def error(self, message: str) -> UserError:
         return layer_error(self.spec, message)

@@ -53,12 +53,7 @@ class CrossEntropy:
 
     def weigh(self, t: Trace, weight: Tensor) -> None:
         """Takes the gradient of the sum of this rank's losses."""
-        labels = self._sharding.own_samples(t, self._labels)
-        own = t.empty(labels.shape, t.real)
-        t.kernel(
-            "sample_weights", own.size, labels=labels, weight=weight, weights=own, factor=self._sharpness
-        )
-        self._weights = self._sharding.own_samples_backward(t, own)
+        self._weights = sample_weights(t, self._sharding, self._labels, weight, self._sharpness)
 
     def gradient(self, t: Trace, tile: Tile, logits: Tensor) -> Tensor:
         dz = t.like(logits, reuse=True) if t.storage == logits.dtype else t.empty(logits.shape)
@@ -68,3 +63,11 @@ class CrossEntropy:
 
     def _about(self, tile: Tile) -> dict[str, Tensor | float]:
         return {"columns": self._columns, "start": tile.start, "sharpness": self._sharpness}
+
+
+def sample_weights(t: Trace, sharding: Sharding, labels: Tensor, weight: Tensor, factor: float) -> Tensor:
+    """For each sample that the shard sees, `factor` times its rank's `weight`, or 0 if it is ignored."""
+    labels = sharding.own_samples(t, labels)
+    own = t.empty(labels.shape, t.real)
+    t.kernel("sample_weights", own.size, labels=labels, weight=weight, weights=own, factor=factor)
+    return sharding.own_samples_backward(t, own)

@@ -1,0 +1,74 @@
+"""Runs a teacher over a data set once, and stores its outputs for the SoftTargets layer."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from caffepy import comm, log
+from caffepy.data.feed import Field
+from caffepy.data.row_file import row_file
+from caffepy.data.soft_targets import DATASET, Provenance
+from caffepy.errors import UserError
+from caffepy.evaluation.features import Extractor
+from caffepy.graph.cutting import cut_net
+from caffepy.graph.loading import require_weights
+from caffepy.layers.data.images import SampleLayer
+from caffepy.layers.distillation.stored import identify
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, read_net
+
+_TOP = "soft targets"
+
+
+@dataclass(frozen=True)
+class Form:
+    """With neither field, the blob is stored as it is."""
+
+    top_k: int | None = None
+    temperature: float | None = None
+
+    @property
+    def softening(self) -> float:
+        return self.temperature or float(bool(self.top_k))
+
+
+def store_soft_targets(
+    model: str, weights: list[str], blob: str, state: pb.NetState, form: Form, path: str, runtime: Runtime
+) -> None:
+    """`state.phase` chooses the data layer. The layers after it always run as in TEST."""
+    net = _net_for(model, blob, state, form)
+    with closing(Extractor(net, net.state, weights, [net.layer[-1].top[0]], runtime)) as extractor:
+        graph, (field,) = extractor.graph, extractor.fields.values()
+        require_weights(graph, weights)
+        data = graph.layers[0]
+        assert isinstance(data, SampleLayer)
+        classes = prod(graph.blob(blob).shape[1:])
+        provenance = Provenance(data.param.source, *identify(data), classes, form.softening)
+        fields = {DATASET: Field(field.shape, np.promote_types(field.dtype, np.float32))}
+        with row_file(path, extractor.length, fields, comm.world(), provenance.attributes()) as write:
+            for rows in extractor.rows(extractor.length):
+                values = next(iter(rows.blobs.values())).astype(fields[DATASET].dtype)
+                values[extractor.stand_ins(rows)] = np.nan
+                write(DATASET, rows.numbers, values)
+    log.info(f"Wrote targets of shape {field.shape} for {provenance.samples:,} samples to {path}")
+
+
+def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetParameter:
+    whole = read_net(model)
+    cut = cut_net(whole, [blob], state, model, data_phase=state.phase)
+    source, *others = cut.inputs.values()
+    if source.type not in ("Data", "ImageData") or any(other.name != source.name for other in others):
+        raise UserError(f"{model}: blob '{blob}' must be computed from one Data or ImageData layer; add one")
+    net = pb.NetParameter(name=whole.name, disable_pass=whole.disable_pass, layer=[source, *cut.layers])
+    net.state.phase = pb.TEST
+    for layer in net.layer:
+        del layer.include[:], layer.exclude[:]
+    net.layer[0].transform_param.mirror = False
+    if form.softening:
+        last = net.layer.add(name=f"softmax of {blob}", bottom=[blob], top=[_TOP])
+        last.type = "SparseSoftmax" if form.top_k else "Softmax"
+        last.knowledge_distillation_param.top_k = form.top_k or 0
+        last.knowledge_distillation_param.temperature = last.softmax_param.temprature = form.softening
+    return net

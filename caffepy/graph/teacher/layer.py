@@ -1,0 +1,101 @@
+"""Frozen nets as one layer of a student."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from caffepy.errors import UserError
+from caffepy.graph.teacher.frozen_net import FrozenNet
+from caffepy.graph.teacher.images import ImageAdapter
+from caffepy.layers import Layer, register
+from caffepy.layers.base import MANY
+from caffepy.program import Shape, Tensor, Trace
+
+
+@register("Teacher")
+class Teacher(Layer):
+    """Blobs of a frozen net, or their mean over several. It takes no gradient, and is not saved."""
+
+    bottom_count = top_count = range(1, MANY)
+    _nets: tuple[FrozenNet, ...] = ()
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        param = self.spec.teacher_param
+        self.require(param.net and param.weights, "set net and weights in teacher_param")
+        self.require(
+            len(param.net) in (1, len(param.weights)), "give one net, or one for each of the weights"
+        )
+        self.require(len(param.blob) == len(self.spec.top), "name a `blob` of the teacher for each top")
+        self.require(bool(param.new_height) == bool(param.new_width), "set both new_height and new_width")
+        paths = zip(list(param.net) * len(param.weights), param.weights, strict=False)
+        with self._explaining():
+            nets = tuple(FrozenNet(self, net, weights, param.blob) for net, weights in paths)
+        self._adapters = [self._adapter(net, bottoms) for net in nets]
+        with self._explaining():
+            shapes = [
+                net.build([adapter.shape if adapter else bottoms[0], *bottoms[1:]], lender)
+                for net, adapter, lender in zip(nets, self._adapters, self._lenders(), strict=True)
+            ]
+        self._nets = nets
+        for net, own in zip(nets, shapes, strict=True):
+            self.require(
+                own == shapes[0],
+                f"{net.path} gives shapes {own} and {nets[0].path} {shapes[0]}, which cannot be averaged; "
+                "give each a Teacher layer of its own",
+            )
+        return shapes[0]
+
+    def prepare(self, t: Trace) -> None:
+        for net in self._nets:
+            net.prepare(t)
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        # Even where the student keeps every blob, the teacher's are temporary.
+        keeps_blobs, t.persistent = t.persistent, False
+        was_aside, t.aside = t.aside, t.aside or (t.job.target.kind != "cpu" and not keeps_blobs)
+        results = [
+            net.forward(t, [adapter(t, bottoms[0]) if adapter else bottoms[0], *bottoms[1:]])
+            for net, adapter in zip(self._nets, self._adapters, strict=True)
+        ]
+        tops = [t.scale(reduce(t.add, blobs), 1 / len(blobs)) for blobs in zip(*results, strict=True)]
+        t.persistent, t.aside = keeps_blobs, was_aside
+        return [t.copy(top, t.like(top)) for top in tops] if keeps_blobs else tops
+
+    def close(self) -> None:
+        for net in self._nets:
+            net.graph.close()
+
+    def _adapter(self, net: FrozenNet, bottoms: list[Shape]) -> ImageAdapter | None:
+        param, inputs, shape = self.spec.teacher_param, net.declared_inputs, bottoms[0]
+        self.require(
+            len(inputs) == len(bottoms),
+            f"the blobs of {net.path} need {list(inputs)}; give a bottom for each, or choose earlier blobs",
+        )
+        declared = next(iter(inputs.values())) or shape
+        self.require(
+            len(declared) == len(shape) and declared[1:2] == shape[1:2],
+            f"{net.path} takes an input of shape {declared}, but the bottom has {shape}; make them agree",
+        )
+        if len(shape) == 4:
+            size = (param.new_height, param.new_width) if param.new_height else declared[2:]
+            return ImageAdapter(self, shape, size)
+        self.require(
+            not (param.new_height or self.spec.HasField("transform_param")),
+            f"new_height and transform_param are for images, but the bottom has shape {shape}",
+        )
+        return None
+
+    def _lenders(self) -> tuple[FrozenNet | None, ...]:
+        """The nets that already hold these weights: before a change of shape, or in the train net."""
+        param = self.spec.teacher_param
+        for twin in (self, self.context.lenders.get(self.name)):
+            if isinstance(twin, Teacher) and twin._nets and twin.spec.teacher_param == param:
+                return twin._nets
+        return (None,) * len(param.weights)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise self.error(str(error)) from None

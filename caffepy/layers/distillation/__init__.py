@@ -1,0 +1,1 @@
+"""Learning from another net's outputs. The Teacher layer itself is in `caffepy.graph`."""

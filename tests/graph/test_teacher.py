@@ -1,0 +1,184 @@
+"""A Teacher gives what its net gives alone, and stays out of training."""
+
+import cv2
+import numpy as np
+import pytest
+
+import caffepy
+from caffepy.devices import DeviceRequest, planning_target
+from caffepy.errors import UserError
+from caffepy.program import Job, Role
+from caffepy.program.ops import Join
+from caffepy.program.planner import plan_memory
+from caffepy.schema import parse_solver, pb
+from caffepy.solver.training import Training
+from caffepy.weights import read_weights, write_caffemodel
+from tests.support.classifiers import product
+from tests.support.cli import run
+from tests.support.layers import assert_close, layer
+from tests.support.teachers import forward, source, write_teacher
+from tests.support.training import BODY, DATA, write_images, write_job
+
+SHAPE = (4, 3, 8, 8)
+X = np.random.default_rng(0).standard_normal(SHAPE)
+
+
+def conv(bottom, top, fields="bias_term: false"):
+    return layer(
+        "Convolution",
+        f"convolution_param {{ num_output: 4 kernel_size: 3 pad: 1 {fields} }}",
+        bottom,
+        top,
+        top,
+    )
+
+
+def norm(blob):
+    scale = layer("Scale", "scale_param { bias_term: true }", blob, blob, f"{blob}_scale")
+    return layer("BatchNorm", "", blob, blob, f"{blob}_bn") + scale
+
+
+LAYERS = (
+    (conv("data", "a") + norm("a") + layer("PReLU", "", "a", "a"))
+    + (conv("a", "b", "group: 2") + norm("b") + layer("Eltwise", "", "a b", "sum"))
+    + (conv("sum", "forked") + layer("BN", "", "forked", "side") + layer("Concat", "", "forked side", "both"))
+    + (layer("Dropout", "", "both", "both") + layer("InnerProduct", product(7), "both", "feature", "feature"))
+    + (norm("feature") + layer("InnerProduct", product(5), "feature", "fc", "fc"))
+)
+NET = source((1, *SHAPE[1:])) + LAYERS
+
+
+def teacher(files, blobs="fc", fields="", more=""):
+    named = "".join(f' blob: "{blob}"' for blob in blobs.split())
+    tops = " ".join(f"t_{blob}" for blob in blobs.split())
+    return layer("Teacher", f"teacher_param {{ {files}{named} {fields} }} {more}", "data", tops, "teacher")
+
+
+def alone(folder, x, blobs=("fc",), name="teacher"):
+    results = forward(source(x.shape) + LAYERS, blobs, x, [folder / f"{name}.caffemodel"])[0]
+    return {f"t_{blob}": values for blob, values in results.items()}
+
+
+@pytest.mark.parametrize("passes", ["", 'disable_pass: "fuse_affine"'])
+@pytest.mark.parametrize("blobs", ["fc", "fc feature b a"])
+def test_it_equals_the_net_alone_with_batch_norms_folded(tmp_path, blobs, passes):
+    net = source(SHAPE) + teacher(write_teacher(tmp_path, passes + NET), blobs)
+    expected = alone(tmp_path, X, blobs.split())
+    results, program = forward(net, list(expected), X, phase=pb.TRAIN)
+    assert_close(results, expected, 1e-12)
+    # Only the BN whose bottom has a second reader is left.
+    assert [op.name for op in program.ops].count("affine_coefficients") == 1
+
+
+def test_several_teachers_are_averaged(tmp_path):
+    files = write_teacher(tmp_path, NET, "one", 1) + f' weights: "{tmp_path}/two.caffemodel"'
+    write_teacher(tmp_path, NET, "two", 2)
+    one, two = (alone(tmp_path, X, name=name)["t_fc"] for name in ("one", "two"))
+    assert_close(forward(source(SHAPE) + teacher(files), ["t_fc"], X)[0], {"t_fc": (one + two) / 2}, 1e-12)
+
+
+@pytest.mark.parametrize("size", [(5, 13), (16, 16)])
+def test_images_are_resized_to_the_teachers_input(tmp_path, size):
+    x = np.random.default_rng(1).standard_normal((4, 3, *size))
+    resized = np.array([[cv2.resize(plane, (8, 8)) for plane in image] for image in x])
+    net = source(x.shape) + teacher(write_teacher(tmp_path, NET))
+    assert_close(forward(net, ["t_fc"], x)[0], alone(tmp_path, resized), 1e-5)
+
+
+def test_a_teacher_gets_its_own_preprocessing_of_the_students_pixels(tmp_path):
+    def data(transform):
+        fields = f'data_param {{ source: "{tmp_path}/db" batch_size: 4 }}'
+        return layer("Data", f"{fields} transform_param {{ crop_size: 8 {transform} }}", "", "data")
+
+    write_images(tmp_path / "db", 4)
+    own, files = "rgb: true mean_value: [90, 100, 110] std_value: [50, 60, 70]", write_teacher(tmp_path, NET)
+    student = data("mean_value: [1, 2, 3] std_value: [4, 5, 6] scale: 0.5")
+    results = forward(student + teacher(files, more=f"transform_param {{ {own} }}"), ["t_fc"])[0]
+    assert_close(results, alone(tmp_path, forward(data(own), ["data"])[0]["data"]), 1e-9)
+
+
+def test_pycaffe_runs_it_at_any_batch_size(tmp_path):
+    (tmp_path / "net.prototxt").write_text(source(SHAPE) + teacher(write_teacher(tmp_path, NET)))
+    caffepy.set_mode_cpu()
+    net = caffepy.Net(str(tmp_path / "net.prototxt"), caffepy.TEST)
+    for x in (X, X[:3]):
+        net.blobs["data"].reshape(*x.shape)
+        assert_close(net.forward(data=x), alone(tmp_path, x), 1e-4)
+    assert not net.params
+
+
+DISTILLING = layer("KnowledgeDistillation", "", "fc t_fc", "kd")
+
+
+def test_training_tests_with_it_and_snapshots_leave_it_out(tmp_path):
+    db = write_images(tmp_path / "db")
+    write_teacher(tmp_path, DATA.format(source=db, batch=2) + LAYERS)
+    files = f'net: "{tmp_path}/teacher.prototxt" weights: "{tmp_path}/teacher.caffemodel"'
+    solver = write_job(tmp_path, db, body=BODY + teacher(files) + DISTILLING, test_iter=0, test_interval=20)
+    log = run("train", "--cpu", "--solver", solver).stderr
+    before, after = (float(part.split()[0]) for part in log.split(": kd = ")[1:])
+    assert after < before
+    assert list(read_weights(tmp_path / "run_iter_20.caffemodel")) == ["conv", "relu", "fc"]
+
+
+def planned(files, device):
+    net = source((64, *SHAPE[1:])) + source((64,), "label") + BODY + teacher(files) + DISTILLING
+    job = Job(planning_target(DeviceRequest(device)), dry=True)
+    return Training(parse_solver(f"net_param {{ {net} }} test_iter: 1"), job)
+
+
+def test_a_dry_run_reads_no_weights_and_the_test_net_shares_them(tmp_path):
+    files = write_teacher(tmp_path, NET)
+    (tmp_path / "teacher.caffemodel").unlink()
+    training = planned(files, "cpu")
+    train, test = (
+        {x.buffer for op in traced.program.ops for x in op.reads if x.buffer.role == Role.PARAMETER}
+        for traced in (training.step.passes[0], training.tests[0].forward)
+    )
+    assert train == test and len(train) > len(training.graph.parameters)
+
+
+def test_on_a_gpu_it_runs_beside_the_student_until_its_top_is_needed(tmp_path):
+    ops = planned(write_teacher(tmp_path, NET), "gpu").step.passes[0].program.ops
+    (join,) = (index for index, op in enumerate(ops) if isinstance(op, Join))
+    assert ops[0].aside and all(op.aside == (op.layer == "teacher") for op in ops)
+    assert ops[join].layer == "KnowledgeDistillation" and "conv" in {op.layer for op in ops[:join]}
+
+
+def test_its_activations_are_gone_before_the_students_come(tmp_path):
+    program = planned(write_teacher(tmp_path, NET), "cpu").step.passes[0].program
+    student_starts = next(index for index, op in enumerate(program.ops) if op.layer != "teacher")
+    blocks = [each for each in plan_memory(program).blocks if each.first < student_starts <= each.last]
+    assert [list(block.buffers)[-1].nbytes for block in blocks] == [64 * 5 * 4]
+
+
+@pytest.mark.parametrize(
+    ("blobs", "fields", "shape", "message"),
+    [
+        ("feat", "", SHAPE, "teacher.prototxt: the TEST net has no blob 'feat'.*'feature'"),
+        ("fc", 'blob: "a"', SHAPE, "a `blob` of the teacher for each top"),
+        (
+            "fc",
+            "",
+            (4, 1, 8, 8),
+            r"takes an input of shape \(1, 3, 8, 8\), but the bottom has \(4, 1, 8, 8\)",
+        ),
+        ("fc", "new_height: 9 new_width: 9", SHAPE, "layer 'feature': its blobs have shapes"),
+        ("fc", 'weights: "absent.caffemodel"', SHAPE, "absent.caffemodel"),
+        ("fc", 'weights: "short.caffemodel"', SHAPE, "short.caffemodel: no weights for .*'b'"),
+        ("fc", 'net: "short.prototxt"', SHAPE, "one net, or one for each of the weights"),
+    ],
+)
+def test_refusals(tmp_path, monkeypatch, blobs, fields, shape, message):
+    monkeypatch.chdir(tmp_path)
+    write_teacher(tmp_path, source(SHAPE) + conv("data", "a"), "short")
+    with pytest.raises(UserError, match=f"layer 'teacher': .*{message}"):
+        forward(source(shape) + teacher(write_teacher(tmp_path, NET), blobs, fields), [], X)
+
+
+def test_a_diverged_teacher_is_refused(tmp_path):
+    files = write_teacher(tmp_path, source(SHAPE) + conv("data", "a"))
+    net = pb.NetParameter(layer=[pb.LayerParameter(name="a")])
+    write_caffemodel(tmp_path / "teacher.caffemodel", net, {"a": [np.full((4, 3, 3, 3), np.nan, np.float32)]})
+    with pytest.raises(UserError, match="NaN or infinite weights in a/0"):
+        forward(source(SHAPE) + teacher(files, "a"), [], X)
