@@ -10,6 +10,7 @@ class Activity:
         self.iteration: int | None = None
         self.task = "starting"
         self.ended = False
+        self.awaits_buckets = False  # and so has no better use for its cores
         self._waits: dict[int, str] = {}
         self._tickets = itertools.count()
 

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _REDUCTIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
 _EAGER_SECONDS = 300e-6
+# Bytes a second. A wait polls without rest for as long as its message would take at such a pace.
+_FAST_LINK, _SLOW_LINK = 1e9, 5e7
 _LONGEST_NAP = 1e-3
 _LONGEST_NAP_IN_TRANSFER = 50e-6
 # Some libraries count elements in 32 bits.
@@ -84,14 +86,14 @@ class Channel:
         if request.Test():
             return
         nbytes = 0 if message is None else message.nbytes
-        # Poll without rest for as long as the message takes at 1 GB/s. Past that, a slow link sets the pace.
-        eager = _EAGER_SECONDS + nbytes * 1e-9
         longest_nap = _LONGEST_NAP_IN_TRANSFER if nbytes > _SHORT_BYTES else _LONGEST_NAP
         start = time.perf_counter()
         with self.activity.waiting(operation):
             while not request.Test():
                 waited = time.perf_counter() - start
-                if waited < eager:
+                # Naps cost a slow link a tenth of its speed, which is worth it only while backward runs.
+                pace = _SLOW_LINK if self.activity.awaits_buckets else _FAST_LINK
+                if waited < _EAGER_SECONDS + nbytes / pace:
                     os.sched_yield()
                 else:
                     time.sleep(min(waited / 16, longest_nap))

@@ -23,6 +23,7 @@ class HostCollectives(Collectives):
         self._in_step = world.control.duplicate()
         self._buckets = HostHierarchy(world) if hierarchical else world.control.duplicate()
         self._background = Background()
+        self._activity = world.activity
 
     def bind(self, op: Op, address: Address) -> Callable[[], None]:
         def array(tensor: Tensor) -> NDArray[Any]:
@@ -40,12 +41,17 @@ class HostCollectives(Collectives):
             case ReduceBucket():
                 return partial(self._background.submit, partial(self._reduce_bucket, array(op.target), name))
             case AwaitBuckets():
-                return self._background.join
+                return self._await_buckets
         raise TypeError(f"{op.name} is not a collective")
 
     def _allreduce(self, source: NDArray[Any], target: NDArray[Any], op: AllReduce, name: str) -> None:
         target[:] = source
         self._in_step.allreduce(target, name, op.reduction)
+
+    def _await_buckets(self) -> None:
+        self._activity.awaits_buckets = True
+        self._background.join()
+        self._activity.awaits_buckets = False
 
     def _reduce_bucket(self, bucket: NDArray[Any], name: str) -> None:
         start = time.perf_counter()
