@@ -29,10 +29,20 @@ def live():
     return caffe_results(drawn_cases(LIVE_ROUNDS))
 
 
+def without_noise(theirs, ours):
+    """A bias that a later BatchNorm cancels has a gradient of zero, for which both give rounding errors."""
+
+    def is_noise(name):
+        return name in ours and all(np.abs(side[name]).max() < 5e-5 for side in (theirs, ours))
+
+    return {name: value for name, value in theirs.items() if not ("gradient" in name and is_noise(name))}
+
+
 def compare(cases, expected, run=lambda case: Harness(case, cpu()).run()):
     for case in cases:
         try:
-            assert_close(run(case), results_of(case, expected), 1e-4)
+            ours = run(case)
+            assert_close(ours, without_noise(results_of(case, expected), ours), 1e-4)
         except AssertionError as error:
             raise AssertionError(f"{case.name}:\n{case.prototxt}{error}") from None
 

@@ -25,6 +25,7 @@ class Case:
     has_backward: bool = True
     true_gradient: bool = True  # backward is the derivative of forward
     force_backward: bool = True
+    blob_bound: float = 1  # learned blobs are drawn between minus and plus this
 
     @property
     def prototxt(self):
@@ -105,13 +106,14 @@ class Harness:
 
     def values(self):
         case, values = self.case, {}
+        learned = (-case.blob_bound, case.blob_bound)
         positive = {f"blob {each.name}" for each in self.graph.parameters if each.is_statistic}
         for name, tensor in self._values.items():
             kind, _, own_name = name.partition(" ")
             if kind == "input" and isinstance(case.inputs[own_name], np.ndarray):
                 values[name] = case.inputs[own_name].astype(np.float64)
             else:
-                bounds = (0.5, 1.5) if name in positive else (-1, 1) if kind == "blob" else ()
+                bounds = (0.5, 1.5) if name in positive else learned if kind == "blob" else ()
                 values[name] = case.draw(name, tensor.shape, *bounds)
         return values
 

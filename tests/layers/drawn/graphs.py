@@ -64,6 +64,7 @@ class _Net:
         dice, x = self.dice, self.blob()
         z = self.blob(self.channels[x])
         stop = dice.pick("", "", "propagate_down: true propagate_down: false")
+        stop *= x != "x"  # Caffe loses a gradient that is forced into an input with several readers
         if dice.int(0, 1):
             self.add("Concat", stop, f"{x} {z}", 2 * self.channels[x])
         else:
@@ -105,4 +106,5 @@ def draw_graph(dice):
             if f'bottom: "{name}"' not in net.text.rpartition(f'top: "{name}"')[2]
         ]
         net.text += layer("Silence", "", " ".join(unread), "") * bool(unread)
-    return Case("graph", net.text, inputs, phase, force_backward=forced)
+    # Larger weights saturate the deeper nets, which magnifies both sides' rounding beyond the tolerance.
+    return Case("graph", net.text, inputs, phase, force_backward=forced, blob_bound=0.4)
