@@ -37,10 +37,8 @@ def spills(log):
     return {name: int(nbytes) for name, nbytes in found}
 
 
-@pytest.mark.parametrize(
-    "header",
-    [pytest.param(h, id=h.name, marks=[] if h.name == "basic.h" else pytest.mark.slow) for h in HEADERS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("header", HEADERS, ids=lambda header: header.name)
 def test_every_kernel_compiles_for_sm_80_and_sm_90(header):
     builds = [(FLOAT32, 80), (FLOAT32, 90), (BFLOAT16, 80), (BFLOAT16, 90), (FLOAT64, 90)]
     with ThreadPoolExecutor(2) as pool:

@@ -16,7 +16,9 @@ from caffepy.solver.solver import Solver
 from tests.support import cli
 from tests.support.cuda import environment
 from tests.support.cuda.fixtures import gpu
+from tests.support.layers import layer
 from tests.support.mpi import run_python, run_ranks
+from tests.support.teachers import source, write_teacher
 from tests.support.training import BODY, saved_weights, write_images, write_job
 
 GLOBAL_BATCH = 24
@@ -34,9 +36,20 @@ layer { name: "head" type: "InnerProductSoftmaxWithLoss" bottom: "feature" botto
   need_model_parallel: true sample_rate: 0.5 margin_param { scale: 8 m2: 0.3 }
   class_tile_param { classes: 32 } }
 """
+TEACHER = (
+    source((1, 3, 8, 8))
+    + layer("Convolution", "convolution_param { num_output: 2 kernel_size: 3 }", "data", "conv")
+    + layer("InnerProduct", "inner_product_param { num_output: 5 }", "conv", "logits")
+)
+TAUGHT = (
+    BODY
+    + layer("Teacher", 'teacher_param { TEACHER blob: "logits" }', "data", "taught")
+    + layer("KnowledgeDistillation", "", "fc taught", "kd")
+)
 JOBS = {
     "hierarchical": {},
     "sharded": {"body": SHARDED},
+    "taught": {"body": TAUGHT},
     "nccl": {"body": SHARDED, "comm_backend": "NCCL", "comm_mode": "LAYER_WISE"},
     "mpi": {"body": SHARDED, "comm_backend": "MPI", "iter_size": 2},
 }
@@ -50,10 +63,12 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def write(tmp_path_factory, images):
+    teacher = write_teacher(tmp_path_factory.mktemp("teacher"), TEACHER)
+
     def write_one(name, ranks=1, **fields):
-        return write_job(
-            tmp_path_factory.mktemp(name), images, GLOBAL_BATCH // ranks, **COMMON | JOBS[name] | fields
-        )
+        fields = COMMON | JOBS[name] | fields
+        fields["body"] = fields.get("body", BODY).replace("TEACHER", teacher)
+        return write_job(tmp_path_factory.mktemp(name), images, GLOBAL_BATCH // ranks, **fields)
 
     return write_one
 
@@ -84,7 +99,7 @@ def variables(place):
     ("nodes", "place"),
     [
         (2, "forward"),
-        ((2, 2), "reversed"),
+        pytest.param((2, 2), "reversed", marks=slow),
         pytest.param(3, "reversed", marks=slow),
         pytest.param((3, 1), "forward", marks=slow),
         pytest.param((2, 2), "forward", marks=slow),
@@ -113,6 +128,7 @@ def test_one_gpu_in_each_precision(precision, tolerance, anywhere, write, on_cpu
     np.testing.assert_allclose(weights, on_cpu["hierarchical"], rtol=0, atol=tolerance)
 
 
+@slow
 @pytest.mark.parametrize("rule", ["Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"])
 def test_each_update_rule_with_clipping(rule, anywhere, write):
     fields = {
