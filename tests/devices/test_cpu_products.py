@@ -75,8 +75,8 @@ def test_gemm_on_random_shapes(dtype):
         check_gemm(rng, dtype, m, n, k, rng.integers(2, size=2), pick(rng, 1, 2, 3))
 
 
-@pytest.mark.parametrize("shape", [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (5, 7, 0), (0, 7, 5)])
-def test_gemm_split_along_each_dimension(dtype, shape):
+@pytest.mark.parametrize("shape", [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (3, 4301, 37), (5, 7, 0), (0, 7, 5)])
+def test_gemm_of_lopsided_shapes(dtype, shape):
     rng = np.random.default_rng(1)
     for transposed in itertools.product([False, True], repeat=2):
         check_gemm(rng, dtype, *shape, transposed, threads=4)
@@ -146,6 +146,14 @@ def test_convolution_of_any_geometry(dtype):
         size, kernel, geometry = random_geometry(rng, groups)
         x_shape = (pick(rng, 1, 2, 5), *size, groups * pick(rng, 1, 3, 16, 20))
         check_conv(rng, dtype, x_shape, groups * pick(rng, 2, 16, 70), kernel, geometry, pick(rng, 1, 2, 3))
+
+
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(8, 4, 4), (6, 1, 2), (10, 3, 1), (7, 2, 5)])
+def test_narrow_groups(dtype, groups, channels, filters):
+    rng = np.random.default_rng(7)
+    for taps, stride in [(3, 1), (3, 2), (1, 1)]:
+        geometry = ConvGeometry((stride, stride), (taps // 2, taps // 2), groups=groups)
+        check_conv(rng, dtype, (4, 12, 11, groups * channels), groups * filters, (taps, taps), geometry, 2)
 
 
 def test_depthwise_convolution(dtype):

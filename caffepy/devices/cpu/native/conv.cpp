@@ -45,10 +45,15 @@ i64 empty_convolution(const ConvArgs& a, const Request& request) {
   return 0;
 }
 
+void run(const ConvArgs& args, Direction direction) { convolution(args, {direction, omp_get_max_threads(), true}); }
+
+}  // namespace
+
 i64 convolution(const ConvArgs& args, const Request& request) {
   if (args.n == 0) return empty_convolution(args, request);
   if (is_pointwise(args)) return pointwise_convolution(args, request);
   if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
+  if (groups_to_merge(args) > 1) return merged_convolution(args, request);
   const double direct = direct_cost(args);
   if (const auto tile = choose_winograd_tile(args, request.direction, direct))
     return winograd_convolution(args, request, *tile);
@@ -57,10 +62,6 @@ i64 convolution(const ConvArgs& args, const Request& request) {
       return folded_convolution(args, request, *tile);
   return direct_convolution(args, request);
 }
-
-void run(const ConvArgs& args, Direction direction) { convolution(args, {direction, omp_get_max_threads(), true}); }
-
-}  // namespace
 
 void cp_conv_forward(const ConvArgs* args) { run(*args, kForward); }
 void cp_conv_backward_data(const ConvArgs* args) { run(*args, kBackwardData); }

@@ -136,8 +136,13 @@ class Gemm {
 
 }  // namespace
 
-void cp_gemm(const GemmArgs* args) { Gemm(*args, omp_get_max_threads()).run(); }
+void cp_gemm(const GemmArgs* args) {
+  if (has_few_rows(*args)) return multiply_few_rows(*args);
+  Gemm(*args, omp_get_max_threads()).run();
+}
 
-i64 cp_gemm_workspace(const GemmArgs* args, i64 threads) { return Gemm(*args, threads).bytes(); }
+i64 cp_gemm_workspace(const GemmArgs* args, i64 threads) {
+  return has_few_rows(*args) ? 0 : Gemm(*args, threads).bytes();
+}
 
 }  // namespace products

@@ -15,6 +15,9 @@ struct GemmArgs {
   double alpha;
 };
 
+bool has_few_rows(const GemmArgs& args);
+void multiply_few_rows(const GemmArgs& args);
+
 extern "C" void cp_gemm(const GemmArgs* args);
 extern "C" i64 cp_gemm_workspace(const GemmArgs* args, i64 threads);
 
