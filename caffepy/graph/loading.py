@@ -160,14 +160,19 @@ def _fits(blob: StoredBlob, shape: Shape) -> bool:
 
 
 def _repair_statistics(layer: Layer, runtime: Runtime) -> None:
-    """NVIDIA's Caffe may store BatchNorm's averages with a weight of 0, which would mean no statistics."""
     if layer.spec.type == "BatchNorm":
         _, variance, weight = (parameter.data for parameter in layer.parameters)
-        if not runtime.memory.view(weight).any() and runtime.memory.view(variance).any():
-            log.warning(
-                f"BatchNorm layer '{layer.name}' has statistics but a scale factor of 0; taking it as 1."
-            )
-            runtime.memory.write(weight, [1])
+        runtime.memory.write(
+            weight, weight_of_statistics(layer, *map(runtime.memory.read, (variance, weight)))
+        )
+
+
+def weight_of_statistics(layer: Layer, variance: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """NVIDIA's Caffe may store BatchNorm's averages with a weight of 0, which would mean no statistics."""
+    if weight.any() or not variance.any():
+        return weight
+    log.warning(f"BatchNorm layer '{layer.name}' has statistics but a scale factor of 0; taking it as 1.")
+    return np.ones(1)
 
 
 def _log_report(report: WeightsReport, paths: Sequence[StrPath], skip: Collection[str]) -> None:

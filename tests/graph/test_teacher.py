@@ -7,7 +7,7 @@ import pytest
 import caffepy
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.errors import UserError
-from caffepy.program import Job, Role
+from caffepy.program import Job, Precision, Role
 from caffepy.program.ops import Join
 from caffepy.program.planner import plan_memory
 from caffepy.schema import parse_solver, pb
@@ -85,16 +85,32 @@ def test_images_are_resized_to_the_teachers_input(tmp_path, size):
     assert_close(forward(net, ["t_fc"], x)[0], alone(tmp_path, resized), 1e-5)
 
 
-def test_a_teacher_gets_its_own_preprocessing_of_the_students_pixels(tmp_path):
+@pytest.mark.parametrize("stated_in", ["the layer", "its net"])
+def test_a_teacher_gets_its_own_preprocessing_of_the_students_pixels(tmp_path, stated_in):
     def data(transform):
         fields = f'data_param {{ source: "{tmp_path}/db" batch_size: 4 }}'
         return layer("Data", f"{fields} transform_param {{ crop_size: 8 {transform} }}", "", "data")
 
     write_images(tmp_path / "db", 4)
-    own, files = "rgb: true mean_value: [90, 100, 110] std_value: [50, 60, 70]", write_teacher(tmp_path, NET)
-    student = data("mean_value: [1, 2, 3] std_value: [4, 5, 6] scale: 0.5")
-    results = forward(student + teacher(files, more=f"transform_param {{ {own} }}"), ["t_fc"])[0]
+    own = "rgb: true mean_value: [90, 100, 110] std_value: [50, 60, 70]"
+    if stated_in == "its net":
+        teaching = teacher(write_teacher(tmp_path, data(own) + LAYERS))
+    else:
+        teaching = teacher(write_teacher(tmp_path, NET), more=f"transform_param {{ {own} }}")
+    results = forward(data("mean_value: [1, 2, 3] std_value: [4, 5, 6] scale: 0.5") + teaching, ["t_fc"])[0]
     assert_close(results, alone(tmp_path, forward(data(own), ["data"])[0]["data"]), 1e-9)
+
+
+def test_in_bfloat16_it_stays_near(tmp_path):
+    net = source(SHAPE) + teacher(write_teacher(tmp_path, NET), more="transform_param { scale: 2 }")
+    assert_close(forward(net, ["t_fc"], X, precision=Precision.BF16)[0], alone(tmp_path, 2 * X), 0.05)
+
+
+def test_statistics_stored_with_a_weight_of_zero_are_used(tmp_path):
+    files = write_teacher(tmp_path, source(SHAPE) + layer("BatchNorm", "", "data", "a", "a"))
+    net = pb.NetParameter(layer=[pb.LayerParameter(name="a")])
+    write_caffemodel(tmp_path / "teacher.caffemodel", net, {"a": [np.ones(3), np.full(3, 4.0), np.zeros(1)]})
+    assert_close(forward(source(SHAPE) + teacher(files, "a"), ["t_a"], X)[0], {"t_a": (X - 1) / 2}, 1e-5)
 
 
 def test_pycaffe_runs_it_at_any_batch_size(tmp_path):

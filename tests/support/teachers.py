@@ -33,9 +33,9 @@ def write_teacher(folder, prototxt, name="teacher", seed=0):
     return f'net: "{folder}/{name}.prototxt" weights: "{folder}/{name}.caffemodel"'
 
 
-def forward(prototxt, blobs, x=None, weights=(), phase=pb.TEST):
-    """The blobs after one pass in float64, and the program."""
-    device = cpu(Precision.FP64)
+def forward(prototxt, blobs, x=None, weights=(), phase=pb.TEST, precision=Precision.FP64):
+    """The blobs after one pass, and the program."""
+    device = cpu(precision)
     runtime = Runtime(device, Job(device.target))
     graph = optimize(build_graph(parse_net(prototxt), pb.NetState(phase=phase), runtime.job, keep=blobs))
     runtime.load(trace_fill(graph)).run()

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from caffepy.graph.build import build_graph
 from caffepy.graph.cutting import Cut, cut_net
-from caffepy.graph.loading import require_weights
+from caffepy.graph.graph import Graph
+from caffepy.graph.loading import require_weights, weight_of_statistics
 from caffepy.graph.passes import optimize
 from caffepy.graph.teacher.folding import fold_batch_norms
 from caffepy.graph.tracer import NetTracer
@@ -15,6 +16,8 @@ from caffepy.schema import pb, read_net
 
 
 class FrozenNet:
+    graph: Graph
+
     def __init__(self, owner: Layer, net: str, weights: str, blobs: Sequence[str]) -> None:
         self.path = net
         self._owner, self._weights, self._blobs = owner, weights, blobs
@@ -22,15 +25,15 @@ class FrozenNet:
         self._cut = cut_net(self._spec, blobs, pb.NetState(), net)
 
     @property
-    def declared_inputs(self) -> dict[str, Shape | None]:
-        """The blobs that it needs, with their shapes if an Input layer states them."""
-        return {name: _declared_shape(source, name) for name, source in self._cut.inputs.items()}
+    def sources(self) -> dict[str, pb.LayerParameter]:
+        """The blobs that it needs, each with the Input or data layer that gave it."""
+        return self._cut.inputs
 
     def build(self, inputs: Sequence[Shape], lender: "FrozenNet | None") -> list[Shape]:
         """Gives the shapes of the blobs. A `lender` is the same net, whose loaded weights this one uses."""
         net = _with_inputs(self._spec, self._cut, inputs)
         state, job = pb.NetState(phase=pb.TEST), self._owner.context.job
-        graph = build_graph(net, state, job, keep=self._blobs, weights_from=lender and lender.graph)
+        graph = build_graph(net, state, job, keep=self._blobs, weights_from=lender.graph if lender else None)
         self._matches = [] if lender or job.dry else require_weights(graph, [self._weights])
         self.graph, folds = fold_batch_norms(optimize(graph))
         self._folds = [] if lender else folds
@@ -42,6 +45,8 @@ class FrozenNet:
         for match in self._matches:
             for blob in match.blobs:
                 load_frozen(t, self._owner, self._weights, blob, match.layer.parameters[blob.position])
+            if match.layer.spec.type == "BatchNorm":
+                _repair_statistics(t, match.layer)
         for fold in self._folds:
             fold.apply(t)
         for layer in self.graph.layers:
@@ -56,9 +61,9 @@ class FrozenNet:
         return [tracer.values[self.graph.blob(name)] for name in self._blobs]
 
 
-def _declared_shape(source: pb.LayerParameter, top: str) -> Shape | None:
-    shapes = source.input_param.shape
-    return tuple(shapes[min(list(source.top).index(top), len(shapes) - 1)].dim) if shapes else None
+def _repair_statistics(t: Trace, layer: Layer) -> None:
+    _, variance, weight = (parameter.data for parameter in layer.parameters)
+    t.host(lambda *values: [weight_of_statistics(layer, *values)], [variance, weight], [weight])
 
 
 def _with_inputs(whole: pb.NetParameter, cut: Cut, shapes: Sequence[Shape]) -> pb.NetParameter:
@@ -68,7 +73,7 @@ def _with_inputs(whole: pb.NetParameter, cut: Cut, shapes: Sequence[Shape]) -> p
     net.layer.extend(cut.layers)
     for layer in net.layer:
         for field in ("include", "exclude", "phase", "loss_weight"):
-            layer.ClearField(field)  # type: ignore[arg-type]
+            layer.ClearField(field)
         if layer.type == "BatchNorm":
             layer.batch_norm_param.use_global_stats = True
     return net

@@ -2,21 +2,32 @@
 
 import numpy as np
 
-from caffepy.layers import Layer
+from caffepy.layers import DataLayer, Layer
 from caffepy.layers.data.transform import deviations, per_channel
 from caffepy.program import Shape, Tensor, Trace
 
 
 class ImageAdapter:
-    """Resizes. If the layer has a `transform_param`, also undoes the data layer's and applies that."""
+    """Resizes, undoes the preprocessing of the student's data layer, and applies the teacher's."""
 
-    def __init__(self, layer: Layer, shape: Shape, size: Shape) -> None:
-        batch, channels, *_ = shape
-        self.shape = (batch, channels, *size)
+    def __init__(self, layer: Layer, shape: Shape, source: Layer, declared_size: Shape) -> None:
+        """`source` is the first layer of the teacher's net. The Teacher `layer` overrides what it says."""
+        batch, channels, *size = shape
+        self.shape = (batch, channels, *(_size(layer, source) or declared_size or size))
         self._source, self._gain, self._shift = np.arange(channels), np.ones(channels), np.zeros(channels)
+        origin = layer.source_of(0)
+        assert origin
         if layer.spec.HasField("transform_param"):
-            self._translate(layer, channels)
-        self._is_needed = layer.spec.HasField("transform_param") or self.shape != shape
+            param = layer.spec.transform_param
+            layer.require(
+                not (param.crop_size or param.mirror),
+                "a teacher sees the student's crop; remove crop_size and mirror here",
+            )
+            self._translate(layer, origin, layer)
+        elif isinstance(origin, DataLayer) and source.spec.type != "Input":
+            self._translate(layer, origin, source)
+        keeps_values = (self._source[0], set(self._gain), set(self._shift)) == (0, {1}, {0})
+        self._is_needed = self.shape != shape or not keeps_values
 
     def __call__(self, t: Trace, x: Tensor) -> Tensor:
         if not self._is_needed:
@@ -37,22 +48,27 @@ class ImageAdapter:
         )
         return y
 
-    def _translate(self, layer: Layer, channels: int) -> None:
-        param, origin = layer.spec.transform_param, layer.source_of(0)
-        assert origin
+    def _translate(self, layer: Layer, given: Layer, wanted: Layer) -> None:
+        old, new, channels = given.spec.transform_param, wanted.spec.transform_param, self.shape[1]
         layer.require(
-            not (param.crop_size or param.mirror or param.mean_file),
-            "a teacher sees the student's crop; remove crop_size, mirror and mean_file here",
+            old.mean_file == new.mean_file,
+            f"the teacher and layer '{given.name}' differ in mean_file; use one file, or mean_value",
         )
-        layer.require(
-            not origin.spec.transform_param.mean_file and origin.spec.transform_param.scale,
-            f"the mean_file or zero scale of layer '{origin.name}' cannot be undone; give it mean_value",
-        )
-        if param.rgb != origin.spec.transform_param.rgb and channels in (3, 4):
+        layer.require(old.scale, f"layer '{given.name}' has a scale of 0, which cannot be undone; correct it")
+        if old.rgb != new.rgb and channels in (3, 4):
             self._source[:3] = 2, 1, 0
-        (mean, gain), (old_mean, old_gain) = (_normalisation(each, channels) for each in (layer, origin))
+        (old_mean, old_gain), (mean, gain) = (_normalisation(each, channels) for each in (given, wanted))
         self._gain = gain / old_gain[self._source]
         self._shift = gain * (old_mean[self._source] - mean)
+
+
+def _size(layer: Layer, source: Layer) -> Shape:
+    spec, crop = source.spec, source.spec.transform_param.crop_size
+    own, data, images = (
+        (param.new_height, param.new_width)
+        for param in (layer.spec.teacher_param, spec.data_param, spec.image_data_param)
+    )
+    return next(filter(all, (own, (crop, crop), data, images)), ())
 
 
 def _normalisation(layer: Layer, channels: int) -> tuple[np.ndarray, np.ndarray]:

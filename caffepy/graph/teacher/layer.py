@@ -66,21 +66,21 @@ class Teacher(Layer):
             net.graph.close()
 
     def _adapter(self, net: FrozenNet, bottoms: list[Shape]) -> ImageAdapter | None:
-        param, inputs, shape = self.spec.teacher_param, net.declared_inputs, bottoms[0]
+        shape, (top, source) = bottoms[0], next(iter(net.sources.items()))
         self.require(
-            len(inputs) == len(bottoms),
-            f"the blobs of {net.path} need {list(inputs)}; give a bottom for each, or choose earlier blobs",
+            len(net.sources) == len(bottoms),
+            f"{net.path} needs {list(net.sources)}; give a bottom for each, or choose earlier blobs",
         )
-        declared = next(iter(inputs.values())) or shape
+        shapes = source.input_param.shape
+        declared = tuple(shapes[list(source.top).index(top) % len(shapes)].dim) if shapes else ()
         self.require(
-            len(declared) == len(shape) and declared[1:2] == shape[1:2],
+            not declared or (len(declared), declared[1:2]) == (len(shape), shape[1:2]),
             f"{net.path} takes an input of shape {declared}, but the bottom has {shape}; make them agree",
         )
         if len(shape) == 4:
-            size = (param.new_height, param.new_width) if param.new_height else declared[2:]
-            return ImageAdapter(self, shape, size)
+            return ImageAdapter(self, shape, Layer(source, self.context), declared[2:])
         self.require(
-            not (param.new_height or self.spec.HasField("transform_param")),
+            not (self.spec.teacher_param.new_height or self.spec.HasField("transform_param")),
             f"new_height and transform_param are for images, but the bottom has shape {shape}",
         )
         return None

@@ -1,0 +1,195 @@
+"""Measures distillation and the light softmax on the CPU. Whatever is compared takes turns in one process.
+
+light    steps at 1,000,000 classes x 128 features beside the full head and LVQ, and one reallocation
+teacher  a distillation step beside a student's step plus a forward pass of the teacher alone
+"""
+
+import argparse
+import resource
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from caffepy import log
+from caffepy.devices import DeviceRequest
+from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+from caffepy.graph.cutting import cut_net
+from caffepy.graph.saving import save_weights
+from caffepy.layers.inputs import Input
+from caffepy.program import Shape
+from caffepy.schema import parse_net, parse_solver, pb, read_net, to_text
+from caffepy.solver.solver import Solver
+
+MODELS = Path(__file__).resolve().parent.parent / "models"
+SOLVER = 'base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.0005 random_seed: 1'
+FEATURES = 128
+INTERVAL = 1_000_000  # never reached by stepping
+GAUSSIAN = 'weight_filler { type: "gaussian" std: 0.01 }'
+MIB = 2**20
+
+
+def inputs(shape: Shape) -> str:
+    shapes = f"shape {{ dim: {list(shape)} }} shape {{ dim: {shape[0]} }}"
+    return f'layer {{ name: "data" type: "Input" top: "data" top: "label" input_param {{ {shapes} }} }}'
+
+
+def head(kind: str, bottom: str, fields: str) -> str:
+    return f'layer {{ name: "head" type: "{kind}" bottom: "{bottom}" bottom: "label" top: "loss" {fields} }}'
+
+
+def full_head(bottom: str, classes: int) -> str:
+    fields = f"inner_product_param {{ num_output: {classes} bias_term: false {GAUSSIAN} }}"
+    return head("InnerProductSoftmaxWithLoss", bottom, fields)
+
+
+def backbone(model: str, blob: str) -> str:
+    layers = cut_net(read_net(MODELS / model / "net.prototxt"), [blob], pb.NetState(), model).layers
+    return to_text(pb.NetParameter(layer=layers))
+
+
+def open_solver(net: str, classes: int, threads: int | None) -> Solver:
+    solver = Solver(parse_solver(f"{SOLVER} net_param {{ {net} }}"), DeviceRequest("cpu", threads=threads))
+    feed(
+        solver, np.random.default_rng(0), lambda count: np.random.default_rng(0).integers(classes, size=count)
+    )
+    return solver
+
+
+def feed(solver: Solver, random: np.random.Generator, labels_of: Callable[[int], np.ndarray]) -> None:
+    source = solver.training.graph.layers[0]
+    assert isinstance(source, Input)
+    data, labels = source.tensors
+    solver.runtime.memory.write(data, random.standard_normal(data.shape, np.float32))
+    solver.runtime.memory.write(labels, labels_of(labels.size))
+
+
+def median_seconds(tasks: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    seconds: dict[str, list[float]] = {name: [] for name in tasks}
+    for name in [*tasks] * (1 + rounds):
+        start = time.perf_counter()
+        tasks[name]()
+        seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def print_table(heads: list[str], rows: list[list[str]]) -> None:
+    for cells in (heads, ["---"] * len(heads), *rows):
+        print("| " + " | ".join(cells) + " |")
+    print(flush=True)
+
+
+def light(args: argparse.Namespace) -> None:
+    classes, batch = 50_000 if args.quick else 1_000_000, 256
+    # The PReLU makes the features need their gradient.
+    source = inputs((batch, FEATURES)) + 'layer { name: "prelu" type: "PReLU" bottom: "data" top: "x" }'
+    table = f"light_softmax_param {{ num_output: {classes} reallocate_interval: {INTERVAL} }}"
+    solvers = {"light": open_solver(source + head("LightSoftmaxWithLoss", "x", table), classes, args.threads)}
+    reallocate(solvers["light"], classes, batch)
+
+    lvq = head("LvqLoss", "x", f"lvq_loss_param {{ num_output: {classes} }}")
+    for name, layer in {"full": full_head("x", classes), "LVQ": lvq}.items():
+        solvers[name] = open_solver(source + layer, classes, args.threads)
+    seconds = median_seconds({name: solver.stepper.advance for name, solver in solvers.items()}, args.rounds)
+    rows = []
+    for name, solver in solvers.items():
+        solver.stepper.check()
+        layer_ = solver.training.graph.layers[-1]
+        learned = sum(prod(each.shape) for each in layer_.parameters if not each.is_statistic)
+        others = [*layer_.state.values(), *(each.data for each in layer_.parameters if each.is_statistic)]
+        rows.append(
+            [
+                name,
+                f"{learned:,}",
+                f"{learned / (classes * FEATURES):.2%}",
+                f"{sum(each.nbytes for each in others) / MIB:.0f}",
+                f"{1000 * seconds[name]:,.1f}",
+                f"{seconds['full'] / seconds[name]:.1f}x",
+            ]
+        )
+    title = f"{classes:,} x {FEATURES}, batch {batch}"
+    print_table([title, "weights", "of full", "table and tallies MiB", "step ms", "as fast as full"], rows)
+
+
+def reallocate(solver: Solver, classes: int, batch: int) -> None:
+    """The hardest case: an untrained head has seen every class once, and nearly all want to move."""
+    random, layer = np.random.default_rng(1), solver.training.graph.layers[-1]
+    for start in range(0, classes, batch):
+        feed(solver, random, lambda count: np.arange(start, start + count) % classes)  # noqa: B023
+        solver.stepper.forward()
+    began = time.perf_counter()
+    layer.after_step(solver.runtime, INTERVAL)
+    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    table = solver.runtime.memory.read(layer.parameters[-1].data)
+    if np.unique(table).size != classes:
+        raise SystemExit("two classes share a cell")
+    moved = np.count_nonzero(table != np.arange(classes))
+    print_table(
+        ["classes", "moved", "reallocation s", "peak MiB of the process"],
+        [[f"{classes:,}", f"{moved:,}", f"{seconds:.1f}", f"{peak:,.0f}"]],
+    )
+
+
+def teacher(args: argparse.Namespace) -> None:
+    rows = [distil("resnet20", "resnet20", "logits", "KnowledgeDistillation", (64, 3, 32, 32), args)]
+    if not args.quick:
+        rows.append(
+            distil("mobilefacenet", "iresnet50", "embedding", "FeatureMimicLoss", (8, 3, 112, 112), args)
+        )
+    print_table(
+        ["student", "teacher", "batch", "student ms", "teacher ms", "together ms", "over their sum"], rows
+    )
+
+
+def distil(small: str, big: str, blob: str, loss: str, shape: Shape, args: argparse.Namespace) -> list[str]:
+    student = inputs(shape) + backbone(small, blob) + full_head(blob, 10)
+    alone = open_solver(student, 10, args.threads)
+    # One step gives the teacher's BatchNorm layers their statistics.
+    trained = open_solver(inputs(shape) + backbone(big, blob) + full_head(blob, 10), 10, args.threads)
+    trained.stepper.advance()
+    deployed, runtime = inputs(shape) + backbone(big, blob), trained.runtime
+    graph = build_graph(
+        parse_net(deployed), pb.NetState(phase=pb.TEST), runtime.job, weights_from=trained.training.graph
+    )
+    runtime.load(trace_fill(graph)).run()
+    source = graph.layers[0]
+    assert isinstance(source, Input)
+    runtime.memory.write(source.tensors[0], np.random.default_rng(0).standard_normal(shape, np.float32))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "net").write_text(deployed)
+        save_weights(graph, runtime, Path(folder, "weights"))
+        teaching = f"""layer {{ name: "teacher" type: "Teacher" bottom: "data" top: "taught"
+            teacher_param {{ net: "{folder}/net" weights: "{folder}/weights" blob: "{blob}" }} }}
+            layer {{ name: "learn" type: "{loss}" bottom: "{blob}" bottom: "taught" top: "learn" }}"""
+        together = open_solver(student + teaching, 10, args.threads)
+    tasks: dict[str, Callable[[], object]] = {
+        "student": alone.stepper.advance,
+        "teacher": runtime.load(trace_forward(optimize(graph)).program).run,
+        "together": together.stepper.advance,
+    }
+    seconds = median_seconds(tasks, 3 * args.rounds)
+    together.stepper.check()
+    ratio = seconds["together"] / (seconds["student"] + seconds["teacher"])
+    return [small, big, str(shape[0]), *(f"{1000 * each:,.1f}" for each in seconds.values()), f"{ratio:.2f}x"]
+
+
+def main() -> None:
+    parts = {"light": light, "teacher": teacher}  # in this order, as the first reports the peak memory
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--threads", type=int, help="by default, one for each core")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="small sizes")
+    args = parser.parse_args()
+    with log.silenced():
+        for name, part in parts.items():
+            if name in args.parts:
+                part(args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Every run of models/compare_losses.py, for two steps on random images."""
+
+import re
+import runpy
+import shutil
+import sys
+
+import cv2
+import numpy as np
+
+from caffepy.schema import read_solver, to_text
+from tests.support.cli import run
+from tests.support.paths import ROOT
+
+
+def write_data(folder):
+    random = np.random.default_rng(0)
+    for index in range(40):
+        (folder / "held_out" / str(index % 10)).mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(
+            f"{folder}/held_out/{index % 10}/{index}.png", random.integers(0, 256, (28, 28), np.uint8)
+        )
+    run("convert_imageset", "--gray", "--shuffle", folder / "held_out", folder / "train_lmdb")
+    run("make_pairs", folder / "held_out", folder / "pairs.txt", "--count", 2)
+    shutil.copytree(folder / "train_lmdb", folder / "test_lmdb")
+
+
+def test_the_recipes_run_and_fill_the_tables(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_data(tmp_path / "data" / "orl")
+    (tmp_path / "data" / "mnist").symlink_to("orl")
+    for path in shutil.copytree(ROOT / "models", tmp_path / "models").glob("*/*.prototxt"):
+        if path.stem.endswith("solver"):
+            solver = read_solver(path)
+            solver.max_iter = solver.test_interval = 2
+            path.write_text(to_text(solver))
+        else:
+            path.write_text(path.read_text().replace("teacher_iter_1800", "teacher_iter_2"))
+    main = runpy.run_path("models/compare_losses.py")["main"]
+    main.__globals__.update(
+        caffepy=lambda log, *words: run(*words), SEEDS=(1,), TEACHER="snapshots/teacher_iter_2.caffemodel"
+    )
+    monkeypatch.setattr(sys, "argv", ["compare_losses.py"])
+    main()
+    means = re.findall(r"^\|.*\| ([\d.]+) \| [\d.]+ \|$", capsys.readouterr().out, re.MULTILINE)
+    assert len(means) == 11 and all(float(mean) <= 100 for mean in means)
