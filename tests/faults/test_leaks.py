@@ -19,6 +19,7 @@ def test_memory_and_open_files_are_flat_over_50000_steps(images, tmp_path):
             samples.append([holdings(job.rank(rank)) for rank in (0, 1)])
     print(f"(resident bytes, files, threads) of each rank: {samples[0]} then {samples[1]}")
     for early, late in zip(*samples, strict=True):
-        # A leak of 40 bytes a step would show. A snapshot being written holds a few files and a thread.
-        assert late[0] - early[0] < 2_000_000
+        # Bounded caches add up to 2 MB; a leak of 60 bytes a step would show.
+        # A snapshot being written holds a few files and a thread.
+        assert late[0] - early[0] < 3_000_000
         assert late[1] - early[1] <= 4 and late[2] - early[2] <= 2
