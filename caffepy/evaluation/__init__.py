@@ -1,1 +1,1 @@
-"""Face verification: how well a net's embeddings tell whether two photos show one person."""
+"""Using a trained net: face verification, and features for whole data sets."""

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from caffepy.errors import UserError, suggest
+from caffepy.errors import UserError
 from caffepy.evaluation.preprocessing import Preprocessing
 from caffepy.files import read_text
 from caffepy.graph import Graph, build_graph
-from caffepy.graph.state import filter_net
+from caffepy.graph.cutting import cut_net, in_phase
 from caffepy.program import Job, Shape
 from caffepy.schema import pb, read_net
-
-_WITHOUT_BOTTOMS_OR_DATA = {"Parameter"}
 
 
 class _UnknownShapeError(UserError):
@@ -52,27 +50,8 @@ def cut_backbone(
     sample_shape: Shape | None = None,
 ) -> Backbone:
     """`input_shape`, that of one sample, saves a look at the data. `sample_shape` is the dry run's."""
-    testing = _in_phase(net, state, pb.TEST)
-    # A net with no TEST data layer takes after its TRAIN one.
-    sources = [
-        layer for layer in (*testing.layer, *_in_phase(net, state, pb.TRAIN).layer) if _is_source(layer)
-    ]
-    source_of = {top: layer for layer in reversed(sources) for top in layer.top}
-    known = {*source_of, *(top for layer in testing.layer for top in layer.top)}
-    if blob not in known:
-        raise UserError(f"{place}: the TEST net has no blob '{blob}'.{suggest(blob, known)}")
-
-    needed = {blob}
-    layers: list[pb.LayerParameter] = []
-    for layer in reversed(testing.layer):
-        if not _is_source(layer) and needed.intersection(layer.top):
-            needed = needed.difference(layer.top).union(layer.bottom)
-            layers.insert(0, layer)
-    names = [name for name in source_of if name in needed]
-    names.sort(key=lambda name: (sources.index(source_of[name]), list(source_of[name].top).index(name)))
-    if not names:
-        raise UserError(f"{place}: blob '{blob}' does not depend on any input; check the layers' bottoms")
-
+    layers, source_of = cut_net(net, [blob], state, place)
+    names = list(source_of)
     inputs, preprocessing = {}, Preprocessing()
     for name in reversed(names):
         source = source_of[name]
@@ -83,22 +62,12 @@ def cut_backbone(
             )
         inputs[name], preprocessing = _describe(source, name, job, input_shape, sample_shape)
 
-    backbone = pb.NetParameter(name=net.name or None, state=testing.state, disable_pass=net.disable_pass)
+    testing = in_phase(net, state, pb.TEST).state
+    backbone = pb.NetParameter(name=net.name or None, state=testing, disable_pass=net.disable_pass)
     entry = backbone.layer.add(name=source_of[names[0]].name, type="Input", top=names)
     entry.input_param.shape.extend(pb.BlobShape(dim=inputs[name]) for name in names)
     backbone.layer.extend(layers)
     return Backbone(backbone, blob, {name: inputs[name] for name in names}, preprocessing)
-
-
-def _in_phase(net: pb.NetParameter, state: pb.NetState, phase: pb.Phase) -> pb.NetParameter:
-    merged = pb.NetState()
-    for overlay in (net.state, state, pb.NetState(phase=phase)):
-        merged.MergeFrom(overlay)
-    return filter_net(net, merged)
-
-
-def _is_source(layer: pb.LayerParameter) -> bool:
-    return not layer.bottom and layer.type not in _WITHOUT_BOTTOMS_OR_DATA
 
 
 def _describe(

@@ -5,12 +5,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from caffepy.errors import UserError
 from caffepy.graph import Graph, optimize, trace_forward
-from caffepy.graph.loading import listed, load_weights, match_layers, unmatched_layers
+from caffepy.graph.loading import load_weights, require_weights
 from caffepy.layers.inputs import Input
 from caffepy.runtime import Executable, Runtime
-from caffepy.weights import read_weights
 
 
 class Predictor:
@@ -26,16 +24,7 @@ class Predictor:
         self._executable: Executable | None = None
 
     def load_weights(self, runtime: Runtime, paths: Sequence[str]) -> None:
-        """Unlike fine-tuning, inference has no use for a layer that the files leave out."""
-        layers = [layer for layer in self.graph.layers if layer.parameters]
-        matches = [match for path in paths for match in match_layers(layers, read_weights(path), path)]
-        if missing := [layer.name for layer in unmatched_layers(layers, matches)]:
-            if not paths:
-                raise UserError(f"layer '{missing[0]}' has weights; name a trained caffemodel with --weights")
-            raise UserError(
-                f"{', '.join(paths)}: no weights for {listed(missing, 5)}; check that it is for this net"
-            )
-        if layers:
+        if require_weights(self.graph, paths):
             load_weights(self.graph, runtime, paths)
 
     def run(self, runtime: Runtime, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:

@@ -124,3 +124,13 @@ def test_a_damaged_photo_is_named_before_training_starts(tmp_path):
     log = run("train", "--cpu", "--solver", solver, status=1).stderr
     assert "c/2.png" in log
     assert "Iteration" not in log
+
+
+def test_the_dry_run_counts_verification_without_reading_its_pairs(tmp_path):
+    source = write_images(tmp_path / "lmdb")
+    fields = {"test_interval": 10, "verification": '{ pairs: "absent.bin" blob: "fc" }'}
+    plain, verified = (
+        json.loads(run("dry-run", "--cpu", "--json", "--solver", solver).stdout)
+        for solver in (write_job("without", source), write_job("with", source, **fields))
+    )
+    assert verified["test_nets"] > plain["test_nets"]

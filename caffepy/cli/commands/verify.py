@@ -56,7 +56,8 @@ def run(args: argparse.Namespace) -> None:
     runtime = open_runtime(request_devices(args, pb.SolverParameter()), seed=0)
     backbone = backbone_from(args, runtime.job)
     log.info(f"Preprocessing: {backbone.preprocessing.as_json()}")
-    embedder = Embedder(backbone, runtime.job, args.batch_size, mirror=args.mirror)
+    batch_size = min(args.batch_size, len(pairs.photos))
+    embedder = Embedder(backbone, runtime.job, batch_size, mirror=args.mirror)
     embedder.predictor.load_weights(runtime, args.weights)
     scores = embedder.verify(runtime, pairs)
     if scores is None:
