@@ -39,6 +39,11 @@ class Export:
         self._model = _model_of(source.graph, backbone.blob, runtime)
 
         (first, shape), *_ = backbone.inputs.items()
+        if len(shape) < 2:
+            raise UserError(
+                f"blob '{backbone.blob}' comes from '{first}', whose shape {shape} is not that of a batch of "
+                "samples; choose another --blob"
+            )
         self._reader = PhotoReader(backbone.preprocessing, shape[1:])
         self._trials = [_trial(backbone, seed) for seed in range(2)]
         self._expected = [

@@ -114,3 +114,10 @@ def test_absent_data_needs_a_shape(sample):
 def test_a_layer_that_cannot_be_exported_is_named(sample, tmp_path):
     (tmp_path / "net.prototxt").write_text(NET.replace("sync: true", "use_global_stats: false"))
     assert "net.prototxt:7: layer 'bn' (BatchNorm) cannot" in refused(*EXPORT, "--output", "out.caffemodel")
+
+
+def test_labels_are_not_an_input(sample, tmp_path):
+    (tmp_path / "net.prototxt").write_text(
+        'layer { name: "input" type: "Input" top: "feature" input_param { shape { dim: 8 } } }'
+    )
+    assert "not that of a batch" in refused(*SOURCE, "--output", "out.caffemodel")
