@@ -13,13 +13,12 @@ from caffepy.api.blob import Blob
 from caffepy.api.mirrored import MirroredNet
 from caffepy.errors import UserError, suggest
 from caffepy.files import StrPath
-from caffepy.graph import Graph, build_graph, trace_fill
+from caffepy.graph import build_graph, trace_fill
 from caffepy.graph.live import LiveNet
 from caffepy.graph.loading import load_weights
 from caffepy.graph.saving import save_weights
 from caffepy.layers.python import Python
 from caffepy.program import Trace
-from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net
 
 Arrays = dict[str, np.ndarray]
@@ -43,14 +42,18 @@ class Net:
     def _open(
         self,
         network_file: StrPath,
-        phase: int,
+        phase: int | None = None,
         level: int = 0,
         stages: Sequence[str] | None = None,
         weights: StrPath | None = None,
     ) -> None:
+        if phase not in (pb.TRAIN, pb.TEST):
+            raise ValueError("give the phase as caffe.TRAIN or caffe.TEST: Net(file, phase, weights=...)")
         state = pb.NetState(phase=pb.TRAIN if phase == pb.TRAIN else pb.TEST, level=level, stage=stages)
         runtime = settings.new_runtime()
-        self._wrap(_filled(build_graph(read_net(network_file), state, runtime.job), runtime))
+        graph = build_graph(read_net(network_file), state, runtime.job)
+        runtime.load(trace_fill(graph)).run()
+        self._wrap(LiveNet(graph, runtime))
         if weights is not None:
             self.copy_from(weights)
 
@@ -129,7 +132,7 @@ class Net:
     def reshape(self) -> None:
         """Brings every blob's shape in line with the inputs'."""
         with self._mirrored.forward(0, 0):
-            pass
+            self._live.settle()
 
     def clear_param_diffs(self) -> None:
         t = Trace(self._live.runtime.job)
@@ -153,24 +156,13 @@ class Net:
             save_weights(self._live.graph, self._live.runtime, path, as_hdf5=True)
 
     def share_with(self, other: "Net") -> None:
-        """Layers named as in `other` use its parameters from now on. This replaces `blobs` and `params`."""
-        own, theirs = self._live, other._live
-        if own.runtime.job.target.precision != theirs.runtime.job.target.precision or (
-            own.runtime.job.target.kind != theirs.runtime.job.target.kind
-        ):
-            raise UserError("share_with: the nets differ in device or precision; use copy_from instead")
-        self._mirrored.push()
-        runtime = Runtime(theirs.runtime.device, own.runtime.job, memory=theirs.runtime.memory)
-        shapes = {name: self.blobs[name].shape for name in self.inputs}
-        spec, job = own.graph.spec, runtime.job
-        live = _filled(
-            build_graph(spec, spec.state, job, weights_from=theirs.graph, input_shapes=shapes), runtime
-        )
-        for old, new in zip(own.graph.parameters, live.graph.parameters, strict=True):
-            if not new.borrowed:
-                runtime.memory.write(new.data, own.runtime.memory.view(old.data))
-        own.graph.close()
-        self._wrap(live)
+        """Layers named as in `other` use its parameters from now on."""
+        here, there = (net._live.runtime.device for net in (self, other))
+        if {here.target.kind, there.target.kind} != {"cpu"} and here.description != there.description:
+            raise UserError(
+                f"share_with: the nets are on {here.description} and {there.description}; use copy_from"
+            )
+        self._mirrored.share_with(other._mirrored)
 
     def set_input_arrays(self, data: np.ndarray, labels: np.ndarray) -> None:
         """Gives the net's first layer, a MemoryData, its samples."""
@@ -247,6 +239,8 @@ class Net:
 
     def _batches(self, arrays: Mapping[str, Any]) -> Iterator[Arrays]:
         """The last is padded with zeros."""
+        if not arrays:
+            raise ValueError(f"give the samples by keyword, for the inputs {self.inputs}")
         size = self._blob(next(iter(arrays))).shape[0]
         for start in range(0, _sample_count(arrays), size):
             parts = {name: np.asarray(values[start : start + size]) for name, values in arrays.items()}
@@ -254,11 +248,6 @@ class Net:
                 name: np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
                 for name, part in parts.items()
             }
-
-
-def _filled(graph: Graph, runtime: Runtime) -> LiveNet:
-    runtime.load(trace_fill(graph)).run()
-    return LiveNet(graph, runtime)
 
 
 def _sample_count(arrays: Mapping[str, Any]) -> int:

@@ -92,7 +92,7 @@ def take_seed() -> int | None:
 
 
 def new_runtime() -> Runtime:
-    """For a net of this rank alone. All such nets on a device can share weights."""
+    """For a net of this rank alone. All such nets on a device share one arena."""
     request = current_request()
     if request not in _memories:
         _memories[request] = Memory(open_device(request))

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import prod
+
+import numpy as np
 
 from caffepy.errors import suggest
 from caffepy.graph.graph import Graph, Node, Value
@@ -10,6 +13,12 @@ from caffepy.layers import Layer, NetContext, ParameterTable, make_layer
 from caffepy.layers.base import MANY
 from caffepy.program import Job, Shape
 from caffepy.schema import pb
+
+# Fields that change what is learned, with the types that read them. On another they would do nothing.
+_READ_ONLY_BY = dict.fromkeys(
+    ("margin_param", "sample_rate", "hard_soft_softmax_param", "teacher_classifier_param"),
+    ("InnerProductSoftmaxWithLoss",),
+) | {"bn_param": ("BN", "SyncBN")}
 
 
 def build_graph(
@@ -68,6 +77,8 @@ def _connect(layer: Layer, blobs: dict[str, Value]) -> Node:
             raise layer.error(f"no earlier layer has a top '{name}'.{remedy}")
     bottoms = tuple(blobs[name] for name in spec.bottom)
     shapes = layer.setup([value.shape for value in bottoms])
+    _refuse_unread_fields(layer)
+    _take_written_blobs(layer)
     _check_count(layer, "top", len(shapes), len(names))
     blob_count = len(layer.parameters)
     layer.require(
@@ -84,6 +95,32 @@ def _connect(layer: Layer, blobs: dict[str, Value]) -> Node:
             blobs[top.name] = top
     layer.context.earlier.append(layer)
     return Node(layer, bottoms, tops)
+
+
+def _refuse_unread_fields(layer: Layer) -> None:
+    spec = layer.spec
+    for field, _ in spec.ListFields():
+        if spec.type not in (types := _READ_ONLY_BY.get(field.name, (spec.type,))):
+            raise layer.error(f"{spec.type} does not use {field.name}; remove it, or make this a {types[0]}")
+    layer.require(
+        layer.parameters or not spec.need_model_parallel,
+        "it has no weights to shard; need_model_parallel is for InnerProductSoftmaxWithLoss",
+    )
+
+
+def _take_written_blobs(layer: Layer) -> None:
+    """Blobs written out in the prototxt take the place of fillers."""
+    blobs, parameters = layer.spec.blobs, layer.parameters
+    if not blobs:
+        return
+    values = [np.array(blob.double_data or blob.data) for blob in blobs]
+    given, needed = [each.size for each in values], [prod(each.shape) for each in parameters]
+    layer.require(given == needed, f"its `blobs` hold {given} values, but it needs {needed}")
+    for index, (parameter, each) in enumerate(zip(parameters, values, strict=True)):
+        is_first_user = parameter.name == f"{layer.name}/{index}" and not parameter.borrowed
+        if is_first_user:
+            whole, rows = each.reshape(parameter.shape), parameter.rows
+            parameter.data.start_as(whole if rows is None else whole[rows.start : rows.stop])
 
 
 def _check_count(layer: Layer, noun: str, allowed: int | range, given: int) -> None:

@@ -2,7 +2,9 @@
 
 pycaffe is built on this, and training falls back on it when a layer changes shape."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -37,11 +39,17 @@ class LiveNet:
         self.runtime = runtime
         self.gradients = {parameter: gradient_of(parameter) for parameter in self.graph.parameters}
         self.written: set[Buffer] = set()  # by passes, since the owner last cleared this
-        self.unsettled: set[Layer] = set()  # set up anew by a reshape that then failed
         self._tracer = _LiveTracer(self.graph)
-        self._forward: list[_Step] = []
+        self._forward = [_Step(self._tracer.ops_of(index)) for index in range(len(self.graph.nodes))]
         self._backward: dict[int, _Step] | None = None
-        self._trace_forward(0)
+        self._readers: dict[int, list[tuple[int, int, int]]] = defaultdict(list)  # (top, reader, its bottom)
+        made = {top: (i, k) for i, node in enumerate(self.graph.nodes) for k, top in enumerate(node.tops)}
+        for reader, node in enumerate(self.graph.nodes):
+            for bottom, value in enumerate(node.bottoms):
+                self._readers[made[value][0]].append((made[value][1], reader, bottom))
+        # Layers to trace again, each with its bottoms as they now are; and those to set up again first.
+        self._stale: dict[int, list[Value]] = {}
+        self._unsettled: set[int] = set()
 
     def data(self, value: Value) -> Tensor:
         return self._tracer.values[value]
@@ -66,60 +74,73 @@ class LiveNet:
 
     def forward(self, start: int = 0, stop: int | None = None, *, feeds: bool = False) -> None:
         """With `feeds`, data layers move on to their next batch first."""
+        self.settle(start)
         for index in range(len(self._forward))[start:stop]:
             layer = self.graph.layers[index]
+            self._renew(index)
             if feeds and isinstance(layer, DataLayer):
                 layer.feed(self.runtime)
-                self.written.update(self.data(top).buffer.root()[0] for top in self.graph.nodes[index].tops)
             try:
                 self._run(self._forward[index])
             except ShapesChanged:
-                self.reshape(layer)
+                self.unsettle(index)
+                self._renew(index)
                 self._run(self._forward[index])
 
     def backward(self, start: int = 0, stop: int | None = None) -> None:
         """Runs the layers from `stop - 1` down to `start`."""
+        layers = range(len(self._forward))[start:stop]
+        self.settle(layers.stop)
+        with suppress(UserError):  # later layers may not fit a reshaped input, and need not
+            self.settle()
         if self._backward is None:
             self._backward = self._trace_backward()
-        for index in reversed(range(len(self._forward))[start:stop]):
+        for index in reversed(layers):
             if index in self._backward:
                 self._run(self._backward[index])
 
-    def reshape(self, changed: Layer) -> None:
-        """Sets a layer up again, and the layers whose bottoms change shape as a result."""
-        graph, start = self.graph, self.graph.layers.index(changed)
-        self.unsettled.add(changed)
-        renewed: dict[Value, Value] = {}
-        nodes = list(graph.nodes[:start])
-        for node in graph.nodes[start:]:
-            bottoms = tuple(renewed.get(value, value) for value in node.bottoms)
-            if node.layer in self.unsettled or any(value in renewed for value in node.bottoms):
-                self.unsettled.add(node.layer)
-                shapes = _set_up_again(node.layer, [value.shape for value in bottoms])
-                pairs = zip(node.tops, shapes, strict=True)
-                renewed |= {top: replace(top, shape=shape) for top, shape in pairs if top.shape != shape}
-            nodes.append(
-                replace(node, bottoms=bottoms, tops=tuple(renewed.get(top, top) for top in node.tops))
-            )
+    def unsettle(self, index: int) -> None:
+        """Has a layer set up again. As in Caffe, it and those after it change shape when a pass reaches
+        them, since one source's new shape may not fit until another has had its turn."""
+        self._stale.setdefault(index, list(self.graph.nodes[index].bottoms))
+        self._unsettled.add(index)
+
+    def settle(self, stop: int | None = None) -> None:
+        """Brings the shapes of the layers before `stop` up to date."""
+        for index in range(len(self._forward))[:stop] if self._stale else ():
+            self._renew(index)
+
+    def _renew(self, index: int) -> None:
+        if index not in self._stale:
+            return
+        graph, bottoms = self.graph, self._stale[index]
+        old = graph.nodes[index]
+        shapes = [top.shape for top in old.tops]
+        if index in self._unsettled:
+            shapes = _set_up_again(old.layer, [value.shape for value in bottoms])
+        pairs = zip(old.tops, shapes, strict=True)
+        renewed = {top: replace(top, shape=shape) for top, shape in pairs if top.shape != shape}
+        new = Node(old.layer, tuple(bottoms), tuple(renewed.get(top, top) for top in old.tops))
         self.graph = replace(
             graph,
-            nodes=tuple(nodes),
-            blobs={name: renewed.get(value, value) for name, value in graph.blobs.items()},
+            nodes=(*graph.nodes[:index], new, *graph.nodes[index + 1 :]),
+            blobs=graph.blobs
+            | {top.name: to for top, to in renewed.items() if graph.blobs.get(top.name) is top},
             outputs=tuple(renewed.get(value, value) for value in graph.outputs),
         )
-        self.unsettled.clear()
-        self._tracer.follow(self.graph)
-        self._trace_forward(start)
-
-    def _trace_forward(self, start: int) -> None:
-        self._forward[start:] = [
-            _Step(self._tracer.ops_of(index)) for index in range(start, len(self.graph.nodes))
-        ]
-        self._backward = None
+        self._tracer.follow(self.graph, old, new)
+        self._forward[index], self._backward = _Step(self._tracer.ops_of(index)), None
+        del self._stale[index]
+        self._unsettled.discard(index)
+        for top, reader, bottom in self._readers[index]:
+            self._stale.setdefault(reader, list(graph.nodes[reader].bottoms))[bottom] = new.tops[top]
+            if old.tops[top] in renewed:
+                self._unsettled.add(reader)
 
     def _trace_backward(self) -> dict[int, "_Step"]:
-        stored = {parameter: self.gradients[parameter] for parameter in learned_parameters(self.graph)}
-        ops = self._tracer.backward_ops(Gradients(self.graph, stored, adds=True))
+        graph = replace(self.graph, nodes=self.graph.nodes[: min(self._stale, default=None)])
+        stored = {parameter: self.gradients[parameter] for parameter in learned_parameters(graph)}
+        ops = self._tracer.backward_ops(graph, Gradients(graph, stored, adds=True))
         return {index: _Step(list(group)) for index, group in groupby(ops, lambda op: op.node)}
 
     def _run(self, step: "_Step") -> None:
@@ -142,14 +163,15 @@ class _LiveTracer(NetTracer):
         super().__init__(graph, persistent=True)
         self._diffs: dict[Value, Tensor] = {}
 
-    def follow(self, graph: Graph) -> None:
-        """Takes up a reshaped graph, and lets go of the memory of what it replaced."""
-        self.graph = graph
-        values, nodes = {top for node in graph.nodes for top in node.tops}, set(graph.nodes)
-        self.values = {value: x for value, x in self.values.items() if value in values}
-        self._diffs = {value: x for value, x in self._diffs.items() if value in values}
-        self._bottoms = {node: xs for node, xs in self._bottoms.items() if node in nodes}
-        self.gradients, self._losses = {}, []
+    def follow(self, graph: Graph, old: Node, new: Node) -> None:
+        """Takes up a graph in which one node was replaced, and lets go of that node's memory."""
+        self.graph, self._losses = graph, []
+        del self._bottoms[old]
+        for top in set(old.tops) - set(new.tops):
+            del self.values[top]
+            self._diffs.pop(top, None)
+        if old in self._gathered:
+            self._gathered ^= {old, new}
 
     def diff(self, value: Value) -> Tensor:
         if value not in self._diffs:
@@ -168,8 +190,9 @@ class _LiveTracer(NetTracer):
         self.forward_node(self.graph.nodes[index])
         return ops
 
-    def backward_ops(self, parameters: Gradients) -> list[Op]:
+    def backward_ops(self, graph: Graph, parameters: Gradients) -> list[Op]:
         ops = self.trace.ops = []
+        self.graph, self.gradients = graph, {}
         self._first_readers = {value: nodes[0] for value, nodes in self.graph.readers().items()}
         self._published: set[Value] = set()
         self.backward(parameters)

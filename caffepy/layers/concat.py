@@ -35,7 +35,7 @@ class Concat(Layer):
         types = {x.dtype for x in bottoms}
         y = t.empty(self.top_shape, types.pop() if len(types) == 1 else t.real)
         for x, part in zip(bottoms, self._parts(y), strict=True):
-            t.copy(x, part)
+            t.place(x, part)
         return [y]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:

@@ -1,5 +1,7 @@
 """Layers that bring in values without reading a data set."""
 
+import numpy as np
+
 from caffepy.errors import UserError
 from caffepy.layers.base import MANY, Backward, Layer
 from caffepy.layers.fillers import check_filler, fill
@@ -40,7 +42,7 @@ class Input(_ShapedByFields):
 
 @register("DummyData")
 class DummyData(_ShapedByFields):
-    """Blobs drawn from fillers, anew on each pass."""
+    """Blobs drawn from fillers on each pass. Constants are filled once, so Python can write to them."""
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, tops = self.spec.dummy_data_param, len(self.spec.top)
@@ -66,6 +68,10 @@ class DummyData(_ShapedByFields):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         tops = []
         for top, filler, shape in zip(self.spec.top, self.fillers, self.shapes, strict=True):
+            if t.persistent and filler.type == "constant":
+                tops.append(t.empty(shape, t.real))
+                tops[-1].start_as(np.full(shape, filler.value))
+                continue
             whole = (shape[0] * t.replicas, *shape[1:]) if shape else shape
             first_row = t.first_index(shape[0]) if shape else 0
             tops.append(fill(t, filler, t.empty(shape, t.real), whole, first_row, top, every_pass=True))

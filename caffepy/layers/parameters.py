@@ -32,8 +32,9 @@ class Parameter:
 
     def update_touched_rows_only(self) -> None:
         """From now on, a row that got no gradient in a step neither decays nor coasts on its momentum."""
-        data = self.data
-        self.touched = Tensor.allocate(f"{self.name} rows", data.shape[:1], data.dtype, Role.SOLVER_STATE)
+        if self.touched is None:  # a layer that is set up again must keep the marks that its updates read
+            rows, dtype = self.data.shape[:1], self.data.dtype
+            self.touched = Tensor.allocate(f"{self.name} rows", rows, dtype, Role.SOLVER_STATE)
 
 
 def shard_rows(count: int, rank: int, ranks: int) -> range:
@@ -67,7 +68,7 @@ class ParameterTable:
         statistic: bool,
     ) -> Parameter:
         use = spec.param[index] if index < len(spec.param) else pb.ParamSpec()
-        if use.name in self._by_name:
+        if use.name in self._by_name and (self._by_name[use.name].borrowed or spec.name not in self._lenders):
             parameter = self._share(self._by_name[use.name], use, shape)
         else:
             parameter = self._create(spec, index, use, shape, filler, sharded)

@@ -109,8 +109,7 @@ class Python(Layer):
                 blob.reshape(*shape)
             self.instance.reshape(self.bottom, self.top)
         for blob in self.instance.blobs:
-            data = self.add_parameter(blob.shape).data
-            data.buffer.initial = blob.data.transpose(data.memory_order()).astype(data.dtype, order="C")
+            self.add_parameter(blob.shape).data.start_as(blob.data)
         self._top_shapes = [blob.shape for blob in self.top]
         return self._top_shapes
 
@@ -138,6 +137,7 @@ class Python(Layer):
             # Caffe hands the layer's description to a constructor, if the user wrote one.
             self.instance.__init__(*[spec] * (user_class.__init__.__code__.co_argcount > 1))
         self.instance.param_str, self.instance.phase = param.param_str, int(not self.training)
+        self.instance.param_str_ = param.param_str  # its name in the Caffe that Faster R-CNN comes with
         self.instance.blobs = HostBlobs()
         self.bottom = [HostBlob(shape) for shape in bottoms]
         self.top = [

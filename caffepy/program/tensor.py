@@ -114,6 +114,10 @@ class Tensor:
     def is_whole(self) -> bool:
         return self.nbytes == self.buffer.nbytes and self.is_packed
 
+    def start_as(self, values: np.ndarray) -> None:
+        """Gives a whole, persistent tensor its first values, in Caffe's order."""
+        self.buffer.initial = values.transpose(self.memory_order()).astype(self.dtype, order="C")
+
     def has_strides(self, strides: Shape) -> bool:
         pairs = zip(self.shape, self.strides, strides, strict=True)
         return self.strides == strides or not self.size or all(n == 1 or a == b for n, a, b in pairs)

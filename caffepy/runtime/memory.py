@@ -12,7 +12,7 @@ from caffepy.program.planner import Plan
 class Memory:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.generation = 0  # rises when the arena moves, which outdates every bound address
+        self.generation = 0  # rises when the arena or a buffer moves, which outdates every bound address
         self._persistent: WeakKeyDictionary[Buffer, Allocation] = WeakKeyDictionary()
         self._arena: Allocation | None = None
         self._arena_bytes = 0
@@ -34,7 +34,7 @@ class Memory:
         root, offset = tensor.buffer.root()
         offset += tensor.byte_offset
         if root.persistent:
-            return (self._persistent.get(root) or self._allocate(root)).address + offset
+            return self._allocation(root).address + offset
         if plan is None:
             raise ValueError(f"the memory of '{root.name}' belongs to a program")
         return (self._arena.address if self._arena else 0) + plan.offsets[root] + offset
@@ -59,11 +59,21 @@ class Memory:
             ordered = np.reshape(values, tensor.shape).transpose(tensor.memory_order())
             self.device.upload(self.address(tensor, plan), np.ascontiguousarray(ordered, tensor.dtype))
 
-    def _allocate(self, buffer: Buffer) -> Allocation:
-        allocation = self._persistent[buffer] = self.device.allocate(buffer.nbytes, managed=buffer.managed)
-        if buffer.initial is not None:
-            self.device.upload(allocation.address, buffer.initial)
-        return allocation
+    def borrow(self, buffer: Buffer, lender: "Memory", lent: Buffer) -> None:
+        """From now on, the persistent `buffer` is the same memory as one of the lender's."""
+        allocation = lender._allocation(lent)
+        if self._persistent.get(buffer) is not allocation:
+            self.device.synchronize()
+            lender.device.synchronize()
+            self._persistent[buffer] = allocation
+            self.generation += 1
+
+    def _allocation(self, buffer: Buffer) -> Allocation:
+        if buffer not in self._persistent:
+            self._persistent[buffer] = self.device.allocate(buffer.nbytes, managed=buffer.managed)
+            if buffer.initial is not None:
+                self.device.upload(self._persistent[buffer].address, buffer.initial)
+        return self._persistent[buffer]
 
 
 def _check_packed(tensor: Tensor) -> None:

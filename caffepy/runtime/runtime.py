@@ -17,7 +17,7 @@ class Runtime:
     def __init__(
         self, device: Device, job: Job, collectives: Collectives | None = None, memory: Memory | None = None
     ) -> None:
-        """Runtimes that are given one `memory` can share parameters."""
+        """Runtimes that are given one `memory` share its arena."""
         self.device = device
         self.job = job
         self.memory = memory or Memory(device)

@@ -134,6 +134,79 @@ def python_layers():
     record("python weights", solver.net.params["scaled"][0].data)
 
 
+def in_place_blobs():
+    net = caffe.Net("deploy.prototxt", "net.caffemodel", caffe.TEST)
+    net.blobs["data"].data[...] = random.standard_normal((4, 3, 6, 6))
+    net.forward(end="conv")
+    record("without relu", net.forward(start="pool")["prob"])
+    net.forward()
+    net.reshape()
+    record("after an idle reshape", net.blobs["conv"].data)
+    for turn in range(2):
+        net.blobs["conv"].diff[...] = turn + 1
+        net.forward()
+        record(f"diff set before forward {turn}", net.backward(start="relu")["data"])
+
+
+def dream():
+    """The input takes sizes that the layers after `end` cannot."""
+    n = caffe.NetSpec()
+    n.data = L.Input(shape={"dim": [1, 3, 6, 6]})
+    n.leaked = L.ReLU(n.data, negative_slope=0.5, in_place=True)
+    n.conv = L.Convolution(n.leaked, kernel_size=3, num_output=5)
+    n.relu = L.ReLU(n.conv, in_place=True)
+    n.fc = L.InnerProduct(n.relu, num_output=3)
+    net = caffe.Net(write("dream.prototxt", f"force_backward: true {n.to_proto()}"), caffe.TEST)
+    randomise(net)
+    source, target = net.blobs["data"], net.blobs["conv"]
+    for size, end in ((8, "relu"), (5, "conv"), (9, "relu")):
+        source.reshape(1, 3, size, size)
+        source.data[0] = random.standard_normal((3, size, size))
+        for _ in range(2):
+            net.forward(end=end)
+            target.diff[:] = target.data
+            net.backward(start=end)
+            source.data[:] += 0.1 * source.diff[0]
+        record(f"dream {size}", source.data)
+
+
+def two_sources():
+    """Each changes shape by itself, and they fit only once both have."""
+    n = caffe.NetSpec()
+    n.image = L.Python(module="user_layers", layer="GrowingData")
+    n.scaled = L.Scale(n.image, filler={"value": 2})
+    n.mask = L.Python(module="user_layers", layer="GrowingData")
+    n.loss = L.EuclideanLoss(n.scaled, n.mask)
+    write("sources.prototxt", n.to_proto())
+    solver = caffe.SGDSolver(write("two.prototxt", "net: 'sources.prototxt' base_lr: 0.1 lr_policy: 'fixed'"))
+    solver.step(3)
+    record("two sources", solver.net.params["scaled"][0].data)
+
+
+def shared_weights():
+    """Two solvers with layers in common, as for a GAN, and fed through DummyData."""
+    n = caffe.NetSpec()
+    n.data, n.target = L.DummyData(shape=[{"dim": [4, 3]}, {"dim": [4, 2]}], ntop=2)
+    n.fc = L.InnerProduct(n.data, num_output=2)
+    n.loss = L.EuclideanLoss(n.fc, n.target)
+    write("dummy.prototxt", n.to_proto())
+    fields = "base_lr: 0.1 lr_policy: 'fixed' test_iter: 1 test_interval: 1"
+    first, second = (caffe.SGDSolver(write("two.prototxt", f"net: 'dummy.prototxt' {fields}")) for _ in "12")
+    randomise(first.net)
+    second.step(1)
+    weights = second.net.params["fc"][0]
+    second.net.share_with(first.net)
+    second.test_nets[0].share_with(second.net)
+    for solver in (first, second, first, second):
+        for blob in ("data", "target"):
+            for net in (solver.net, solver.test_nets[0]):
+                net.blobs[blob].data[...] = random.standard_normal(net.blobs[blob].data.shape)
+        solver.step(1)
+    record("trained by both", [first.net.params["fc"][0].data, weights.data])
+    record("own diffs", [first.net.params["fc"][0].diff, weights.diff])
+    record("tested with shared weights", second.test_nets[0].blobs["loss"].data)
+
+
 def arrays():
     image = random.uniform(0, 1, (8, 10, 3)).astype(np.float32)
     transformer = caffe.io.Transformer({"data": (1, 3, 8, 10)})
@@ -149,6 +222,6 @@ def arrays():
     record("datum", caffe.io.datum_to_array(caffe.io.array_to_datum((image * 255).astype(np.uint8), 3)))
 
 
-for part in (nets, solvers, python_layers, arrays):
+for part in (nets, solvers, python_layers, arrays, in_place_blobs, dream, two_sources, shared_weights):
     part()
 np.savez_compressed(sys.argv[2], **results)

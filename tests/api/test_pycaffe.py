@@ -155,3 +155,77 @@ def test_a_missing_python_module_is_explained(tmp_path):
         layer("Python", 'python_param { module: "absent" layer: "A" }', "")
     )
     assert "PYTHONPATH" in refused("time", "--cpu", "--model", tmp_path / "net.prototxt")
+
+
+def solver_of(folder, text, fields=""):
+    (folder / "solver.prototxt").write_text(
+        f'net_param {{ {text} }} base_lr: 0.1 lr_policy: "fixed" {fields}'
+    )
+    return caffe.get_solver(folder / "solver.prototxt")
+
+
+def test_a_sampled_classifier_still_learns_after_a_reshape(tmp_path):
+    labels = layer("Input", "input_param { shape { dim: 2 } }", "", "label")
+    fields = "sample_rate: 0.5 inner_product_param { num_output: 30 }"
+    solver = solver_of(
+        tmp_path, INPUT + labels + layer("InnerProductSoftmaxWithLoss", fields, "x label", "loss", "fc")
+    )
+    solver.net.blobs["x"].reshape(3, 3, 4, 4)
+    solver.net.blobs["label"].reshape(3)
+    solver.step(1)
+    assert solver.net.params["fc"][1].data[0] > 0
+
+
+def test_a_test_net_borrows_weights_that_a_layer_of_its_own_names_first(tmp_path):
+    fields = 'param { name: "w" } inner_product_param { num_output: 3 }'
+    own = layer("InnerProduct", f"{fields} include {{ phase: TEST }}", "x", "z", "own")
+    solver = solver_of(tmp_path, INPUT + own + layer("InnerProduct", fields, name="fc"), "test_iter: 1")
+    solver.net.params["fc"][0].data[...] = 1
+    assert (solver.test_nets[0].params["fc"][0].data == 1).all()
+
+
+def test_a_python_layers_blobs_are_its_params(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    fields = 'python_param { module: "user_layers" layer: "LearnedScale" param_str: "1" }'
+    net = net_of(
+        tmp_path, INPUT.replace("dim: 3 dim: 4 dim: 4", "dim: 2 dim: 2 dim: 3") + layer("Python", fields)
+    )
+    net.layers[1].blobs[0].data[...] = 5
+    assert (net.forward(x=np.ones((2, 2, 2, 3)))["y"] == 5).all()
+
+
+def test_reshapes_that_the_net_cannot_follow_are_refused(tmp_path):
+    net = net_of(tmp_path, INPUT + FC + layer("ReLU", "", "y", "z", "relu"))
+    with pytest.raises(ValueError, match="a parameter keeps its shape"):
+        net.params["fc"][0].reshape(4, 48)
+    net.blobs["y"].reshape(5, 3)
+    with pytest.raises(caffe.UserError, match="blob 'y' was reshaped"):
+        net.forward(start="relu")
+    assert net.forward()["z"].shape == (2, 3)
+
+
+def test_share_with_changes_nothing_if_a_layer_differs(tmp_path):
+    second = FC.replace('"fc"', '"fc2"').replace('"y"', '"z"')
+    net = net_of(tmp_path, INPUT + FC + second)
+    other = net_of(tmp_path, INPUT + FC + second.replace("num_output: 3", "num_output: 4"))
+    with pytest.raises(caffe.UserError, match=r"layer 'fc2'.*\(3, 48\).*\(4, 48\)"):
+        net.share_with(other)
+    assert not np.array_equal(net.params["fc"][0].data, other.params["fc"][0].data)
+
+
+def test_blobs_written_in_the_prototxt_are_the_first_weights(tmp_path):
+    fields = "convolution_param { num_output: 1 kernel_size: 2 bias_term: false }"
+    net = net_of(
+        tmp_path, INPUT + layer("Convolution", f"{fields} blobs {{ data: {list(range(12))} }}", name="c")
+    )
+    assert net.params["c"][0].data.ravel().tolist() == list(range(12))
+    with pytest.raises(caffe.UserError, match=r"hold \[1\] values, but it needs \[12\]"):
+        net_of(tmp_path, INPUT + layer("Convolution", f"{fields} blobs {{ data: 1 }}"))
+
+
+@pytest.mark.parametrize(
+    "field", ["margin_param { m2: 0.5 }", "sample_rate: 0.1", "bn_param { frozen: true }"]
+)
+def test_a_field_on_a_layer_that_would_ignore_it_is_refused(tmp_path, field):
+    with pytest.raises(caffe.UserError, match=f"InnerProduct does not use {field.split()[0].rstrip(':')}"):
+        net_of(tmp_path, INPUT + layer("InnerProduct", f"{field} inner_product_param {{ num_output: 3 }}"))

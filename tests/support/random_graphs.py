@@ -43,14 +43,31 @@ def random_net(seed, depth=14):
 
     def classify(blob):
         fields = f"inner_product_param {{ num_output: 3 {_FILLER} }}"
+        fields += ' param { name: "classes" }' * (rng.random() < 0.5)
         weight = f"loss_weight: {rng.choice([1, 0.3])}"
         if rng.random() < 0.5:
-            add("InnerProductSoftmaxWithLoss", f"{fields} {weight}", f"{blob} label")
+            tiles = f"class_tile_param {{ classes: 2 kept_mb: {rng.choice([0, 1])} }}"
+            add("InnerProductSoftmaxWithLoss", f"{fields} {weight} {tiles}", f"{blob} label")
         else:
             add("SoftmaxWithLoss", weight, f"{add('InnerProduct', fields, blob)} label")
         return blob
 
+    def flat_detour():
+        """Views of views, and products whose gradients add to others'."""
+        flat = add("Flatten")
+        fields = f'param {{ name: "square" }} inner_product_param {{ num_output: 288 {_FILLER} }}'
+        total = add("Eltwise", "", f"{add('InnerProduct', fields, flat)} {flat}")
+        return add("Reshape", "reshape_param { shape { dim: [0, 8, 6, 6] } }", total)
+
+    def learned_offset():
+        """Its parameter's gradient is also a blob's."""
+        fields = 'param { name: "offset" } parameter_param { shape { dim: [4, 8, 6, 6] } }'
+        text.append(layer("Parameter", fields, "", name := f"b{len(text)}", name))
+        return add("Eltwise", "", f"{pick()} {name}")
+
     moves = [
+        flat_detour,
+        learned_offset,
         convolve,
         lambda: convolve(size=1),
         in_place,
