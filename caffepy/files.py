@@ -2,6 +2,7 @@
 
 import codecs
 import errno
+import glob
 import os
 import re
 import secrets
@@ -150,6 +151,10 @@ def draft_folder(path: StrPath) -> Iterator[Path]:
 
 def draft_beside(path: Path) -> Path:
     return path.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-60:]}")
+
+
+def drafts_beside(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f".partial-????????-{glob.escape(path.name[-60:])}"))
 
 
 def publish(draft: Path, target: Path) -> None:

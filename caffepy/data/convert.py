@@ -23,7 +23,7 @@ from caffepy.data.hashing import Indices
 from caffepy.data.images import Decoding
 from caffepy.data.samples import Array, BadRecord, Sample
 from caffepy.errors import UserError
-from caffepy.files import StrPath, atomic_folder, draft_folder, publish
+from caffepy.files import StrPath, atomic_folder, draft_folder, drafts_beside, publish
 
 T = TypeVar("T")
 
@@ -124,6 +124,10 @@ def convert(
 def open_destination(destination: Destination) -> Iterator[Callable[[str, Sample], None]]:
     """Gives a function that adds a sample. The result appears only if the block ends without an error."""
     writer_type, target = WRITERS[destination.backend], Path(destination.path)
+    for left in drafts_beside(target):
+        log.warning(
+            f"{left} is from a conversion that was killed or is still running; remove it when it is over"
+        )
     if destination.shard_size:
         with atomic_folder(target) as draft:
             stem = target.resolve().name.removesuffix(writer_type.suffix)

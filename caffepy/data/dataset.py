@@ -109,7 +109,8 @@ class Dataset:
         return digest([(os.path.realpath(shard.name), shard.choices) for shard in self.shards])
 
     def version(self) -> str:
-        return digest([(shard.version(), shard.choices) for shard in self.shards])
+        """That of the files when they were opened."""
+        return digest([(shard.version, shard.choices) for shard in self.shards])
 
     def first_samples(self, count: int) -> list[Sample]:
         """Those of the first few samples that can be read. Where it can, it leaves the shards unindexed."""

@@ -43,6 +43,10 @@ class Loader:
     name: str
     fields: Mapping[str, Field]
     parallel = True  # False where the work holds the GIL, so that more threads would only queue for it.
+    skips_bad = False  # Whether `fill` may put another sample, and its index, in the place of a bad one.
+
+    def __len__(self) -> int:
+        raise NotImplementedError
 
     def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
         """Loads the samples `rows["index"]`. `luck` has 64 random bits for each, to augment it with."""

@@ -26,6 +26,9 @@ class Cropping:
     at_random: bool = False
     mirror: bool = False
     same_size: bool = False  # Whether images must agree in size before the crop too, as with a mean image.
+    any_size: bool = (
+        False  # Without a crop: whether a batch holds its images as objects, each at its own size.
+    )
 
 
 class Form(NamedTuple):
@@ -93,7 +96,12 @@ class SampleLoader(Loader):
         self.parallel = form.encoded or form.image.nbytes > 16384 or form.decoding.size is not None
         self.cache = SampleCache(cache, dataset, form.decoding, form.image, form.label) if cache else None
         self._whole_labels = form.label.dtype.kind == "i"
-        self._any_size = self.cropping.size > 0 and not self.cropping.same_size
+        self.skips_bad = dataset.damage.skips
+        if self.cropping.any_size:
+            self.fields["image"] = Field((), np.dtype(object))
+
+    def __len__(self) -> int:
+        return len(self.dataset)
 
     def describe(self, index: int) -> str:
         return self.dataset.place(index)
@@ -128,13 +136,20 @@ class SampleLoader(Loader):
                     pixels, label = load(indices[row])
                 except BadRecord as problem:
                     rows["index"][row], (pixels, label) = self._substitute(indices[row], problem, load)
+                    indices[row] = rows["index"].item(row)
+                # After the cache, which nets with other demands may have filled.
+                if pixels.shape != self.form.image.shape:
+                    self._check_size(pixels, indices[row])
                 if size:
                     spare_rows, spare_columns = self._margins(pixels, indices[row])
                     top = (bits >> 31 & 0x7FFFFFFF) % (spare_rows + 1) if at_random else spare_rows // 2
                     left = (bits & 0x7FFFFFFF) % (spare_columns + 1) if at_random else spare_columns // 2
                     pixels = pixels[top : top + size, left : left + size]
                     corners.append((top, left))
-                images.copy_pixels(pixels, destinations, row)
+                if self.cropping.any_size:
+                    destinations[row] = np.array(pixels, self.form.image.dtype, order="C")
+                else:
+                    images.copy_pixels(pixels, destinations, row)
                 labels.append(label)
         rows["label"][:] = labels
         rows["placement"][:, :2] = corners or 0
@@ -142,22 +157,21 @@ class SampleLoader(Loader):
     def _load(self, index: int) -> tuple[Array, Label]:
         content, label = self.dataset.read(index)
         pixels = self.form.decoding(content)
-        if pixels.shape != self.form.image.shape:
-            self._check_shape(pixels, index)
+        if (channels := pixels.shape[2]) != self.form.image.shape[2]:
+            raise UserError(
+                f"{self.describe(index)}: it has {channels} channels, where the first samples have "
+                f"{self.form.image.shape[2]}; for encoded images, set force_color or force_gray in "
+                "transform_param."
+            )
         if pixels.dtype != self.form.image.dtype and self.form.image.dtype == np.uint8:
             raise BadRecord(f"it holds {pixels.dtype}, where the first samples hold bytes")
         if type(label) is not int or self.form.label.shape:
             label = self._checked_label(label)
         return pixels, label
 
-    def _check_shape(self, pixels: Array, index: int) -> None:
-        (height, width, channels), expected = pixels.shape, self.form.image.shape
-        if channels != expected[2]:
-            raise UserError(
-                f"{self.describe(index)}: it has {channels} channels, where the first samples have "
-                f"{expected[2]}; for encoded images, set force_color or force_gray in transform_param."
-            )
-        if not self._any_size:
+    def _check_size(self, pixels: Array, index: int) -> None:
+        (height, width, _), expected, cropping = pixels.shape, self.form.image.shape, self.cropping
+        if cropping.same_size or not (cropping.size or cropping.any_size):
             raise UserError(
                 f"{self.describe(index)}: it is {height} high and {width} wide, where the first sample is "
                 f"{expected[0]} by {expected[1]}; set new_height and new_width, or resize when converting."

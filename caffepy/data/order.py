@@ -4,6 +4,7 @@ An order is a pure function of the position. That is why a rank needs no word fr
 resumed run replays nothing.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -32,6 +33,18 @@ class Stored:
         return (positions + self.skip) % self.length
 
 
+class StoredWithout:
+    """The stored order, less some of its samples."""
+
+    def __init__(self, length: int, left_out: Collection[int]) -> None:
+        self.length = length - len(left_out)
+        self._kept_before = np.array(sorted(left_out), np.int64) - np.arange(len(left_out))
+
+    def at(self, positions: Indices) -> Indices:
+        places = positions % self.length
+        return places + np.searchsorted(self._kept_before, places, side="right")
+
+
 @dataclass
 class Shuffled:
     """A new permutation of all samples in each epoch."""
@@ -49,7 +62,8 @@ class Windowed:
 
     An epoch lays the shards end to end in a new order and cuts the result into lanes. A lane fills its own
     columns of every global batch, so a node reads only its part, and is shuffled one window at a time.
-    With `epoch_size` the shards are drawn with replacement, until there are that many samples.
+    With `epoch_size` the shards are drawn with replacement, until there are that many samples. Each then
+    starts at a random place, or an epoch that is shorter than a shard would never reach its end.
     """
 
     def __init__(
@@ -96,7 +110,9 @@ class Windowed:
         ends = np.cumsum(self._sizes[shards])
         turns = np.searchsorted(ends, places, side="right")
         shards = shards[turns]
-        return np.asarray(self._starts[shards] + self._sizes[shards] - (ends[turns] - places))
+        sizes = self._sizes[shards]
+        offsets = below(sizes, hashed(self._seed, "offsets", epoch, turns)) if self._resampled else 0
+        return np.asarray(self._starts[shards] + (places - ends[turns] + offsets) % sizes)
 
     def _shards(self, epoch: int) -> Indices:
         count = len(self._sizes)

@@ -109,6 +109,7 @@ def _through_offsets(
             written = os.pwrite(raw.fileno(), data[:MAX_TRANSFER_BYTES], offset)
             data, offset = data[written:], offset + written
 
-    with open(path, "r+b", buffering=0) as raw:
+    # Not for reading too: NFS would then send whole pages back, over the rows of other nodes.
+    with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as raw:
         yield write_run
         os.fsync(raw.fileno())

@@ -51,7 +51,7 @@ class Damage:
     """Stops at the first bad record, or counts them all if the user chose to skip them."""
 
     def __init__(self, skip: bool = False, option: str | None = "skip_bad: true") -> None:
-        self._skip = skip
+        self.skips = skip
         self._remedy = f"Repair it, or pass over such records with {option}" if option else "Repair it"
         self._seen: set[str] = set()
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class Damage:
         return len(self._seen)
 
     def found(self, problem: str, on_this_rank_alone: bool = False) -> None:
-        if not self._skip:
+        if not self.skips:
             raise UserError(f"{problem}. {self._remedy}.") from None
         with self._lock:
             if problem not in self._seen:

@@ -45,6 +45,11 @@ class Sampling:
         if window or self.epoch_size:
             for shard in dataset.shards if window else ():
                 shard.read_ahead()
+            if self.training and 0 < window * global_batch < length and _is_sorted_by_label(dataset):
+                log.warning(
+                    f"{dataset.name} is sorted by label, which a shuffle window hardly mixes; "
+                    "convert it with --shuffle, or set shuffle_window: 0"
+                )
             return Windowed(dataset.sizes, seed, global_batch, window, self.epoch_size)
         if self.shuffle:
             return Shuffled(length, seed)

@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,8 +35,8 @@ def version_of(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def kept_arrays(source: Path, purpose: object, build: Callable[[], Arrays]) -> Arrays:
-    """Arrays that depend only on the file `source` and on `purpose`. Large ones are shared by mapping."""
+def kept_arrays(source: Path, purpose: object, version: object, build: Callable[[], Arrays]) -> Arrays:
+    """Arrays that depend only on a version of `source` and on `purpose`. Large ones are shared by mapping."""
     if source.stat().st_size < _SMALL:
         return build()
 
@@ -49,16 +50,18 @@ def kept_arrays(source: Path, purpose: object, build: Callable[[], Arrays]) -> A
         return {name: _load(folder / f"{name}.npy") for name in (folder / "names").read_text().split()}
 
     identity = (os.path.realpath(source), purpose)
-    folder = kept_folder("indexes", identity, version_of(source), save)
+    folder = kept_folder("indexes", identity, version, save)
     try:
         return load(folder)
     except (OSError, ValueError, EOFError):
         shutil.rmtree(folder, ignore_errors=True)
-        return load(kept_folder("indexes", identity, version_of(source), save))
+        return load(kept_folder("indexes", identity, version, save))
 
 
 def kept_folder(kind: str, identity: object, version: object, fill: Callable[[Path], None]) -> Path:
-    """A folder that one process fills while the others wait. It replaces those of other versions."""
+    """A folder that one process fills while the others wait. It replaces this host's earlier version.
+
+    Other hosts' versions stay: nodes that share a home folder may have their own copies at one path."""
     home = store_folder() / kind / digest(identity)
     folder = home / digest(version)
     if folder.exists():
@@ -67,9 +70,13 @@ def kept_folder(kind: str, identity: object, version: object, fill: Callable[[Pa
         home.mkdir(parents=True, exist_ok=True)
         with _locked(home / "lock") as alone:
             if not folder.exists():
-                for old in home.glob("*/") if alone else ():
-                    shutil.rmtree(old, ignore_errors=True)
-                _make(folder, fill)
+                note = home / f"host-{digest(socket.gethostname())}"  # A link to this host's version.
+                for old in home.glob(f"{note.name}*") if alone else ():  # Drafts of killed processes too.
+                    shutil.rmtree(old.resolve(), ignore_errors=True)
+                _make(folder, fill, draft_prefix=note.name)
+                with suppress(OSError):  # Without it, an outdated version only takes up space.
+                    note.unlink(missing_ok=True)
+                    note.symlink_to(folder.name)
     return folder
 
 
@@ -96,8 +103,8 @@ def private_folder(parent: Path, stem: str) -> Path:
     return folder
 
 
-def _make(folder: Path, fill: Callable[[Path], None]) -> None:
-    draft = Path(tempfile.mkdtemp(dir=folder.parent))
+def _make(folder: Path, fill: Callable[[Path], None], draft_prefix: str) -> None:
+    draft = Path(tempfile.mkdtemp(prefix=draft_prefix, dir=folder.parent))
     try:
         fill(draft)
         for file in draft.iterdir():

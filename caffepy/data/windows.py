@@ -98,6 +98,9 @@ class WindowLoader(Loader):
     def batch_fields(size: int) -> dict[str, Field]:
         return {"image": Field((size, size, 3), np.dtype(np.float32)), "label": Field((), np.dtype(np.int32))}
 
+    def __len__(self) -> int:
+        return len(self._windows)
+
     def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
         rows["label"][:] = self._windows["label"][rows["index"]]
         for crop, index, bits in zip(rows["image"], rows["index"].tolist(), luck.tolist(), strict=True):

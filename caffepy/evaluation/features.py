@@ -1,7 +1,7 @@
 """Runs a net over its data, with the batches divided among the ranks, and stores chosen blobs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from caffepy.data.row_file import row_file
 from caffepy.data.samples import Sample, channels_last
 from caffepy.errors import UserError
 from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+from caffepy.graph.live import LiveNet
 from caffepy.graph.loading import load_weights
+from caffepy.layers.data.streamed import StreamedLayer
+from caffepy.layers.dynamic import ShapesChanged
 from caffepy.program import dtypes
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, where
-
-_REORDERING_FIELDS = ("shuffle", "shuffle_window", "epoch_size", "images_per_class", "rand_skip")
 
 
 class Rows(NamedTuple):
@@ -38,7 +39,10 @@ class Extractor:
         runtime: Runtime,
     ) -> None:
         self._runtime = runtime
-        self.graph = graph = optimize(build_graph(_in_stored_order(net), state, runtime.job, keep=blobs))
+        self.graph = graph = optimize(build_graph(net, state, runtime.job, keep=blobs))
+        self._streams = [layer for layer in graph.data_layers if isinstance(layer, StreamedLayer)]
+        for layer in self._streams:
+            layer.read_as_stored()
         sizes = {layer.batch_size for layer in graph.data_layers}
         if len(sizes) != 1:
             problem = "data layers with different batch sizes" if sizes else "no data layer"
@@ -49,6 +53,7 @@ class Extractor:
         self._traced = trace_forward(graph)
         self.fields = {name: self._field(name) for name in blobs}
         self._executable = runtime.load(self._traced.program)
+        self._live: LiveNet | None = None  # Takes over once a layer has changed shape.
         runtime.load(trace_fill(graph)).run()
         if weights:
             load_weights(graph, runtime, weights)
@@ -60,7 +65,9 @@ class Extractor:
         return self.graph.data_layers[0].length
 
     def rows(self, count: int) -> Iterator[Rows]:
-        """This rank's part of the first `count` samples. All ranks take the same number of turns."""
+        """This rank's part of the first `count` samples. All ranks take the same number of turns.
+
+        The row of a record that `skip_bad` passed over is NaN, or -1 in labels."""
         job, runtime = self._runtime.job, self._runtime
         stride = self.batch_size * job.ranks
         starts = range(0, count, stride)
@@ -68,21 +75,35 @@ class Extractor:
             runtime.set_clock(start // self.batch_size + job.rank, 0)
             for layer in self.graph.data_layers:
                 layer.feed(runtime)
-            self._executable.run()
-            numbers = start + job.rank * self.batch_size + np.arange(self.batch_size)
-            wanted = numbers < count
-            blobs = {name: self._executable.read(self._traced.blobs[name])[wanted] for name in self.fields}
+            blobs = self._forward()
             runtime.check_errors()
-            yield Rows(numbers[wanted], blobs)
-
-    def stand_ins(self, rows: Rows) -> np.ndarray:
-        """Which of the latest rows come from another sample, because `skip_bad` passed over theirs."""
-        records = self.graph.context.records
-        indices = self._runtime.memory.read(records.indices)[: len(rows.numbers)] if records else rows.numbers
-        return np.asarray(indices != rows.numbers)
+            numbers = start + job.rank * self.batch_size + np.arange(self.batch_size)
+            for layer in self._streams:
+                skipped = runtime.memory.read(layer.batch["index"]) != numbers % layer.length
+                for values in blobs.values():
+                    values[skipped] = -1 if values.dtype.kind == "i" else np.nan
+            wanted = numbers < count
+            yield Rows(numbers[wanted], {name: values[wanted] for name, values in blobs.items()})
 
     def close(self) -> None:
         self.graph.close()
+
+    def _forward(self) -> dict[str, np.ndarray]:
+        if self._live is None:
+            try:
+                self._executable.run()
+                return {name: self._executable.read(self._traced.blobs[name]) for name in self.fields}
+            except ShapesChanged:
+                self._live = LiveNet(self.graph, self._runtime)
+        self._live.forward()
+        blobs = {name: self._live.data(self._live.graph.blob(name)) for name in self.fields}
+        for name, blob in blobs.items():
+            if blob.shape != (self.batch_size, *self.fields[name].shape):
+                raise UserError(
+                    f"blob '{name}' changes its shape to {blob.shape}, and the output's rows need one shape; "
+                    "choose a blob after a global pooling, or set new_height and new_width."
+                )
+        return {name: self._runtime.memory.read(blob) for name, blob in blobs.items()}
 
     def _field(self, name: str) -> Field:
         tensor = self._traced.blobs[name]
@@ -94,13 +115,11 @@ class Extractor:
 
 
 def write_hdf5(extractor: Extractor, path: str) -> None:
-    """A dataset for each blob, with every sample once. The row of a skipped record is NaN, or -1 in labels."""
+    """A dataset for each blob, with every sample once."""
     length = extractor.length
     with row_file(path, length, extractor.fields, comm.world()) as write:
         for rows in extractor.rows(length):
-            skipped = extractor.stand_ins(rows)
             for name, values in rows.blobs.items():
-                values[skipped] = -1 if values.dtype.kind == "i" else np.nan
                 write(name, rows.numbers, values)
     log.info(f"Wrote {length} rows of {', '.join(extractor.fields)} to {path}")
 
@@ -123,14 +142,3 @@ def write_databases(extractor: Extractor, paths: Sequence[str], backend: str, ba
                             Sample(channels_last(row.reshape(*(*row.shape, 1, 1)[:2], -1)), 0),
                         )
     log.info("Successfully extracted the features!")
-
-
-def _in_stored_order(net: pb.NetParameter) -> pb.NetParameter:
-    ordered = pb.NetParameter()
-    ordered.CopyFrom(net)
-    for layer in ordered.layer:
-        for param in (layer.data_param, layer.image_data_param, layer.hdf5_data_param):
-            for field, _ in param.ListFields():
-                if field.name in _REORDERING_FIELDS:
-                    param.ClearField(field.name)
-    return ordered

@@ -50,7 +50,6 @@ def store_soft_targets(
         with row_file(path, extractor.length, fields, comm.world(), provenance.attributes()) as write:
             for rows in extractor.rows(extractor.length):
                 values = next(iter(rows.blobs.values())).astype(fields[DATASET].dtype)
-                values[extractor.stand_ins(rows)] = np.nan
                 write(DATASET, rows.numbers, values)
     log.info(f"Wrote targets of shape {field.shape} for {provenance.samples:,} samples to {path}")
 

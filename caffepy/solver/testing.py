@@ -8,6 +8,7 @@ from caffepy import comm, log
 from caffepy.errors import UserError
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
 from caffepy.graph.live import LiveNet
+from caffepy.layers.data.streamed import read_good_samples_once
 from caffepy.layers.dynamic import ShapesChanged
 from caffepy.program.ops import Collective
 from caffepy.runtime import Runtime
@@ -74,6 +75,7 @@ class Tester:
         self._covers_source = net.batches == 0
         self._last: _Pass | None = None
         if self._covers_source:
+            read_good_samples_once(net.graph.data_layers)
             samples, self._batch_size = _extent(net.graph)
             self.batches, self.remainder = divmod(samples, self._batch_size)
             if self.remainder:
@@ -147,7 +149,7 @@ def log_test(tester: Tester) -> None:
 
 def _extent(graph: Graph) -> tuple[int, int]:
     """The samples of the net's data, and its batch size."""
-    extents = {(source.length, source.batch_size) for source in graph.data_layers}
+    extents = {(source.length, source.batch_size) for source in graph.data_layers if source.length}
     if len(extents) != 1:
         problem = (
             "data layers that differ in length or batch_size" if extents else "no data layer to count them"

@@ -12,6 +12,7 @@ import pytest
 from caffepy.cli.conversion import BACKENDS
 from caffepy.data.dataset import Dataset
 from caffepy.data.formats import WRITERS
+from caffepy.files import draft_beside
 from caffepy.weights import read_blob
 from tests.support.cli import refused, run, spawn
 from tests.support.data import encoded, random_images, read_all, write_dataset, write_image_list
@@ -96,7 +97,8 @@ def test_a_folder_for_each_class():
         Path("root", name).parent.mkdir(parents=True, exist_ok=True)
         Path("root", name).write_bytes(encoded(IMAGES[image]))
     Path("root/ant/Thumbs.db").touch()
-    run("convert_imageset", "root", "db")
+    Path("root/bee").mkdir()
+    assert "such as 'bee', get no label" in run("convert_imageset", "root", "db").stderr
     batch = read_all("db")
     np.testing.assert_array_equal(batch["image"], IMAGES[[2, 0, 1]])
     assert batch["label"].tolist() == [0, 1, 2]
@@ -110,6 +112,13 @@ def test_a_failed_conversion_leaves_nothing(flags):
     assert "images/list.txt:8: images/7.png" in message
     assert "--skip-bad" in message
     assert os.listdir() == ["images"]
+
+
+def test_what_a_killed_conversion_left_is_named():
+    left = draft_beside(Path("db"))
+    left.mkdir()
+    assert f"{left} is from a conversion that was killed" in convert_imageset("db").stderr
+    assert "killed" not in convert_imageset("other").stderr
 
 
 def test_skipped_files_are_counted():

@@ -203,3 +203,18 @@ def test_the_images_are_those_that_caffe_delivers(fields):
     np.testing.assert_array_equal(
         distinct(DataNet(net, "TEST").take(30)["data"]), distinct(caffes_blobs(net, 30))
     )
+
+
+def test_skip_bad_in_one_of_two_layers_gets_a_warning(capsys):
+    masks = """layer { name: "masks" type: "Data" top: "mask" data_param { source: "db" batch_size: 4 } }"""
+    DataNet(data_layer() + masks)
+    assert "skip_bad" not in capsys.readouterr().err
+    DataNet(data_layer(data="skip_bad: true") + masks)
+    assert "layer 'masks': skip_bad would part its samples" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("labels", "is_warned"), [(np.arange(12), True), (LABELS, False)])
+def test_a_shuffle_window_over_sorted_labels_gets_a_warning(labels, is_warned, capsys):
+    write_dataset("other", IMAGES, labels)
+    DataNet(data_layer(data="shuffle_window: 2", source="other")).take(1)
+    assert ("sorted by label" in capsys.readouterr().err) == is_warned

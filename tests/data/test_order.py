@@ -58,6 +58,12 @@ def test_resampling_repeats_shards_and_has_the_set_length():
     assert len(set(np.concatenate([epoch(order, number) for number in range(10)]))) == 500
 
 
+def test_short_epochs_reach_all_parts_of_a_large_shard_equally():
+    order = Windowed(np.array([1000]), 0, global_batch=4, window=10, epoch_size=100)
+    visits = np.bincount(order.at(np.arange(60_000)) // 100, minlength=10)
+    assert np.abs(visits - 6000).max() < 2000
+
+
 def test_balanced_batches_have_distinct_classes_and_distinct_images():
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(11) * 3, np.arange(11) + 4))
     batches = Balanced(labels, 1, global_batch=12, per_class=4).at(np.arange(12 * 300)).reshape(-1, 3, 4)

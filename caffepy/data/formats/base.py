@@ -78,11 +78,16 @@ class Shard:
         def build() -> Arrays:
             return {"labels": np.fromiter(map(label, range(len(self))), np.float64)}
 
-        return kept_arrays(self.path, ("labels", self.choices), build)["labels"]
+        return kept_arrays(self.path, ("labels", self.choices), self.version, build)["labels"]
 
+    @cached_property
     def version(self) -> object:
-        """Changes whenever the samples may have."""
-        return os.path.realpath(self.path), version_of(self.path)
+        """Differs whenever the samples may. It is taken once, since an open file outlives its replacement."""
+        return os.path.realpath(self.path), version_of(self.path), self.depends_on()
+
+    def depends_on(self) -> object:
+        """Whatever decides the samples besides the file and the choices."""
+        return None
 
     def stamp(self, index: int) -> int:
         """Changes whenever a sample does, if it can without `version` changing."""
@@ -103,13 +108,10 @@ class IndexedShard(Shard):
     def index(self) -> Arrays:
         # Not a cached_property: in Python 3.11 its one lock would index the shards one after another.
         if self._index is None:
-            purpose = type(self).__name__, self.choices, self.depends_on()
-            self._index = kept_arrays(self.path, purpose, self._build_index)
+            version = self.version, self.file.size  # Opens the file now, while it is the one indexed.
+            purpose = type(self).__name__, self.choices
+            self._index = kept_arrays(self.path, purpose, version, self._build_index)
         return self._index
-
-    def depends_on(self) -> object:
-        """Whatever decides the index besides the file and the choices."""
-        return None
 
     @cached_property
     def rows(self) -> Array:

@@ -100,6 +100,7 @@ class Hdf5Shard(Shard):
     def __init__(self, name: str, choices: Choices) -> None:
         super().__init__(name, choices)
         file = open_hdf5(name)
+        self.version = super().version  # Taken now, while the path leads to the open file.
         names = [
             choices.image_field or "data",
             *([choices.label_field or "label"] if choices.labelled else []),

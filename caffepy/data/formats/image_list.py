@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from caffepy import log
 from caffepy.data.formats.base import Choices, IndexedShard
 from caffepy.data.formats.text import looks_like_text
 from caffepy.data.images import SUFFIXES
@@ -100,6 +101,11 @@ class ClassFolders(ImageList):
         self.classes = [folder for folder, images in found.items() if images]
         if not self.classes:
             raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
+        if empty := [folder for folder, images in found.items() if not images]:
+            log.warning(
+                f"{name}: {len(empty)} folder(s) without images, such as {empty[0]!r}, get no label, so the "
+                "labels may differ from another set's; compare their classes.txt"
+            )
         entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
         self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8)}
 

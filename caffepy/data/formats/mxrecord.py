@@ -33,9 +33,6 @@ class MxRecordShard(IndexedShard):
         listing = self.path.with_suffix(".idx")
         return version_of(listing) if listing.exists() else None
 
-    def version(self) -> object:
-        return super().version(), self.depends_on()
-
     def scan(self, problems: list[str]) -> Arrays:
         rows = self._listed() if self.depends_on() else np.fromiter(self._walk(problems), self.row_type)
         small = np.flatnonzero(rows["span"] <= _LARGEST_WITHOUT_IMAGE)

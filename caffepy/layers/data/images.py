@@ -1,32 +1,39 @@
 """Data and ImageData."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from caffepy import log
 from caffepy.data.cache import CacheSettings
 from caffepy.data.dataset import Dataset
-from caffepy.data.feed import Field
+from caffepy.data.feed import Batch, Field
 from caffepy.data.formats.base import Choices
 from caffepy.data.images import Decoding, checked_size
 from caffepy.data.loader import Form, SampleLoader
 from caffepy.data.order import Order
 from caffepy.data.paths import MissingSource, is_url
-from caffepy.data.samples import Damage
+from caffepy.data.samples import Array, Damage
 from caffepy.data.sampling import Sampling
 from caffepy.layers.data.streamed import StreamedLayer
 from caffepy.layers.data.transform import Transform, cropping, forced_channels
+from caffepy.layers.dynamic import ShapesChanged
 from caffepy.layers.registry import register
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.runtime import Runtime
 from caffepy.schema import pb
 
 _MOVED_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 
 class SampleLayer(StreamedLayer):
-    """Gives transformed samples, and their labels if it has a second top."""
+    """Gives transformed samples, and their labels if it has a second top.
+
+    As in Caffe, with batches of one and no resize, crop or mean image, the top takes each image's size."""
 
     top_count = range(1, 3)
     loader: SampleLoader
+    _image: Array | None = None  # The latest, if sizes may vary.
 
     @property
     def param(self) -> pb.DataParameter | pb.ImageDataParameter:
@@ -43,7 +50,38 @@ class SampleLayer(StreamedLayer):
         raise NotImplementedError
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        if self._image is None:
+            self._set_up()
+        else:
+            self.transform = Transform(self, self._image.shape)
+        return [(self.batch_size, *self.transform.shape), self.batch["label"].shape][: len(self.spec.top)]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        if len(self.spec.top) > 1 or self.context.records is None:
+            self.announce_records()
+        if self._sizes_vary:
+            channels, height, width = self.transform.shape
+            pixels = t.empty((1, height, width, channels), self._pixel_type, row_major=True)
+            t.host(self._current_image, [], [pixels])
+        else:
+            pixels = self.batch["image"]
+        images = self.transform(t, pixels, self.batch["placement"])
+        return [images, self.batch["label"]][: len(self.spec.top)]
+
+    def deliver(self, batch: Batch, runtime: Runtime) -> None:
+        super().deliver(batch, runtime)
+        if self._sizes_vary:
+            self._image = batch["image"][0]
+
+    def order(self, seed: int, global_batch: int) -> Order:
+        return self.sampling().order(self.loader.dataset, seed, global_batch)
+
+    def _set_up(self) -> None:
         self.choose_batch_size(self.param.batch_size)
+        transform = self.spec.transform_param
+        is_sized = self.param.new_height or transform.crop_size or transform.mean_file
+        self._sizes_vary = self.batch_size == self.param.batch_size == 1 and not is_sized
+        self._warn_of_unpaired_stand_ins()
         for field in filter(self.param.HasField, _MOVED_FIELDS):
             log.warning(str(self.error(f"{field} is ignored here, as in Caffe; move it to transform_param")))
         channels = self.channels()
@@ -55,23 +93,28 @@ class SampleLayer(StreamedLayer):
         self.transform = Transform(self, form.image.shape)
         fields = form.batch_fields(self.spec.transform_param.crop_size)
         self.declare_batch(fields, getattr(self.param, "prefetch", 4))
-        return [(self.batch_size, *self.transform.shape), self.batch["label"].shape][: len(self.spec.top)]
+        if self._sizes_vary:
+            self._pixel_type = self.batch.pop("image").dtype
 
-    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        if len(self.spec.top) > 1 or self.context.records is None:
-            self.announce_records()
-        images = self.transform(t, self.batch["image"], self.batch["placement"])
-        return [images, self.batch["label"]][: len(self.spec.top)]
+    def _current_image(self) -> list[Array]:
+        assert self._image is not None
+        if self._image.shape[:2] != self.transform.shape[1:]:
+            raise ShapesChanged(self)
+        return [self._image[None]]
 
-    def order(self, seed: int, global_batch: int) -> Order:
-        return self.sampling().order(self.loader.dataset, seed, global_batch)
+    def _warn_of_unpaired_stand_ins(self) -> None:
+        others = [each for each in self.context.earlier if isinstance(each, SampleLayer) and each is not self]
+        if self.training and others and any(each.param.skip_bad for each in (self, *others)):
+            message = f"skip_bad would part its samples from those of layer '{others[0].name}'"
+            log.warning(str(self.error(f"{message}; if they are pairs, remove it")))
 
     def _open(self, decoding: Decoding) -> Form:
         stand_in = self.context.sample_shape
         cache = self._cache()
         try:
             if not (stand_in and is_url(self.param.source)):
-                self.loader = SampleLoader(self.open_dataset(), decoding, cropping(self), cache)
+                crop = replace(cropping(self), any_size=self._sizes_vary)
+                self.loader = SampleLoader(self.open_dataset(), decoding, crop, cache)
                 return self.loader.form
         except MissingSource:
             if not stand_in:

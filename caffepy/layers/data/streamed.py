@@ -1,12 +1,13 @@
 """What the layers that read from a `Feed` share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from caffepy import comm
-from caffepy.data.feed import INDEX, Feed, Field, Loader, Share, buffer_bytes
-from caffepy.data.order import Order
+from caffepy.data.feed import INDEX, Batch, Feed, Field, Loader, Share, buffer_bytes
+from caffepy.data.order import Order, StoredWithout
 from caffepy.data.paths import MissingSource
+from caffepy.data.screening import bad_samples
 from caffepy.errors import UserError
 from caffepy.layers.base import DataLayer, Records
 from caffepy.program import Role, Tensor
@@ -20,6 +21,7 @@ class StreamedLayer(DataLayer):
 
     loader: Loader
     _feed: Feed | None = None
+    _left_out: Collection[int] | None = None  # Once set, the other samples come in stored order.
 
     def order(self, seed: int, global_batch: int) -> Order:
         raise NotImplementedError
@@ -50,6 +52,13 @@ class StreamedLayer(DataLayer):
         }
         if isinstance(previous := self.context.previous.get(self.name), DataLayer):
             self.position = previous.position
+        if isinstance(previous, StreamedLayer):
+            self._left_out = previous._left_out
+
+    def read_as_stored(self, left_out: Collection[int] = ()) -> None:
+        """From now on an epoch is every sample once, in stored order, whatever the layer's fields say."""
+        self.close()
+        self._feed, self._left_out = None, left_out
 
     def announce_records(self) -> None:
         """Lets later layers name the record that a bad label came from."""
@@ -71,6 +80,9 @@ class StreamedLayer(DataLayer):
             stream.seek(self.position)
             batch = stream.next()
         self.position = stream.position
+        self.deliver(batch, runtime)
+
+    def deliver(self, batch: Batch, runtime: Runtime) -> None:
         for name, tensor in self.batch.items():
             runtime.memory.write(tensor, batch[name])
 
@@ -96,6 +108,21 @@ class StreamedLayer(DataLayer):
             share = Share(
                 self.batch_size, job.rank, job.ranks, job.seed, comm.world().threads(), self._prefetch
             )
-            global_batch = self.batch_size * self.context.replicas
-            self._feed = Feed(self.loader, lambda: self.order(share.seed, global_batch), share)
+            self._feed = Feed(self.loader, lambda: self._chosen_order(share.seed), share)
         return self._feed
+
+    def _chosen_order(self, seed: int) -> Order:
+        if self._left_out is None:
+            return self.order(seed, self.batch_size * self.context.replicas)
+        return StoredWithout(len(self.loader), self._left_out)
+
+
+def read_good_samples_once(layers: Iterable[DataLayer]) -> None:
+    """Called by all ranks together. What is bad in one layer is left out of all, which keeps them paired."""
+    streamed = [layer for layer in layers if isinstance(layer, StreamedLayer)]
+    bad: set[int] = set()
+    for layer in streamed:
+        with layer.explaining():
+            bad |= bad_samples(layer.loader, comm.world()) if layer.loader.skips_bad else set()
+    for layer in streamed:
+        layer.read_as_stored(bad)
