@@ -10,6 +10,9 @@ constexpr i64 kBlockElements = 256 * 1024 / sizeof(real);  // of packed b, which
 constexpr i64 kBlockRows = 2 * kRowUnit, kBlockColumns = 256, kBlockDepth = 512;
 constexpr i64 kWorkPerThread = 1 << 18;  // multiply-adds that repay waking a thread
 
+// In a transposed a, each step of the sum misses the L1 cache. Only a wide tile has enough work to hide that.
+constexpr bool kPacksTransposed = kPanel < 32;
+
 // How many parts each dimension is cut into. Parts of the depth are summed afterwards.
 struct Grid {
   i64 rows = 1, columns = 1, depth = 1;
@@ -39,6 +42,7 @@ class Gemm {
     block_columns = even_block(ceil_div(g.n, grid.columns), kBlockColumns, kPanel);
     block_depth = even_block(ceil_div(g.k, grid.depth), std::min(kBlockDepth, kBlockElements / block_columns));
     packed = workspace.take(block_columns * block_depth, grid.size());
+    packed_rows = workspace.take(g.trans_a && kPacksTransposed ? kBlockRows * block_depth : 0, grid.size());
     partial = workspace.take(g.m * g.n, grid.depth - 1);
   }
 
@@ -94,7 +98,7 @@ class Gemm {
         want_matrix(ahead, 0, g.a, g.lda, g.trans_a, next_rows, then.depth);
         want_matrix(ahead, 1, target.c, target.ldc, false, next_rows, then.columns);
         if (target.addend != target.c) want_matrix(ahead, 2, target.addend, target.ldc, false, next_rows, then.columns);
-        multiply_block(block_of(rows, block_rows, i), now.columns, now.depth, packed[task], target, ahead);
+        multiply_block(block_of(rows, block_rows, i), now.columns, now.depth, task, target, ahead);
       }
     }
   }
@@ -115,13 +119,16 @@ class Gemm {
     }
   }
 
-  void multiply_block(Range rows, Range columns, Range depth, const real* b, const Target& target,
-                      Prefetcher& ahead) const {
-    const Offsets a_rows = Offsets::every(g.trans_a ? 1 : g.lda), a_depth = Offsets::every(g.trans_a ? g.lda : 1);
+  void multiply_block(Range rows, Range columns, Range depth, i64 task, const Target& target, Prefetcher& ahead) const {
+    Offsets a_rows = Offsets::every(g.trans_a ? 1 : g.lda), a_depth = Offsets::every(g.trans_a ? g.lda : 1);
+    const real *a = g.a + a_rows[rows.begin] + a_depth[depth.begin], *b = packed[task];
+    if (g.trans_a && kPacksTransposed) {
+      pack(a, g.lda, depth.size(), rows.size(), packed_rows[task], kBlockRows);
+      a = packed_rows[task], a_depth = Offsets::every(kBlockRows);
+    }
     for (i64 j = columns.begin; j < columns.end; j += kPanel, b += kPanel * depth.size()) {
       const i64 at = rows.begin * target.ldc + j;
-      multiply({rows.size(), std::min(kPanel, columns.end - j), depth.size(),
-                g.a + a_rows[rows.begin] + a_depth[depth.begin], a_rows, a_depth, b, target.c + at,
+      multiply({rows.size(), std::min(kPanel, columns.end - j), depth.size(), a, a_rows, a_depth, b, target.c + at,
                 Offsets::every(target.ldc), advance(target.addend, at), advance(target.bias, j), real(g.alpha)},
                ahead);
     }
@@ -131,7 +138,7 @@ class Gemm {
   Grid grid;
   Workspace workspace;
   i64 block_columns, block_depth;
-  Copies<real> packed, partial;
+  Copies<real> packed, packed_rows, partial;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // The register-tile product that every matrix product and dense convolution is made of.
 //
-// The left operand is never packed: element (i, p) is read from a[a_rows[i] + a_depth[p]]. That one form covers a
+// The left operand need not be packed: element (i, p) is read from a[a_rows[i] + a_depth[p]]. That one form covers a
 // matrix, its transpose, and the patches of an image, so there is no im2col.
 #pragma once
 
