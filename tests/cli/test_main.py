@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -32,3 +33,13 @@ def test_help_loads_no_heavy_library():
 def test_no_command_or_an_unknown_one_is_bad_usage():
     assert "commands:" in run(status=2).stderr
     assert "unknown command 'fly'" in run("fly", status=2).stderr
+
+
+def test_a_launcher_runs_the_command_of_its_name(tmp_path):
+    launchers = {path.name for path in (ROOT / "tools").iterdir() if path.is_symlink()}
+    assert (
+        {name for name in command_names() if name.startswith("convert")} <= launchers <= set(command_names())
+    )
+    env = {"PATH": f"{os.path.dirname(sys.executable)}:{os.defpath}"}
+    usage = subprocess.check_output([ROOT / "tools" / "convert_imageset", "-help"], cwd=tmp_path, env=env)
+    assert usage.startswith(b"usage: caffepy convert_imageset")
