@@ -59,6 +59,9 @@ class Loader:
         """A checksum of a few samples."""
         raise NotImplementedError
 
+    def files(self) -> list[str]:
+        return [self.name]
+
     def remarks(self) -> list[str]:
         """What the log should say of the work so far."""
         return []

@@ -114,6 +114,9 @@ class SampleLoader(Loader):
                 checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
         return checksum
 
+    def files(self) -> list[str]:
+        return [shard.name for shard in self.dataset.shards]
+
     def remarks(self) -> list[str]:
         skipped = self.dataset.damage.count
         return [

@@ -57,6 +57,9 @@ class TableLoader(Loader):
         file = int(np.searchsorted(self._starts, index, side="right")) - 1
         return f"{self._paths[file]}, row {index - self._starts[file]}"
 
+    def files(self) -> list[str]:
+        return [self.name, *self._paths]
+
     def fingerprint(self) -> int:
         rows = {name: np.zeros((3, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
         self.fill({**rows, "index": np.array([0, len(self) // 2, len(self) - 1])}, np.zeros(3, np.uint64))

@@ -1,5 +1,6 @@
 """Runs a net over its data, with the batches divided among the ranks, and stores chosen blobs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -39,13 +40,14 @@ class Extractor:
         runtime: Runtime,
     ) -> None:
         self._runtime = runtime
+        self._weights = weights
         self.graph = graph = optimize(build_graph(net, state, runtime.job, keep=blobs))
         self._streams = [layer for layer in graph.data_layers if isinstance(layer, StreamedLayer)]
         for layer in self._streams:
             layer.read_as_stored()
-        sizes = {layer.batch_size for layer in graph.data_layers}
+        sizes = {layer.batch_size for layer in self._streams}
         if len(sizes) != 1:
-            problem = "data layers with different batch sizes" if sizes else "no data layer"
+            problem = "data layers with different batch sizes" if sizes else "no data layer that reads files"
             raise UserError(
                 f"{where(net)}: the net has {problem}; it needs one source of samples to go through."
             )
@@ -62,7 +64,7 @@ class Extractor:
 
     @property
     def length(self) -> int:
-        return self.graph.data_layers[0].length
+        return self._streams[0].length
 
     def rows(self, count: int) -> Iterator[Rows]:
         """This rank's part of the first `count` samples. All ranks take the same number of turns.
@@ -84,6 +86,11 @@ class Extractor:
                     values[skipped] = -1 if values.dtype.kind == "i" else np.nan
             wanted = numbers < count
             yield Rows(numbers[wanted], {name: values[wanted] for name, values in blobs.items()})
+
+    def refuse_to_replace_input(self, path: str) -> None:
+        inputs = [*self._weights, *(file for layer in self._streams for file in layer.loader.files())]
+        if os.path.realpath(path) in map(os.path.realpath, inputs):
+            raise UserError(f"{path}: the output would replace one of the inputs; choose another name.")
 
     def close(self) -> None:
         self.graph.close()
@@ -117,6 +124,7 @@ class Extractor:
 def write_hdf5(extractor: Extractor, path: str) -> None:
     """A dataset for each blob, with every sample once."""
     length = extractor.length
+    extractor.refuse_to_replace_input(path)
     with row_file(path, length, extractor.fields, comm.world()) as write:
         for rows in extractor.rows(length):
             for name, values in rows.blobs.items():

@@ -42,6 +42,7 @@ def store_soft_targets(
     with closing(Extractor(net, net.state, weights, [net.layer[-1].top[0]], runtime)) as extractor:
         graph, (field,) = extractor.graph, extractor.fields.values()
         require_weights(graph, weights)
+        extractor.refuse_to_replace_input(path)
         data = graph.layers[0]
         assert isinstance(data, SampleLayer)
         classes = prod(graph.blob(blob).shape[1:])

@@ -121,6 +121,11 @@ def test_what_a_killed_conversion_left_is_named():
     assert "killed" not in convert_imageset("other").stderr
 
 
+def test_a_compressed_output_is_refused():
+    write_dataset("db", IMAGES, LABELS)
+    assert "write a .tar" in run("convert_dataset", "db", "out.tar.gz", status=2).stderr
+
+
 def test_skipped_files_are_counted():
     Path("images/7.png").write_text("not an image")
     assert "Wrote 11 samples to db; 1 bad records skipped" in convert_imageset("db", "--skip-bad").stderr

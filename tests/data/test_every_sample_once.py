@@ -75,3 +75,21 @@ def test_windows_are_extracted_in_the_order_of_their_file():
     with h5py.File("out.h5") as file:
         assert file["label"][:].tolist() == [2, 0, 4]
         assert (file["data"][:] == 9).all()
+
+
+@pytest.mark.parametrize("kind", ["Data", "HDF5Data"])
+def test_features_do_not_replace_their_source(kind):
+    write_dataset("set.h5", IMAGES, np.arange(COUNT), "hdf5")
+    field = "data_param" if kind == "Data" else "hdf5_data_param"
+    Path("net").write_text(
+        f'layer {{ type: "{kind}" top: "data" {field} {{ source: "*.h5" batch_size: 4 }} }}'
+    )
+    words = "extract_features", "--cpu", "--model", "net", "--blobs", "data", "--output", "./set.h5"
+    assert "would replace one of the inputs" in cli.refused(*words)
+
+
+def test_features_of_memory_data_are_refused():
+    Path("net").write_text("""layer { name: "in" type: "MemoryData" top: "data" top: "label"
+        memory_data_param { batch_size: 2 channels: 1 height: 1 width: 1 } }""")
+    words = "extract_features", "--cpu", "--model", "net", "--blobs", "data", "--output", "out.h5"
+    assert "no data layer that reads files" in cli.refused(*words)

@@ -73,6 +73,13 @@ def test_images_and_masks_change_size_together():
     assert logged == pytest.approx([*hits, hits[0]], rel=1e-5)
 
 
+def test_a_net_that_cannot_follow_names_the_image():
+    Path("net").write_text(DATA + HEAD.replace('"pool"', '"data"'))
+    Path("solver").write_text(SOLVER)
+    log = cli.run("train", "--cpu", "--solver", "solver", status=1).stderr
+    assert re.search("key '00000002' .* set new_height and new_width(.*\n)+E.*layer 'fc'", log)
+
+
 def test_features_need_one_shape():
     Path("net").write_text(DATA + POOL)
     command = "extract_features", "--cpu", "--model", "net", "--output", "out.h5", "--blobs"

@@ -30,6 +30,8 @@ def run(args: argparse.Namespace) -> None:
     if not conversion.is_first_rank():
         return
     suffix = os.path.splitext(args.output)[1].replace(".hdf5", ".h5")
+    if suffix in (".gz", ".tgz", ".bz2", ".xz"):
+        args.usage_error(f"compressed shards are read but not written; write a .tar, not a {suffix}")
     args.backend = args.backend or next((name for name in WRITERS if WRITERS[name].suffix == suffix), "lmdb")
     choices = Choices(args.image_field, args.label_field, args.label_column)
     dataset = Dataset.open(args.source, choices=choices, damage=conversion.damage(args))

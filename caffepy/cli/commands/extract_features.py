@@ -12,6 +12,7 @@ import argparse
 from contextlib import closing
 
 from caffepy.cli.flags import add_device_flags, comma_list
+from caffepy.cli.running import add_state_flags, apply_state_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", type=comma_list, default=[], metavar="A,B", help="the trained weights")
     parser.add_argument("--blobs", type=comma_list, metavar="A,B", help="the blobs to store")
     parser.add_argument("--output", metavar="F.h5", help="the file to write")
-    parser.add_argument("--level", type=int, default=0, help="the net's level")
-    parser.add_argument("--stage", type=comma_list, default=[], metavar="A,B", help="the net's stages")
+    add_state_flags(parser)
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     add_device_flags(parser)
 
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
 
-    net, state = read_net(args.model), pb.NetState(phase=pb.TEST, level=args.level, stage=args.stage)
+    net, state = read_net(args.model), apply_state_flags(args, pb.NetState(phase=pb.TEST))
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     with closing(Extractor(net, state, args.weights, args.blobs, runtime)) as extractor:
         if args.words:

@@ -34,6 +34,7 @@ class SampleLayer(StreamedLayer):
     top_count = range(1, 3)
     loader: SampleLoader
     _image: Array | None = None  # The latest, if sizes may vary.
+    _has_varied = False
 
     @property
     def param(self) -> pb.DataParameter | pb.ImageDataParameter:
@@ -72,6 +73,13 @@ class SampleLayer(StreamedLayer):
         super().deliver(batch, runtime)
         if self._sizes_vary:
             self._image = batch["image"][0]
+            if self._image.shape != self.loader.form.image.shape and not self._has_varied:
+                self._has_varied = True
+                log.warning(
+                    f"{self.loader.describe(batch['index'].item())} differs in size from the first image, "
+                    "and the net must follow; if it cannot, set new_height and new_width",
+                    every_rank=True,
+                )
 
     def order(self, seed: int, global_batch: int) -> Order:
         return self.sampling().order(self.loader.dataset, seed, global_batch)
