@@ -99,7 +99,7 @@ class MirroredNet:
     def share_with(self, lender: "MirroredNet") -> None:
         """From now on, layers named as in `lender` use the memory of its parameters."""
         lent = {layer.name: layer.parameters for layer in reversed(lender.live.graph.layers)}
-        pairs = []
+        pairs: list[tuple[Tensor, Tensor]] = []
         for layer in self.live.graph.layers:
             if layer.name in lent:
                 own, theirs = ([each.data for each in side] for side in (layer.parameters, lent[layer.name]))
@@ -116,13 +116,13 @@ class MirroredNet:
 
     def _follow_inputs(self) -> None:
         """Gives Input layers the shapes that the user gave their blobs."""
-        graph, reshaped = self.live.graph, {}
+        graph, reshaped = self.live.graph, set[str]()
         for index, layer in enumerate(graph.layers):
             if isinstance(layer, Input):
                 shapes = {top: self.blobs[top].shape for top in layer.spec.top}
                 if list(shapes.values()) != [top.shape for top in graph.nodes[index].tops]:
                     self.live.unsettle(index)
-                    reshaped |= shapes
+                    reshaped.update(shapes)
                 graph.context.input_shapes = {**graph.context.input_shapes, **shapes}
         for name in self.inputs:
             mirror, first = self.blobs[name]._data, self._places[name][0]

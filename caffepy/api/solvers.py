@@ -29,8 +29,8 @@ class Solver:
         self.net = Net._around(self._step.net)
         self.test_nets = []
         for tester in loop.testers:
-            tester.live = LiveNet(tester.graph, loop.runtime)
-            self.test_nets.append(Net._around(tester.live))
+            tester.live = live = LiveNet(tester.graph, loop.runtime)
+            self.test_nets.append(Net._around(live))
 
     @property
     def iter(self) -> int:

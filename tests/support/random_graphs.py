@@ -11,7 +11,7 @@ _SOURCE = """layer { name: "data" type: "DummyData" top: "b0" top: "label" dummy
 _FILLER = 'weight_filler { type: "xavier" }'
 
 
-def random_net(seed, depth=14):
+def random_net(seed, depth=10):
     rng = random.Random(seed)
     text, blobs = [_SOURCE], ["b0"]
 
@@ -65,7 +65,17 @@ def random_net(seed, depth=14):
         text.append(layer("Parameter", fields, "", name := f"b{len(text)}", name))
         return add("Eltwise", "", f"{pick()} {name}")
 
+    def residual_block():
+        """A run that the passes fuse."""
+        shortcut, blob = pick(), convolve()
+        for kind, fields in (("BatchNorm", ""), ("Scale", "scale_param { bias_term: true }")):
+            add(kind, fields, blob, blob)
+        total = add("Eltwise", "", " ".join(rng.sample([blob, shortcut], 2)))
+        return add(rng.choice(["ReLU", "PReLU"]), "", total, total)
+
     moves = [
+        residual_block,
+        residual_block,
         flat_detour,
         learned_offset,
         convolve,
