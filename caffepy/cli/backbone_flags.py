@@ -28,7 +28,7 @@ def add_backbone_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--scale", type=_number, metavar="V", help="then multiplied; replaces std_value too")
     group.add_argument("--rgb", action="store_true", default=None, help="the net takes RGB, not BGR")
     group.add_argument(
-        "--input-shape", type=sample_shape, metavar="C,H,W", help="the input's shape, if the data is absent"
+        "--input-shape", type=sample_shape, metavar="C,H,W", help="a stored sample's, if the data is absent"
     )
 
 

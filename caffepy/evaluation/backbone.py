@@ -49,7 +49,9 @@ def cut_backbone(
     input_shape: Shape | None = None,
     sample_shape: Shape | None = None,
 ) -> Backbone:
-    """`input_shape`, that of one sample, saves a look at the data. `sample_shape` is the dry run's."""
+    """`input_shape`, that of a sample before its crop, saves a look at the data.
+
+    `sample_shape` is the dry run's stand-in for absent data."""
     layers, source_of = cut_net(net, [blob], state, place)
     names = list(source_of)
     inputs, preprocessing = {}, Preprocessing()
@@ -67,6 +69,11 @@ def cut_backbone(
     entry = backbone.layer.add(name=source_of[names[0]].name, type="Input", top=names)
     entry.input_param.shape.extend(pb.BlobShape(dim=inputs[name]) for name in names)
     backbone.layer.extend(layers)
+    for layer in backbone.layer:
+        # A sample's output must not depend on its batch, nor move the statistics of a net in training.
+        layer.ClearField("phase")
+        if layer.batch_norm_param.HasField("use_global_stats"):
+            layer.batch_norm_param.use_global_stats = True
     return Backbone(backbone, blob, {name: inputs[name] for name in names}, preprocessing)
 
 
@@ -78,19 +85,25 @@ def _describe(
     if input_shape:
         sizing = source.image_data_param if source.HasField("image_data_param") else source.data_param
         size = (sizing.new_height, sizing.new_width) if sizing.new_height else input_shape[1:]
-        return (1, *input_shape), Preprocessing.of(transform, size)
+        stored = (1, input_shape[0], *size)
+    else:
+        stored = _uncropped_shape(source, top, job, sample_shape)
+    preprocessing = Preprocessing.of(transform, stored[2:] if len(stored) == 4 else ())
+    if source.type == "Input":
+        return stored, preprocessing
+    crop = transform.crop_size
+    return (1, stored[1], crop, crop) if crop else (1, *stored[1:]), preprocessing
+
+
+def _uncropped_shape(source: pb.LayerParameter, top: str, job: Job, sample_shape: Shape | None) -> Shape:
     uncropped = pb.NetParameter(layer=[source])
     for field in ("include", "exclude", "transform_param"):
         uncropped.layer[0].ClearField(field)
-    uncropped.layer[0].transform_param.force_color = transform.force_color
-    uncropped.layer[0].transform_param.force_gray = transform.force_gray
+    uncropped.layer[0].transform_param.force_color = source.transform_param.force_color
+    uncropped.layer[0].transform_param.force_gray = source.transform_param.force_gray
     try:
         graph = build_graph(uncropped, pb.NetState(phase=pb.TEST), job, sample_shape=sample_shape)
     except UserError as error:
         raise _UnknownShapeError(str(error)) from None
     graph.close()
-    stored = graph.blob(top).shape
-    if source.type == "Input":
-        return stored, Preprocessing.of(transform, stored[2:])
-    sample = (stored[1], transform.crop_size, transform.crop_size) if transform.crop_size else stored[1:]
-    return (1, *sample), Preprocessing.of(transform, stored[2:])
+    return graph.blob(top).shape

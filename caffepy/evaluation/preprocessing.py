@@ -41,10 +41,12 @@ class Preprocessing:
             return None
         try:
             record = json.loads(match[1])
-            height, width = map(int, record["resize"])
+            resize = tuple(map(int, record["resize"]))
+            if len(resize) not in (0, 2):
+                raise ValueError(resize)
             mean, std = (tuple(map(float, record[name])) for name in ("mean", "std"))
             return cls(
-                (height, width),
+                resize,
                 bool(record["rgb"]),
                 mean,
                 str(record["mean_file"]),
@@ -82,7 +84,7 @@ class PhotoReader:
                     f"{len(values)} {name} values for {shape[0]} channels; give one, or one for each"
                 )
         self._size = preprocessing.resize or shape[1:]
-        if any(size < cropped for size, cropped in zip(self._size, shape[1:], strict=True)):
+        if any(size < cropped for size, cropped in zip(self._size, shape[1:], strict=False)):
             raise UserError(f"photos resized to {self._size} are smaller than the net's input, {shape[1:]}")
 
     def pixels(self, encoded: bytes) -> NDArray[Any]:

@@ -141,8 +141,6 @@ def _channel_affine(r: _Rewrite, x: str, scale: Array, shift: Array) -> None:
 @_rule("BatchNorm")
 def _batch_norm(r: _Rewrite) -> None:
     param = r.layer.batch_norm_param
-    if param.HasField("use_global_stats") and not param.use_global_stats:
-        raise r.step.refuse("use_global_stats: false makes each output depend on the rest of the batch")
     mean, variance, weight = (blob.astype(np.float64) for blob in r.blobs)
     factor = 1 / weight.item() if weight.item() else 0
     scale = 1 / np.sqrt(variance * factor + param.eps)

@@ -112,8 +112,29 @@ def test_absent_data_needs_a_shape(sample):
 
 
 def test_a_layer_that_cannot_be_exported_is_named(sample, tmp_path):
-    (tmp_path / "net.prototxt").write_text(NET.replace("sync: true", "use_global_stats: false"))
-    assert "net.prototxt:7: layer 'bn' (BatchNorm) cannot" in refused(*EXPORT, "--output", "out.caffemodel")
+    pooling = 'type: "Pooling" pooling_param { pool: STOCHASTIC kernel_size: 1 }'
+    (tmp_path / "net.prototxt").write_text(NET.replace('type: "Dropout"', pooling))
+    assert "net.prototxt:10: layer 'drop' (Pooling) cannot" in refused(*EXPORT, "--output", "out.caffemodel")
+
+
+def test_the_input_is_cropped_and_training_switches_are_ignored(sample, tmp_path):
+    run(*EXPORT, "--output", "plain.caffemodel")
+    switched = NET.replace("sync: true", "use_global_stats: false").replace(
+        '"Dropout"', '"Dropout" phase: TRAIN'
+    )
+    (tmp_path / "net.prototxt").write_text(switched)
+    run(*SOURCE, "--input-shape", "3,8,7", "--output", "switched.caffemodel")
+    assert (tmp_path / "switched.caffemodel").read_bytes() == (tmp_path / "plain.caffemodel").read_bytes()
+
+
+def test_an_export_of_vectors_can_be_read_again(sample, tmp_path):
+    (tmp_path / "net.prototxt").write_text(
+        'layer { name: "input" type: "Input" top: "x" input_param { shape { dim: [2, 8] } } }'
+        'layer { name: "relu" type: "ReLU" bottom: "x" top: "feature" }'
+    )
+    run(*SOURCE, "--output", "first.caffemodel")
+    run(*SOURCE, "--model", "first.prototxt", "--output", "second.caffemodel")
+    assert (tmp_path / "second.prototxt").read_text() == (tmp_path / "first.prototxt").read_text()
 
 
 def test_labels_are_not_an_input(sample, tmp_path):
