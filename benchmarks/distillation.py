@@ -1,6 +1,7 @@
 """Measures distillation and the light softmax on the CPU. Whatever is compared takes turns in one process.
 
 light    steps at 1,000,000 classes x 128 features beside the full head and LVQ, and one reallocation
+table    what reallocation does for accuracy, on 1,024 Gaussian clusters in 16 dimensions
 teacher  a distillation step beside a student's step plus a forward pass of the teacher alone
 """
 
@@ -28,6 +29,7 @@ from caffepy.solver.solver import Solver
 MODELS = Path(__file__).resolve().parent.parent / "models"
 SOLVER = 'base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.0005 random_seed: 1'
 FEATURES = 128
+CLUSTERS = 1024
 INTERVAL = 1_000_000  # never reached by stepping
 GAUSSIAN = 'weight_filler { type: "gaussian" std: 0.01 }'
 MIB = 2**20
@@ -52,20 +54,18 @@ def backbone(model: str, blob: str) -> str:
     return to_text(pb.NetParameter(layer=layers))
 
 
-def open_solver(net: str, classes: int, threads: int | None) -> Solver:
-    solver = Solver(parse_solver(f"{SOLVER} net_param {{ {net} }}"), DeviceRequest("cpu", threads=threads))
-    feed(
-        solver, np.random.default_rng(0), lambda count: np.random.default_rng(0).integers(classes, size=count)
-    )
+def open_solver(net: str, classes: int, threads: int | None, fields: str = SOLVER) -> Solver:
+    solver = Solver(parse_solver(f"{fields} net_param {{ {net} }}"), DeviceRequest("cpu", threads=threads))
+    random, shape = np.random.default_rng(0), solver.training.graph.nodes[0].tops[0].shape
+    feed(solver, random.standard_normal(shape), random.integers(classes, size=shape[0]))
     return solver
 
 
-def feed(solver: Solver, random: np.random.Generator, labels_of: Callable[[int], np.ndarray]) -> None:
+def feed(solver: Solver, *values: np.ndarray) -> None:
     source = solver.training.graph.layers[0]
     assert isinstance(source, Input)
-    data, labels = source.tensors
-    solver.runtime.memory.write(data, random.standard_normal(data.shape, np.float32))
-    solver.runtime.memory.write(labels, labels_of(labels.size))
+    for tensor, each in zip(source.tensors, values, strict=True):
+        solver.runtime.memory.write(tensor, each)
 
 
 def median_seconds(tasks: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -87,8 +87,10 @@ def light(args: argparse.Namespace) -> None:
     classes, batch = 50_000 if args.quick else 1_000_000, 256
     # The PReLU makes the features need their gradient.
     source = inputs((batch, FEATURES)) + 'layer { name: "prelu" type: "PReLU" bottom: "data" top: "x" }'
-    table = f"light_softmax_param {{ num_output: {classes} reallocate_interval: {INTERVAL} }}"
-    solvers = {"light": open_solver(source + head("LightSoftmaxWithLoss", "x", table), classes, args.threads)}
+    fields = f"light_softmax_param {{ num_output: {classes} reallocate_interval: {INTERVAL} }}"
+    solvers = {
+        "light": open_solver(source + head("LightSoftmaxWithLoss", "x", fields), classes, args.threads)
+    }
     reallocate(solvers["light"], classes, batch)
 
     lvq = head("LvqLoss", "x", f"lvq_loss_param {{ num_output: {classes} }}")
@@ -98,9 +100,9 @@ def light(args: argparse.Namespace) -> None:
     rows = []
     for name, solver in solvers.items():
         solver.stepper.check()
-        layer_ = solver.training.graph.layers[-1]
-        learned = sum(prod(each.shape) for each in layer_.parameters if not each.is_statistic)
-        others = [*layer_.state.values(), *(each.data for each in layer_.parameters if each.is_statistic)]
+        last = solver.training.graph.layers[-1]
+        learned = sum(prod(each.shape) for each in last.parameters if not each.is_statistic)
+        others = [*last.state.values(), *(each.data for each in last.parameters if each.is_statistic)]
         rows.append(
             [
                 name,
@@ -119,19 +121,55 @@ def reallocate(solver: Solver, classes: int, batch: int) -> None:
     """The hardest case: an untrained head has seen every class once, and nearly all want to move."""
     random, layer = np.random.default_rng(1), solver.training.graph.layers[-1]
     for start in range(0, classes, batch):
-        feed(solver, random, lambda count: np.arange(start, start + count) % classes)  # noqa: B023
+        feed(
+            solver,
+            random.standard_normal((batch, FEATURES), np.float32),
+            np.arange(start, start + batch) % classes,
+        )
         solver.stepper.forward()
     began = time.perf_counter()
     layer.after_step(solver.runtime, INTERVAL)
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    table = solver.runtime.memory.read(layer.parameters[-1].data)
-    if np.unique(table).size != classes:
+    cells = solver.runtime.memory.read(layer.parameters[-1].data)
+    if np.unique(cells).size != classes:
         raise SystemExit("two classes share a cell")
-    moved = np.count_nonzero(table != np.arange(classes))
+    moved = np.count_nonzero(cells != np.arange(classes))
     print_table(
         ["classes", "moved", "reallocation s", "peak MiB of the process"],
         [[f"{classes:,}", f"{moved:,}", f"{seconds:.1f}", f"{peak:,.0f}"]],
     )
+
+
+def table(args: argparse.Namespace) -> None:
+    seeds = [1] if args.quick else [1, 2, 3]
+    rows = [
+        [name, ", ".join(f"{100 * classify_clusters(interval, seed, args):.1f}" for seed in seeds)]
+        for name, interval in {
+            "full softmax": None,
+            "light, fixed table": 0,
+            "light, reallocated": 100,
+        }.items()
+    ]
+    print_table([f"{CLUSTERS:,} drawn clusters", "accuracy % by seed"], rows)
+
+
+def classify_clusters(interval: int | None, seed: int, args: argparse.Namespace) -> float:
+    """The accuracy on fresh samples over the last steps, with the head alone learning."""
+    batch, width, steps = 128, 16, 1500
+    layer = full_head("data", CLUSTERS)
+    if interval is not None:
+        fields = f"light_softmax_param {{ num_output: {CLUSTERS} reallocate_interval: {interval} }}"
+        layer = head("LightSoftmaxWithLoss", "data", fields)
+    net = inputs((batch, width)) + layer.replace('top: "loss"', 'top: "loss" top: "accuracy"')
+    schedule = f'base_lr: 0.5 lr_policy: "cosine" max_iter: {steps} momentum: 0.9 random_seed: {seed}'
+    solver, random = open_solver(net, CLUSTERS, args.threads, schedule), np.random.default_rng(seed)
+    centres, hits = random.standard_normal((CLUSTERS, width)), []
+    for _ in range(steps):
+        labels = random.integers(CLUSTERS, size=batch)
+        feed(solver, centres[labels] + 0.3 * random.standard_normal((batch, width)), labels)
+        solver.stepper.advance(keep_outputs=True)
+        hits.append(solver.stepper.outputs["accuracy"])
+    return float(np.mean(hits[-50:]))
 
 
 def teacher(args: argparse.Namespace) -> None:
@@ -178,7 +216,7 @@ def distil(small: str, big: str, blob: str, loss: str, shape: Shape, args: argpa
 
 
 def main() -> None:
-    parts = {"light": light, "teacher": teacher}  # in this order, as the first reports the peak memory
+    parts = {"light": light, "table": table, "teacher": teacher}  # light first, for its peak memory
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--threads", type=int, help="by default, one for each core")

@@ -26,7 +26,7 @@ class ImageAdapter:
             self._translate(layer, origin, layer)
         elif isinstance(origin, DataLayer) and source.spec.type != "Input":
             self._translate(layer, origin, source)
-        keeps_values = (self._source[0], set(self._gain), set(self._shift)) == (0, {1}, {0})
+        keeps_values = self._source[0] == 0 and (self._gain == 1).all() and not self._shift.any()
         self._is_needed = self.shape != shape or not keeps_values
 
     def __call__(self, t: Trace, x: Tensor) -> Tensor:
