@@ -1,5 +1,6 @@
 """A prototxt as the PyTorch module that somebody would write for it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from torch.nn import functional
 from caffepy.errors import UserError
 from caffepy.schema import pb, where
 from caffepy.weights import read_weights
+
+LARGEST_LOSS = -math.log(torch.finfo(torch.float32).tiny)
 
 
 class TorchNet(nn.Module):
@@ -97,8 +100,14 @@ def _module(layer: pb.LayerParameter, blobs: list[np.ndarray]) -> nn.Module:
         case "Dropout":
             return nn.Dropout(layer.dropout_param.dropout_ratio)
         case "SoftmaxWithLoss":
-            return Function(lambda scores, label: functional.cross_entropy(scores.flatten(1), label))
+            return Function(_softmax_loss)
     raise UserError(f"{where(layer)}: this {layer.type} layer has no PyTorch twin; add one to {__file__}")
+
+
+def _softmax_loss(scores: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+    """Caffe caps each sample's loss, but not its gradient."""
+    losses = functional.cross_entropy(scores.flatten(1), label, reduction="none")
+    return (losses - (losses.detach() - LARGEST_LOSS).relu()).mean()
 
 
 def _convolution(param: pb.ConvolutionParameter, shape: tuple[int, ...]) -> nn.Module:
