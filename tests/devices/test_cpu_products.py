@@ -75,7 +75,9 @@ def test_gemm_on_random_shapes(dtype):
         check_gemm(rng, dtype, m, n, k, rng.integers(2, size=2), pick(rng, 1, 2, 3))
 
 
-@pytest.mark.parametrize("shape", [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (3, 4301, 37), (5, 7, 0), (0, 7, 5)])
+@pytest.mark.parametrize(
+    "shape", [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (3, 4301, 37), (5, 7, 0), (0, 7, 5)]
+)
 def test_gemm_of_lopsided_shapes(dtype, shape):
     rng = np.random.default_rng(1)
     for transposed in itertools.product([False, True], repeat=2):
