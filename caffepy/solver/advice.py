@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from caffepy.errors import UserError
+from caffepy.errors import UserError, suggest
 from caffepy.graph.gradients import learned_parameters
 from caffepy.layers import Layer
 from caffepy.layers.base import layer_error
@@ -93,6 +93,9 @@ def _in_train_net(training: Training, loaded: Collection[str]) -> Iterator[str]:
         yield "The train net has no loss, so it cannot learn; add a loss layer or a loss_weight."
     elif not learned:
         yield "The train net has no parameter to learn; check lr_mult."
+    blobs = {name for net in (graph, *(test.graph for test in training.tests)) for name in net.blobs}
+    for name in sorted(set(graph.spec.mem_param.exclude_blob) - blobs):
+        yield f"exclude_blob: no net has a blob '{name}'.{suggest(name, blobs)}"
     fresh = [layer for layer in graph.layers if layer.name not in loaded]
     zeroed = list(filter(_lacks_weight_filler, fresh))
     # One such layer on top of others learns well enough.

@@ -64,6 +64,7 @@ def test_a_sound_job_gets_no_warning(images, tmp_path):
         ({"body": BODY.replace('type: "msra"', "").replace('type: "xavier"', "")}, "weights start at 0"),
         ({"body": BODY + BATCH_NORM.format("use_global_stats: true")}, "no statistics were loaded"),
         ({"body": BODY + BATCH_NORM.format(""), "batch": 2}, "statistics of 2 sample(s)"),
+        ({"body": BODY + 'mem_param { exclude_blob: "los" }'}, "no net has a blob 'los'"),
         ({"data": DATA.replace("128", "100", 1), "test_iter": 0, "test_interval": 1}, "mean_value differs"),
     ],
 )
