@@ -4,6 +4,8 @@ A rank has one communicator and one stream for it, and only its main thread call
 therefore launch NCCL's kernels in program order, without which they could wait for each other for ever.
 """
 
+import ctypes
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,46 +28,61 @@ class Nccl:
         nccl = libraries.nccl()
         if nccl is None:
             raise UserError(f"NCCL is not installed; {libraries.INSTALL}, or set comm_backend: MPI")
-        self._nccl = nccl
-        try:
+        self._nccl, self._activity = nccl, ranks.activity
+        # Otherwise NCCL takes its buffers in the first collective, when the net may have left it no room.
+        os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
+        with self._calling("starting NCCL"):
             name = ranks.broadcast_object(
                 nccl.get_unique_id() if ranks.rank == 0 else b"", 0, "starting NCCL"
             )
-            with ranks.activity.waiting("starting NCCL"):
-                self._communicator = nccl.NcclCommunicator(ranks.size, name, ranks.rank)
-        except nccl.NcclError as error:
-            raise UserError(
-                f"NCCL does not start ({error}); NCCL_DEBUG=WARN shows why, "
-                "and comm_backend: MPI does without it"
-            ) from None
+            self._communicator = nccl.NcclCommunicator(ranks.size, name, ranks.rank)
+        # CuPy destroys a communicator that is collected, and that waits for the node's other ranks. At exit
+        # they need not collect theirs, and may be waiting in MPI_Finalize. So it lasts as long as the process.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._communicator))
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """Calls made inside become one launch."""
-        self._nccl.groupStart()
-        try:
-            yield
-        finally:
-            self._nccl.groupEnd()
+        with self._calling("a call to NCCL"):
+            self._nccl.groupStart()
+            try:
+                yield
+            finally:
+                self._nccl.groupEnd()
 
     def all_reduce(self, source: int, target: int, like: Tensor, reduction: str, stream: Stream) -> None:
         how = getattr(self._nccl, f"NCCL_{reduction.upper()}")
-        self._communicator.allReduce(source, target, like.size, self._type(like), how, stream.handle)
+        self._queue(self._communicator.allReduce, stream, source, target, like.size, self._type(like), how)
 
     def all_gather(self, source: int, target: int, part: Tensor, stream: Stream) -> None:
-        self._communicator.allGather(source, target, part.nbytes, self._nccl.NCCL_UINT8, stream.handle)
+        self._queue(self._communicator.allGather, stream, source, target, part.nbytes, self._nccl.NCCL_UINT8)
 
     def reduce_scatter(self, source: int, target: int, part: Tensor, stream: Stream) -> None:
-        total = self._nccl.NCCL_SUM
-        self._communicator.reduceScatter(source, target, part.size, self._type(part), total, stream.handle)
+        kind, total = self._type(part), self._nccl.NCCL_SUM
+        self._queue(self._communicator.reduceScatter, stream, source, target, part.size, kind, total)
 
     def reduce(self, at: int, like: Tensor, root: int, stream: Stream) -> None:
-        self._communicator.reduce(
-            at, at, like.size, self._type(like), self._nccl.NCCL_SUM, root, stream.handle
-        )
+        kind, total = self._type(like), self._nccl.NCCL_SUM
+        self._queue(self._communicator.reduce, stream, at, at, like.size, kind, total, root)
 
     def broadcast(self, at: int, like: Tensor, root: int, stream: Stream) -> None:
-        self._communicator.broadcast(at, at, like.size, self._type(like), root, stream.handle)
+        self._queue(self._communicator.broadcast, stream, at, at, like.size, self._type(like), root)
+
+    def _queue(self, collective: Callable[..., None], stream: Stream, *arguments: int) -> None:
+        with self._calling("a call to NCCL"):
+            collective(*arguments, stream.handle)
+
+    @contextmanager
+    def _calling(self, task: str) -> Iterator[None]:
+        """Any call may wait for other ranks, if it connects to them or finds the GPU's queue full."""
+        try:
+            with self._activity.waiting(task):
+                yield
+        except self._nccl.NcclError as error:
+            raise UserError(
+                f"{task} failed ({error}); NCCL_DEBUG=WARN shows why. A container may need a larger "
+                "--shm-size, and comm_backend: MPI does without NCCL"
+            ) from None
 
     def _type(self, tensor: Tensor) -> int:
         return int(getattr(self._nccl, f"NCCL_{tensor.dtype.name.upper()}"))

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import functools
 import json
 import os
 import tempfile
@@ -25,7 +24,7 @@ class Nccl:
         pass
 
     def __init__(self, runtime):
-        self.NcclCommunicator = functools.partial(NcclCommunicator, runtime)
+        self.NcclCommunicator = lambda *arguments: _Collectable(NcclCommunicator(runtime, *arguments))
         self._depth = 0
 
     def get_version(self):
@@ -50,6 +49,20 @@ _DTYPES = {
     Nccl.NCCL_FLOAT64: np.float64,
 }
 _REDUCTIONS = {Nccl.NCCL_SUM: np.sum, Nccl.NCCL_MAX: np.max, Nccl.NCCL_MIN: np.min}
+
+
+class _Collectable:
+    """CuPy destroys a communicator that is collected, which hangs unless all ranks of the node do so."""
+
+    def __init__(self, communicator):
+        self._communicator = communicator
+
+    def __getattr__(self, name):
+        return getattr(self._communicator, name)
+
+    def __del__(self, write=os.write, end=os._exit):
+        write(2, b"an NCCL communicator was left to the garbage collector\n")
+        end(1)
 
 
 class NcclCommunicator:
