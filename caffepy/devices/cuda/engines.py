@@ -7,6 +7,7 @@ from caffepy import log
 from caffepy.devices.base import Address
 from caffepy.devices.cuda import libraries
 from caffepy.devices.cuda.cache import cached
+from caffepy.devices.cuda.capture import CudaGraph
 from caffepy.devices.cuda.context import Context, DeviceMemory, Event, OutOfMemory, Step
 from caffepy.devices.cuda.cudnn import Cudnn, CudnnError
 from caffepy.devices.cuda.plans import DATA_TYPES, Plan, Problem, candidate_plans
@@ -14,6 +15,7 @@ from caffepy.program.ops import Conv
 
 _CANDIDATES = 10
 _TIMED_RUNS = 3
+_LAST_RESORT = 1e9  # the cost of an engine that would keep a whole step out of its graph
 _OLDEST_CUDNN = 90000
 
 
@@ -59,11 +61,11 @@ class Engines:
 
         def race() -> bytes:
             built.extend(islice(candidates, _CANDIDATES))
-            seconds = self._try_out(built, op, addresses)
-            working = [index for index, taken in enumerate(seconds) if taken < math.inf]
-            if not working:
+            costs = self._try_out(built, op, addresses, timed=not problem.deterministic)
+            self._context.release_retired()  # no plan counts the memory of the trial
+            if min(costs, default=math.inf) == math.inf:
                 raise CudnnError("no engine runs")
-            return b"%d" % (working[0] if problem.deterministic else min(working, key=seconds.__getitem__))
+            return b"%d" % costs.index(min(costs))
 
         try:
             key = f"{card.name} {card.multiprocessors} {self.cudnn.version} {problem}"
@@ -80,26 +82,38 @@ class Engines:
         built.extend(islice(candidates, max(0, index + 1 - len(built))))
         return built[min(index, len(built) - 1)] if built else None
 
-    def _try_out(self, plans: list[Plan], op: Conv, addresses: list[int]) -> list[float]:
+    def _try_out(self, plans: list[Plan], op: Conv, addresses: list[int], *, timed: bool) -> list[float]:
         """Writes to memory of its own, as the op's output and workspace may hold live values just now."""
-        context, stream = self._context, self._context.main
-        output = DeviceMemory(context, op.output.nbytes)
-        workspace = DeviceMemory(context, max((plan.workspace_bytes for plan in plans), default=0))
+        output = DeviceMemory(self._context, op.output.nbytes)
+        workspace = DeviceMemory(self._context, max((plan.workspace_bytes for plan in plans), default=0))
         trial = list(addresses)
         trial[(2, 0, 1)[op.direction]] = output.address
+        return [self._cost(plan, trial, workspace.address, timed) for plan in plans]
+
+    def _cost(self, plan: Plan, addresses: list[int], workspace: int, timed: bool) -> float:
+        """Timed in a graph, as it will run. A small convolution takes the host longer to launch than the GPU
+        to compute, so launches one by one would time the host."""
+        context, stream = self._context, self._context.main
+
+        def execute(times: int) -> None:
+            for _ in range(times):
+                plan.execute(operands, stream.handle)
+
+        try:
+            operands = plan.operands(addresses, workspace)
+            execute(1)  # this also loads the engine's code
+        except CudnnError:
+            return math.inf
+        try:
+            graph = CudaGraph(context, lambda: execute(_TIMED_RUNS))
+        except RuntimeError:
+            return _LAST_RESORT
+        if not timed:
+            return 0
         start, end = Event(context, timing=True), Event(context, timing=True)
-
-        def seconds(plan: Plan) -> float:
-            try:
-                operands = plan.operands(trial, workspace.address)
-                plan.execute(operands, stream.handle)  # the first run also loads the engine's code
-                start.record(stream)
-                for _ in range(_TIMED_RUNS):
-                    plan.execute(operands, stream.handle)
-            except CudnnError:
-                return math.inf
-            end.record(stream)
-            end.synchronize()
-            return end.seconds_since(start)
-
-        return [seconds(plan) for plan in plans]
+        graph.launch()  # the first launch also uploads the graph
+        start.record(stream)
+        graph.launch()
+        end.record(stream)
+        end.synchronize()
+        return end.seconds_since(start)

@@ -78,7 +78,10 @@ class Plan:
 
 def candidate_plans(cudnn: Cudnn, handle: int, problem: Problem) -> Iterator[Plan]:
     """Those that keep the promised precision and fit the workspace, in the order cuDNN expects to be best."""
-    barred = {Constant.NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}
+    barred = {
+        Constant.NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+        Constant.NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
+    }
     if problem.dtype == dtypes.FLOAT32 and not problem.tf32:
         barred.add(Constant.NUMERICAL_NOTE_TENSOR_CORE)
     if problem.deterministic:

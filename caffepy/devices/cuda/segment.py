@@ -1,11 +1,10 @@
 """A run of ops, replayed as one CUDA graph."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from caffepy import log
+from caffepy.devices.cuda.capture import CudaGraph
 from caffepy.devices.cuda.context import Context, Step
 
 
@@ -24,18 +23,17 @@ class Segment:
         self._ops = ops
         self._capture = capture
         self._runs = 0
-        self._graph: int | None = None
+        self._graph: CudaGraph | None = None
 
     def __call__(self) -> None:
-        context = self._context
-        context.activate()
+        self._context.activate()
         self._runs += 1
         if self._capture and self._runs == 2:
             self._graph = self._record()
         if self._graph is None:
             self._launch_each()
         else:
-            context.runtime.graphLaunch(self._graph, context.main.handle)
+            self._graph.launch()
 
     def _launch_each(self) -> None:
         main, side = self._context.main, self._context.side
@@ -56,22 +54,9 @@ class Segment:
         if side_has_work:
             main.follow(side)
 
-    def _record(self) -> int | None:
-        runtime, stream = self._context.runtime, self._context.main.handle
-        # Relaxed, as other threads go on calling CUDA meanwhile.
-        runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
+    def _record(self) -> CudaGraph | None:
         try:
-            try:
-                self._launch_each()
-            except BaseException:
-                with suppress(RuntimeError):
-                    runtime.streamEndCapture(stream)
-                raise
-            graph = runtime.streamEndCapture(stream)
-            executable: int = runtime.graphInstantiate(graph)
+            return CudaGraph(self._context, self._launch_each)
         except RuntimeError as error:
             log.warning(f"Launching kernels one by one, as they cannot be captured in a CUDA graph ({error})")
             return None
-        runtime.graphDestroy(graph)
-        self._context.retire_with(self, partial(runtime.graphExecDestroy, executable))
-        return executable

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from caffepy.devices.cuda import cache, engines
-from caffepy.program import Precision
-from caffepy.runtime.op_checks import CHECKS, TOLERANCES, error_against_cpu
+from caffepy.program import Job, Precision
+from caffepy.program.ops import Conv
+from caffepy.runtime.op_checks import CHECKS, TOLERANCES, CheckTrace, error_against_cpu
 from tests.support.cuda import stand_ins
 from tests.support.cuda.cudnn import ENGINES
 from tests.support.cuda.fixtures import gpu
@@ -36,7 +37,7 @@ def executed(precision, offered=ENGINES, **fields):
 @pytest.mark.parametrize(
     ("precision", "deterministic", "chosen"),
     [
-        (Precision.TF32, False, "tensor core"),  # the fastest, though not the first
+        (Precision.TF32, False, "tensor core"),  # the fastest in a graph, though the slowest to launch
         (Precision.FP32, False, "atomic"),
         (Precision.TF32, True, "plain"),  # the first, though not the fastest
     ],
@@ -51,8 +52,24 @@ def test_a_second_process_does_not_time_the_engines_again():
 
 
 def test_with_no_usable_engine_the_patches_take_over(capsys):
-    assert not executed(Precision.FP32, ENGINES[:4])
+    assert not executed(Precision.FP32, ENGINES[:5])
     assert "no cuDNN engine takes its conv_forward" in capsys.readouterr().err
+
+
+def test_an_engine_that_cannot_be_captured_is_better_than_none(capsys):
+    assert set(executed(Precision.FP32, ENGINES[:6])) == {"refuses capture"}
+    assert "cannot be captured" in capsys.readouterr().err
+
+
+def test_the_memory_of_a_trial_is_given_back_at_once(machine):
+    device = gpu()
+    t = CheckTrace(Job(device.target))
+    CHECKS["convolution 3x3"](t)
+    convolution = next(op for op in t.ops if isinstance(op, Conv))
+    memory = device.allocate(max(tensor.nbytes for tensor in convolution.tensors))
+    before = machine.runtime.memory.used()
+    device.compile([convolution], lambda tensor: memory.address)
+    assert machine.libraries["cudnn"].executed and machine.runtime.memory.used() == before
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):

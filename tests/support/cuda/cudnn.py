@@ -28,16 +28,19 @@ class Engine:
     notes: tuple = ()
     workspace: int = 0
     rounding: object = np.asarray
+    launch_milliseconds: float = 0  # of the host, which a graph does not spend
 
 
 ENGINES = [
     Engine("narrowing", 1, (Constant.NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,), 0, lambda x: x.astype(BFLOAT16)),
+    Engine("narrow sums", 1, (Constant.NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,)),
     Engine("refuses to plan", 1),
     Engine("greedy", 1, (), 1 << 40),
     Engine("refuses to run", 1),
+    Engine("refuses capture", 1),
     Engine("atomic", 4, (Constant.NUMERICAL_NOTE_NONDETERMINISTIC,), 64),
     Engine("plain", 5, (), 4096),
-    Engine("tensor core", 3, (Constant.NUMERICAL_NOTE_TENSOR_CORE,), 256, as_tf32),
+    Engine("tensor core", 3, (Constant.NUMERICAL_NOTE_TENSOR_CORE,), 256, as_tf32, launch_milliseconds=10),
 ]
 
 
@@ -117,7 +120,9 @@ class Cudnn(NativeLibrary):
         assert plan.final and pack.final
         config = plan["EXECUTION_PLAN_ENGINE_CONFIG"]
         engine, operation = config["engine"], config["graph"]["OPERATIONGRAPH_OPS"]
-        if engine.name == "refuses to run":
+        stream = self._runtime[handle]["stream"]
+        is_captured = self._runtime[stream].capture is not None
+        if engine.name == "refuses to run" or (engine.name == "refuses capture" and is_captured):
             return _NOT_SUPPORTED
         stem, names, written = _OPERATIONS[operation.kind]
         *tensors, geometry, alpha, beta = (
@@ -135,7 +140,7 @@ class Cudnn(NativeLibrary):
 
         def run():
             ctypes.memset(workspace, 0xFF, engine.workspace)
-            self._runtime.clock += engine.milliseconds
+            self._runtime.clock += max(engine.milliseconds, 0 if is_captured else engine.launch_milliseconds)
             self.executed.append(engine.name)
             with np.errstate(all="ignore"):
                 result = alpha * convolve(
@@ -143,7 +148,7 @@ class Cudnn(NativeLibrary):
                 )
                 arrays[written][...] = result + beta * arrays[written].astype(float) if beta else result
 
-        self._runtime.enqueue(self._runtime[handle]["stream"], run)
+        self._runtime.enqueue(stream, run)
 
     def _config(self, graph, engine):
         described = Descriptor(Kind.ENGINE, {"ENGINE_NUMERICAL_NOTE": engine.notes})
