@@ -37,7 +37,7 @@ class Nccl:
             )
             self._communicator = nccl.NcclCommunicator(ranks.size, name, ranks.rank)
         # CuPy destroys a communicator that is collected, and that waits for the node's other ranks. At exit
-        # they need not collect theirs, and may be waiting in MPI_Finalize. So it lasts as long as the process.
+        # they need not collect theirs, and may be waiting in MPI_Finalize. So it is never collected.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._communicator))
 
     @contextmanager
