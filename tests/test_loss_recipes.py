@@ -1,4 +1,4 @@
-"""Every run of models/compare_losses.py, for two steps on random images."""
+"""Every run of models/compare_losses.py, for two steps on random images, and the export of its nets."""
 
 import re
 import runpy
@@ -7,10 +7,12 @@ import sys
 
 import cv2
 import numpy as np
+import pytest
 
 from caffepy.schema import read_solver, to_text
+from tests.export.runtimes import assert_matches, in_caffe, in_caffepy, in_onnxruntime
 from tests.support.cli import run
-from tests.support.paths import ROOT
+from tests.support.paths import ROOT, needs_caffe
 
 
 def write_data(folder):
@@ -25,7 +27,8 @@ def write_data(folder):
     shutil.copytree(folder / "train_lmdb", folder / "test_lmdb")
 
 
-def test_the_recipes_run_and_fill_the_tables(tmp_path, monkeypatch, capsys):
+@pytest.fixture(autouse=True)
+def short_recipes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_data(tmp_path / "data" / "orl")
     (tmp_path / "data" / "mnist").symlink_to("orl")
@@ -36,6 +39,9 @@ def test_the_recipes_run_and_fill_the_tables(tmp_path, monkeypatch, capsys):
             path.write_text(to_text(solver))
         else:
             path.write_text(path.read_text().replace("teacher_iter_1800", "teacher_iter_2"))
+
+
+def test_the_recipes_run_and_fill_the_tables(monkeypatch, capsys):
     main = runpy.run_path("models/compare_losses.py")["main"]
     main.__globals__.update(
         caffepy=lambda log, *words: run(*words), SEEDS=(1,), TEACHER="snapshots/teacher_iter_2.caffemodel"
@@ -44,3 +50,28 @@ def test_the_recipes_run_and_fill_the_tables(tmp_path, monkeypatch, capsys):
     main()
     means = re.findall(r"^\|.*\| ([\d.]+) \| [\d.]+ \|$", capsys.readouterr().out, re.MULTILINE)
     assert len(means) == 11 and all(float(mean) <= 100 for mean in means)
+
+
+@needs_caffe
+@pytest.mark.parametrize(
+    ("recipe", "stage", "blob"),
+    [
+        ("distillation/teacher_solver", "", "logits"),
+        ("distillation/solver", "", "logits"),
+        ("light/solver", "", "feature"),
+        ("metric/solver", "lvq", "embedding"),
+    ],
+)
+def test_the_nets_export(recipe, stage, blob, tmp_path):
+    path = f"models/{recipe}.prototxt"
+    run("train", "--cpu", "--solver", path, f"--stage={stage}")
+    solver = read_solver(path)
+    weights = f"{solver.snapshot_prefix}_iter_2.caffemodel"
+    inputs, expected = in_caffepy(solver.net, blob, weights)
+    onnx, caffemodel = tmp_path / "export.onnx", tmp_path / "export.caffemodel"
+    for output in (onnx, caffemodel):
+        run(
+            "export", "--cpu", "--model", solver.net, "--weights", weights, "--blob", blob, "--output", output
+        )
+    assert_matches(in_onnxruntime(onnx, inputs), expected)
+    assert_matches(*in_caffe([(caffemodel, blob, inputs)]), expected)
