@@ -14,6 +14,7 @@ from caffepy.errors import UserError
 from caffepy.evaluation.features import Extractor
 from caffepy.graph.cutting import cut_net
 from caffepy.graph.loading import require_weights
+from caffepy.graph.teacher.frozen_net import freeze
 from caffepy.layers.data.images import SampleLayer
 from caffepy.layers.distillation.stored import identify
 from caffepy.runtime import Runtime
@@ -39,7 +40,9 @@ def store_soft_targets(
 ) -> None:
     """`state.phase` chooses the data layer. The layers after it always run as in TEST."""
     net = _net_for(model, blob, state, form)
-    with closing(Extractor(net, net.state, weights, [net.layer[-1].top[0]], runtime)) as extractor:
+    with closing(
+        Extractor(net, net.state, weights, [_TOP if form.softening else blob], runtime)
+    ) as extractor:
         graph, (field,) = extractor.graph, extractor.fields.values()
         require_weights(graph, weights)
         extractor.refuse_to_replace_input(path)
@@ -63,8 +66,7 @@ def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetPar
         raise UserError(f"{model}: blob '{blob}' must be computed from one Data or ImageData layer; add one")
     net = pb.NetParameter(name=whole.name, disable_pass=whole.disable_pass, layer=[source, *cut.layers])
     net.state.phase = pb.TEST
-    for layer in net.layer:
-        del layer.include[:], layer.exclude[:]
+    freeze(net)
     net.layer[0].transform_param.mirror = False
     if form.softening:
         last = net.layer.add(name=f"softmax of {blob}", bottom=[blob], top=[_TOP])

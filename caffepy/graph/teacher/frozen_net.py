@@ -71,9 +71,14 @@ def _with_inputs(whole: pb.NetParameter, cut: Cut, shapes: Sequence[Shape]) -> p
     entry = net.layer.add(name="teacher input", type="Input", top=cut.inputs)
     entry.input_param.shape.extend(pb.BlobShape(dim=shape) for shape in shapes)
     net.layer.extend(cut.layers)
+    freeze(net)
+    return net
+
+
+def freeze(net: pb.NetParameter) -> None:
+    """Makes every layer run as in TEST, so that a sample's outputs depend on nothing else."""
     for layer in net.layer:
         for field in ("include", "exclude", "phase", "loss_weight"):
             layer.ClearField(field)
         if layer.type == "BatchNorm":
             layer.batch_norm_param.use_global_stats = True
-    return net

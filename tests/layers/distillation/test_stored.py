@@ -123,3 +123,33 @@ def test_the_command_names_its_mistakes_and_writes_nothing(tmp_path, folder):
     assert "no blob 'logit'" in refused(*command, "--blob", "logit")
     assert "1 to 5 classes here, not 6" in refused(*command, "--top-k", 6)
     assert not list(tmp_path.iterdir())
+
+
+def store(folder, data, layers, *flags):
+    folder.mkdir(exist_ok=True)
+    write_teacher(folder, (DATA + TEST_DATA).format(source=data, batch=7) + layers)
+    run(*storing(folder, folder / "t.h5"), *flags)
+    with h5py.File(folder / "t.h5") as file:
+        return file["targets"][:]
+
+
+def test_a_layers_second_top_is_stored_when_it_is_asked_for(tmp_path, folder):
+    halves = layer("Slice", "slice_param { slice_point: 2 }", "logits", "left right")
+    right = store(tmp_path, folder / "db", BIG + halves, "--blob", "right")
+    with h5py.File(folder / "logits.h5") as whole:
+        np.testing.assert_array_equal(right, whole["targets"][:, 2:])
+
+
+def test_layers_that_are_pinned_to_training_are_stored_as_in_test(tmp_path, folder):
+    def layers(norm, dropout):
+        return (
+            BIG
+            + layer("BatchNorm", norm, "logits", "logits")
+            + layer("Dropout", dropout, "logits", "logits", "drop")
+        )
+
+    pinned = layers("batch_norm_param { use_global_stats: false }", "phase: TRAIN")
+    np.testing.assert_array_equal(
+        store(tmp_path / "pinned", folder / "db", pinned),
+        store(tmp_path / "plain", folder / "db", layers("", "")),
+    )
