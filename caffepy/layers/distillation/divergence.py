@@ -26,9 +26,12 @@ class KnowledgeDistillation(Layer):
         (student, teacher, *labels), top_k = bottoms, self.spec.knowledge_distillation_param.top_k
         self.along = self.axis(self.spec.softmax_param.axis, student)
         self.temperature, classes = temperature_of(self), student[self.along]
-        self.is_listed = teacher != student and len(student) == 2 and is_sparse(teacher, student[0])
+        # A convolution as the classifier gives [N, C, 1, 1], where an InnerProduct gives [N, C].
+        is_matrix = self.along == 1 and prod(student[2:]) == 1
+        self.is_listed = teacher != student and is_matrix and is_sparse(teacher, student[0])
+        is_alike = is_matrix and teacher[:2] == student[:2] and prod(teacher[2:]) == 1
         self.require(
-            teacher == student or self.is_listed,
+            teacher == student or is_alike or self.is_listed,
             f"the student's logits '{self.spec.bottom[0]}' have shape {student}, and the teacher's "
             f"'{self.spec.bottom[1]}' {teacher}; both need the same classes",
         )
@@ -38,7 +41,7 @@ class KnowledgeDistillation(Layer):
             )
         if self.is_listed or top_k:
             check_listing(self, top_k or teacher[2], classes)
-        check_origin(self, 1, classes, self.temperature if self.is_listed else 0)
+        check_origin(self, 1, prod(student[1:]), self.temperature if self.is_listed else 0)
         self.require(
             bool(labels) == self.spec.loss_param.HasField("ignore_label"),
             "give the labels as a third bottom if ignore_label is set, and only then",

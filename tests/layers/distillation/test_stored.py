@@ -1,11 +1,14 @@
 """`caffepy soft_targets`, and training from what it stored."""
 
 import shutil
+from math import isqrt, prod
 
 import h5py
 import numpy as np
 import pytest
 
+from caffepy.schema import pb
+from caffepy.weights import read_weights, write_caffemodel
 from tests.support.classifiers import product
 from tests.support.cli import refused, run, spawn
 from tests.support.layers import layer
@@ -153,3 +156,36 @@ def test_layers_that_are_pinned_to_training_are_stored_as_in_test(tmp_path, fold
         store(tmp_path / "pinned", folder / "db", pinned),
         store(tmp_path / "plain", folder / "db", layers("", "")),
     )
+
+
+def convolution(size, top):
+    fields = f"num_output: 5 kernel_size: {size} weight_filler {{ type: 'xavier' }}"
+    return layer("Convolution", f"convolution_param {{ {fields} }}", "data", top, top)
+
+
+@pytest.mark.parametrize(
+    ("teacher", "flags", "student"),
+    [
+        (convolution(10, "logits"), [], layer("InnerProduct", product(5), "data", "fc", "fc")),
+        (BIG, [], convolution(10, "fc")),
+        (BIG, ["--top-k", 5], convolution(10, "fc")),
+        (convolution(9, "logits"), [], convolution(9, "fc")),
+    ],
+    ids=["convolution teaches", "convolution learns", "from sparse targets", "at each pixel"],
+)
+def test_a_convolution_may_be_the_classifier(tmp_path, folder, teacher, flags, student):
+    store(tmp_path, folder / "db", teacher, *flags)
+    # With the teacher's own weights, the student has nothing left to learn.
+    (weights,) = read_weights(tmp_path / "teacher.caffemodel").values()
+    size = isqrt(prod(weights[0].shape[1:]) // 3)
+    shape = (5, -1) if "InnerProduct" in student else (5, 3, size, size)
+    blobs = {"fc": [weights[0].read().reshape(shape), weights[1].read()]}
+    write_caffemodel(tmp_path / "same.caffemodel", pb.NetParameter(layer=[{"name": "fc"}]), blobs)
+    body = student + stored(tmp_path / "t.h5") + layer("KnowledgeDistillation", "", "fc soft", "kd")
+    solver = write_job(tmp_path, folder / "db", data=DATA, body=body, max_iter=1, display=1)
+    logs = (
+        run("train", "--cpu", "--solver", solver, *more).stderr
+        for more in ([], ["--weights", tmp_path / "same.caffemodel"])
+    )
+    fresh, same = (float(log.split(": kd = ")[1].split()[0]) for log in logs)
+    assert abs(same) < 1e-5 and fresh > 0.1
