@@ -101,6 +101,15 @@ def test_a_teacher_gets_its_own_preprocessing_of_the_students_pixels(tmp_path, s
     assert_close(results, alone(tmp_path, forward(data(own), ["data"])[0]["data"]), 1e-9)
 
 
+def test_a_teacher_whose_source_states_no_preprocessing_gets_the_students(tmp_path):
+    fields = f'data_param {{ source: "{write_images(tmp_path / "db", 4)}" batch_size: 4 }}'
+    data = layer("Data", f"{fields} transform_param {{ crop_size: 8 scale: 0.01 }}", "", "data")
+    files = write_teacher(tmp_path, NET)
+    (tmp_path / "teacher.prototxt").write_text(layer("HDF5Data", "", "", "data label") + LAYERS)
+    results = forward(data + teacher(files), ["data", "t_fc"])[0]
+    assert_close(results, {"data": results["data"]} | alone(tmp_path, results["data"]), 1e-9)
+
+
 def test_in_bfloat16_it_stays_near(tmp_path):
     net = source(SHAPE) + teacher(write_teacher(tmp_path, NET), more="transform_param { scale: 2 }")
     assert_close(forward(net, ["t_fc"], X, precision=Precision.BF16)[0], alone(tmp_path, 2 * X), 0.05)

@@ -24,7 +24,7 @@ class ImageAdapter:
                 "a teacher sees the student's crop; remove crop_size and mirror here",
             )
             self._translate(layer, origin, layer)
-        elif isinstance(origin, DataLayer) and source.spec.type != "Input":
+        elif isinstance(origin, DataLayer) and _states_preprocessing(source):
             self._translate(layer, origin, source)
         keeps_values = self._source[0] == 0 and (self._gain == 1).all() and not self._shift.any()
         self._is_needed = self.shape != shape or not keeps_values
@@ -60,6 +60,11 @@ class ImageAdapter:
         (old_mean, old_gain), (mean, gain) = (_normalisation(each, channels) for each in (given, wanted))
         self._gain = gain / old_gain[self._source]
         self._shift = gain * (old_mean[self._source] - mean)
+
+
+def _states_preprocessing(source: Layer) -> bool:
+    """HDF5Data, Python and the like give values that were prepared elsewhere, not raw pixels."""
+    return source.spec.type in ("Data", "ImageData", "WindowData") or source.spec.HasField("transform_param")
 
 
 def _size(layer: Layer, source: Layer) -> Shape:
