@@ -7,10 +7,11 @@ import pytest
 import caffepy
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.errors import UserError
+from caffepy.graph import build_graph, trace_forward
 from caffepy.program import Job, Precision, Role
-from caffepy.program.ops import Join
+from caffepy.program.ops import Collective, Join
 from caffepy.program.planner import plan_memory
-from caffepy.schema import parse_solver, pb
+from caffepy.schema import parse_net, parse_solver, pb
 from caffepy.solver.training import Training
 from caffepy.weights import read_weights, write_caffemodel
 from tests.support.classifiers import product
@@ -113,6 +114,26 @@ def test_a_teacher_whose_source_states_no_preprocessing_gets_the_students(tmp_pa
 def test_in_bfloat16_it_stays_near(tmp_path):
     net = source(SHAPE) + teacher(write_teacher(tmp_path, NET), more="transform_param { scale: 2 }")
     assert_close(forward(net, ["t_fc"], X, precision=Precision.BF16)[0], alone(tmp_path, 2 * X), 0.05)
+
+
+def test_in_bfloat16_its_ids_stay_exact(tmp_path):
+    lookup = layer("Embed", "embed_param { input_dim: 1000 num_output: 5 }", "data", "fc", "fc")
+    ids, files = np.arange(996.0, 1000), write_teacher(tmp_path, source((4,)) + lookup)
+    expected = forward(source((4,)) + lookup, ["fc"], ids, [tmp_path / "teacher.caffemodel"])[0]["fc"]
+    results = forward(source((4,)) + teacher(files), ["t_fc"], ids, precision=Precision.BF16)[0]
+    assert_close(results, {"t_fc": expected}, 0.02)
+
+
+def test_a_recurrent_teacher_keeps_to_its_rank(tmp_path):
+    inputs = source((3, 2, 4)) + source((3, 2), "cont")
+    files = write_teacher(
+        tmp_path, inputs + layer("LSTM", "recurrent_param { num_output: 5 }", "data cont", "h")
+    )
+    net = inputs + layer("Teacher", f'teacher_param {{ {files} blob: "h" }}', "data cont", "t_h")
+    job = Job(planning_target(DeviceRequest("cpu")), rank=1, ranks=2, dry=True)
+    traced = trace_forward(build_graph(parse_net(net), pb.NetState(phase=pb.TRAIN), job))
+    assert traced.blobs["t_h"].shape == (3, 2, 5)
+    assert not any(isinstance(op, Collective) for op in traced.program.ops)
 
 
 def test_statistics_stored_with_a_weight_of_zero_are_used(tmp_path):

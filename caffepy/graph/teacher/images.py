@@ -36,7 +36,7 @@ class ImageAdapter:
         t.kernel(
             "resample_images",
             (batch * height, width * channels),
-            x=x,
+            x=t.cast(x, t.storage),
             y=y,
             source=t.constant(self._source.astype(np.int32)),
             gain=t.constant(self._gain.astype(t.real)),

@@ -17,6 +17,7 @@ class Teacher(Layer):
     """Blobs of a frozen net, or their mean over several. It takes no gradient, and is not saved."""
 
     bottom_count = top_count = range(1, MANY)
+    keeps_types = True  # The net's own layers convert what they read, so labels stay exact.
     _nets: tuple[FrozenNet, ...] = ()
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
@@ -53,12 +54,13 @@ class Teacher(Layer):
         # Even where the student keeps every blob, the teacher's are temporary.
         keeps_blobs, t.persistent = t.persistent, False
         was_aside, t.aside = t.aside, t.aside or (t.job.target.kind != "cpu" and not keeps_blobs)
+        replicas, t.replicas = t.replicas, 1  # As in a test net, each rank has its batch to itself.
         results = [
             net.forward(t, [adapter(t, bottoms[0]) if adapter else bottoms[0], *bottoms[1:]])
             for net, adapter in zip(self._nets, self._adapters, strict=True)
         ]
-        tops = [t.scale(reduce(t.add, blobs), 1 / len(blobs)) for blobs in zip(*results, strict=True)]
-        t.persistent, t.aside = keeps_blobs, was_aside
+        tops = [_mean(t, blobs) for blobs in zip(*results, strict=True)]
+        t.persistent, t.aside, t.replicas = keeps_blobs, was_aside, replicas
         return [t.copy(top, t.like(top)) for top in tops] if keeps_blobs else tops
 
     def close(self) -> None:
@@ -99,3 +101,9 @@ class Teacher(Layer):
             yield
         except UserError as error:
             raise self.error(str(error)) from None
+
+
+def _mean(t: Trace, blobs: tuple[Tensor, ...]) -> Tensor:
+    if len(blobs) == 1:
+        return blobs[0]
+    return t.scale(reduce(t.add, (t.cast(blob, t.real) for blob in blobs)), 1 / len(blobs))
