@@ -228,3 +228,23 @@ def test_a_diverged_teacher_is_refused(tmp_path):
     write_caffemodel(tmp_path / "teacher.caffemodel", net, {"a": [np.full((4, 3, 3, 3), np.nan, np.float32)]})
     with pytest.raises(UserError, match="NaN or infinite weights in a/0"):
         forward(source(SHAPE) + teacher(files, "a"), [], X)
+
+
+@pytest.mark.parametrize(
+    ("blob", "copies", "loss", "message"),
+    [
+        ("prob", 1, layer("KnowledgeDistillation", "", "fc t_prob", "kd"), "'t_prob' holds probabilities"),
+        ("fc", 1, layer("InnerProductSoftmaxWithLoss", product(5), "data t_fc", "kd"), "'t_fc' holds logits"),
+        ("best", 2, "", "'best' holds class numbers"),
+        ("t_again", 1, "", "depend on this Teacher itself"),
+    ],
+    ids=["probabilities", "logits", "mean of classes", "itself"],
+)
+def test_a_blob_of_the_wrong_kind_is_refused(tmp_path, blob, copies, loss, message):
+    net = NET + layer("Softmax", "", "fc", "prob") + layer("ArgMax", "", "fc", "best")
+    files = write_teacher(tmp_path, net) + f' weights: "{tmp_path}/teacher.caffemodel"' * (copies - 1)
+    itself = layer("Teacher", f'teacher_param {{ {files} blob: "t_again" }}', "data", "t_again")
+    (tmp_path / "teacher.prototxt").write_text(net + itself)
+    student = source(SHAPE) + layer("InnerProduct", product(5), "data", "fc", "fc")
+    with pytest.raises(UserError, match=message):
+        forward(student + teacher(files, blob) + loss, [], X)

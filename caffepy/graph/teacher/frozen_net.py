@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from caffepy.errors import UserError
 from caffepy.graph.build import build_graph
 from caffepy.graph.cutting import Cut, cut_net
 from caffepy.graph.graph import Graph
@@ -23,6 +24,12 @@ class FrozenNet:
         self._owner, self._weights, self._blobs = owner, weights, blobs
         self._spec = read_net(net)
         self._cut = cut_net(self._spec, blobs, pb.NetState(), net)
+        if any(layer.teacher_param == owner.spec.teacher_param for layer in self._cut.layers):
+            raise UserError(f"{net}: these blobs depend on this Teacher itself; choose earlier ones")
+
+    def type_behind(self, blob: str) -> str:
+        """The type of the layer that writes a blob, or "" for an input."""
+        return next((layer.type for layer in reversed(self._cut.layers) if blob in layer.top), "")
 
     @property
     def sources(self) -> dict[str, pb.LayerParameter]:

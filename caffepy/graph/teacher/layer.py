@@ -11,6 +11,8 @@ from caffepy.layers import Layer, register
 from caffepy.layers.base import MANY
 from caffepy.program import Shape, Tensor, Trace
 
+_GIVE_CLASSES = ("ArgMax", "LightSoftmax", "SparseSoftmax")
+
 
 @register("Teacher")
 class Teacher(Layer):
@@ -44,7 +46,16 @@ class Teacher(Layer):
                 f"{net.path} gives shapes {own} and {nets[0].path} {shapes[0]}, which cannot be averaged; "
                 "give each a Teacher layer of its own",
             )
+        for top, blob in zip(self.spec.top, param.blob, strict=True):
+            self.require(
+                len(nets) == 1 or self.types_behind(top).isdisjoint(_GIVE_CLASSES),
+                f"blob '{blob}' holds class numbers, which cannot be averaged; choose the logits",
+            )
         return shapes[0]
+
+    def types_behind(self, top: str) -> set[str]:
+        blob = self.spec.teacher_param.blob[list(self.spec.top).index(top)]
+        return {net.type_behind(blob) for net in self._nets}
 
     def prepare(self, t: Trace) -> None:
         for net in self._nets:

@@ -1,6 +1,7 @@
 """A teacher's outputs from a file, for the samples of each batch."""
 
 from math import isclose
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -60,9 +61,17 @@ class SoftTargets(Layer):
         return [rows]
 
 
+@runtime_checkable
+class _HoldsNets(Protocol):
+    def types_behind(self, top: str) -> set[str]:
+        """The types of the layers that write this top in its nets."""
+
+
 def check_origin(layer: Layer, bottom: int, classes: int, temperature: float) -> None:
     """Refuses targets that were made for another loss. A `temperature` of 0 asks for logits."""
     origin = layer.source_of(bottom)
+    if isinstance(origin, _HoldsNets):
+        _check_teachers_blob(layer, layer.spec.bottom[bottom], origin, temperature)
     if not isinstance(origin, SoftTargets | SparseSoftmax):
         return
     layer.require(
@@ -78,3 +87,19 @@ def check_origin(layer: Layer, bottom: int, classes: int, temperature: float) ->
         isclose(origin.temperature, temperature, rel_tol=1e-6),
         f"it needs {wanted}, but layer '{origin.name}' gives {given}; make the temperatures agree",
     )
+
+
+def _check_teachers_blob(layer: Layer, name: str, teacher: _HoldsNets, temperature: float) -> None:
+    types = teacher.types_behind(name)
+    if temperature:
+        layer.require(
+            types.isdisjoint(("InnerProduct", "Convolution")),
+            f"it needs probabilities, but the teacher's '{name}' holds logits; "
+            "put a Softmax or SparseSoftmax layer between them",
+        )
+    else:
+        layer.require(
+            "Softmax" not in types,
+            f"it needs logits, but the teacher's '{name}' holds probabilities; "
+            "choose the blob before its Softmax",
+        )
