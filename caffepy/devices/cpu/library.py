@@ -17,6 +17,7 @@ _REQUIRED_FLAGS = {
     "avx2": {"avx2", "fma"},
     "baseline": set(),
 }
+_OMP_PAUSE_SOFT = 1
 
 
 @cache
@@ -58,7 +59,17 @@ def _load(variant: str, header: Path | None) -> ctypes.CDLL:
     installed = Path(__file__).with_name(build.library_name(variant))
     try:
         if header:
-            return ctypes.CDLL(str(build.build_header(header, variant)))
-        return ctypes.CDLL(str(installed if installed.exists() else build.build_library(variant)))
+            path = build.build_header(header, variant)
+        else:
+            path = installed if installed.exists() else build.build_library(variant)
     except build.BuildError as error:
         raise UserError(str(error)) from None
+    loaded = ctypes.CDLL(str(path))
+    _end_threads_before_forks(loaded)
+    return loaded
+
+
+def _end_threads_before_forks(loaded: ctypes.CDLL) -> None:
+    """A child would wait for ever on its parent's OpenMP threads. Both start new ones when they need them."""
+    if pause := getattr(loaded, "omp_pause_resource_all", None):  # from GCC 9 on
+        os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))

@@ -1,0 +1,48 @@
+"""The CPU device among the other things in a process, such as forks and other users of OpenMP."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+NET = """
+layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 8 dim: 16 dim: 32 dim: 32 } } }
+layer { name: "y" type: "BatchNorm" bottom: "x" top: "y" }
+"""
+SETUP = """
+import hashlib, numpy as np, caffepy as caffe
+caffe.set_mode_cpu()
+net = caffe.Net("net.prototxt", caffe.TRAIN)
+net.blobs["x"].data[...] = np.random.default_rng(0).normal(size=(8, 16, 32, 32))
+def digest():
+    return hashlib.sha256(net.forward()["y"].tobytes()).hexdigest()
+"""
+
+
+@pytest.fixture
+def printed(tmp_path):
+    """The words that a script prints, in a process of its own."""
+    (tmp_path / "net.prototxt").write_text(NET)
+
+    def run(script, **environment):
+        command = [sys.executable, "-c", SETUP + script]
+        result = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.split()
+
+    return run
+
+
+def test_a_forked_child_runs_its_parents_net(printed):
+    script = """
+import multiprocessing
+print(digest())
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(digest).get(30))
+print(digest())
+"""
+    before, child, after = printed(script, OMP_NUM_THREADS="3")
+    assert before == child == after
