@@ -46,3 +46,23 @@ print(digest())
 """
     before, child, after = printed(script, OMP_NUM_THREADS="3")
     assert before == child == after
+
+
+def test_omp_dynamic_does_not_change_the_result(printed):
+    """It would grant no more threads than there are idle cores, and sums follow the thread count."""
+    threads = str(len(os.sched_getaffinity(0)) + 5)
+    fixed = printed("print(digest())", OMP_NUM_THREADS=threads, OMP_DYNAMIC="false")
+    assert printed("print(digest())", OMP_NUM_THREADS=threads, OMP_DYNAMIC="true") == fixed
+
+
+def test_other_users_of_openmp_keep_their_denormals(printed):
+    script = """
+import ctypes
+from caffepy.devices.cpu.library import library
+tiny, products = 1e-160, []
+body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: products.append(tiny * tiny))
+digest()
+library(np.dtype(np.float32)).GOMP_parallel(body, None, 3, 0)
+print(*(product > 0 for product in products))
+"""
+    assert printed(script, OMP_NUM_THREADS="3") == ["True"] * 3

@@ -32,13 +32,16 @@ void set_float_mode(unsigned long) {}
 }  // namespace
 
 extern "C" void cp_replay(const Call* calls, long long count, long long threads) {
-  // Workspaces are sized for this many threads. Other libraries share these settings, so restore them.
-  int callers_threads = omp_get_max_threads();
+  // Workspaces are sized for this many threads. Other libraries share these settings and threads, so restore them.
+  int callers_threads = omp_get_max_threads(), callers_dynamic = omp_get_dynamic();
   unsigned long callers_mode = float_mode();
   omp_set_num_threads(threads);
+  omp_set_dynamic(false);  // or sums would follow the machine's load
 #pragma omp parallel
   set_float_mode(callers_mode | kFlushDenormals);
   for (long long i = 0; i < count; ++i) calls[i].function(calls[i].arguments);
+#pragma omp parallel
   set_float_mode(callers_mode);
+  omp_set_dynamic(callers_dynamic);
   omp_set_num_threads(callers_threads);
 }
