@@ -3,8 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+
+from caffepy.devices.cpu import build, library
+from caffepy.errors import UserError
 
 NET = """
 layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 8 dim: 16 dim: 32 dim: 32 } } }
@@ -66,3 +71,18 @@ library(np.dtype(np.float32)).GOMP_parallel(body, None, 3, 0)
 print(*(product > 0 for product in products))
 """
     assert printed(script, OMP_NUM_THREADS="3") == ["True"] * 3
+
+
+def test_a_missing_openmp_runtime_is_explained(tmp_path, monkeypatch):
+    working = Path(library.library(np.dtype(np.float32))._name).read_bytes()
+    (tmp_path / "orphan.so").write_bytes(working.replace(b"libgomp.so", b"libgone.so"))
+    monkeypatch.setattr(build, "build_header", lambda *_: tmp_path / "orphan.so")
+    with pytest.raises(UserError, match=r"libgone\.so.*libgomp1"):
+        library._load("baseline", tmp_path / "mine.h")
+
+
+def test_an_unwritable_cache_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "mine.h").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "mine.h"))
+    with pytest.raises(UserError, match="XDG_CACHE_HOME"):
+        library._load("baseline", tmp_path / "mine.h")

@@ -64,7 +64,17 @@ def _load(variant: str, header: Path | None) -> ctypes.CDLL:
             path = installed if installed.exists() else build.build_library(variant)
     except build.BuildError as error:
         raise UserError(str(error)) from None
-    loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise UserError(
+            f"cannot cache the compiled CPU kernels: {error}; set XDG_CACHE_HOME to a folder you can write to"
+        ) from None
+    try:
+        loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise UserError(
+            f"cannot load the CPU kernels: {error}. They need GCC's OpenMP runtime (libgomp1 on Debian, "
+            "libgomp on Red Hat); if that is installed, build caffepy from source on this machine"
+        ) from None
     _end_threads_before_forks(loaded)
     return loaded
 
