@@ -205,3 +205,14 @@ def test_winograd_at_edges_and_in_groups(dtype):
 def test_convolution_schedules(dtype, x_shape, filters, taps, stride, threads):
     geometry = ConvGeometry((stride, stride), (taps // 2, taps // 2))
     check_conv(np.random.default_rng(5), dtype, x_shape, filters, (taps, taps), geometry, threads)
+
+
+def test_an_awkward_thread_count_does_not_copy_large_weights_for_each_thread(dtype):
+    def images(*shape):
+        return as_tensor(np.empty(shape, dtype).transpose(0, 3, 1, 2))
+
+    x, w, y = images(64, 7, 7, 32), images(4096, 7, 7, 32), images(64, 1, 1, 4096)
+    op = Conv(Direction.BACKWARD_WEIGHTS, ConvGeometry(), x, w, y)
+    for threads in (46, 61, 67):
+        assert CpuTarget(Precision.FP32, threads).workspace(op) < 4 * w.buffer.initial.nbytes
+    check_conv(np.random.default_rng(8), dtype, (5, 9, 9, 80), 300, (7, 7), ConvGeometry(), threads=17)

@@ -13,6 +13,7 @@ constexpr i64 kWindowElements = 256 * 1024 / sizeof(real);  // stays in the L2 c
 constexpr i64 kMinPixels = 96;                              // in a window, to repay reading the weights
 constexpr i64 kMaxPixels = 1024;
 constexpr i64 kBlockDepth = 512;
+constexpr i64 kManyWeights = 1 << 20;
 
 // The same output rows of one or more images.
 struct Band {
@@ -241,7 +242,9 @@ class BackwardWeights : public Direct {
   BackwardWeights(const ConvArgs& args, const Request& request)
       : Direct(args, request), panels(ceil_div(filters, kPanel)) {
     slices = std::clamp<i64>(a.groups * filters / (2 * kPanel), 1, request.threads);
-    while (request.threads % slices) --slices;
+    // Each part has its own copy of the weights, so with many weights a few idle threads are the lesser cost.
+    const i64 may_idle = a.k * patch > kManyWeights ? request.threads / 8 : 0;
+    while (request.threads % slices > may_idle) --slices;
     parts = std::min(request.threads / slices, windows.count());
     sums = workspace.take(panel_stride(filters) * patch, parts * a.groups);
     gradients = workspace.take(std::min(windows.max_pixels(), kBlockDepth) * kPanel, request.threads);
