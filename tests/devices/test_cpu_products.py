@@ -1,6 +1,8 @@
 """The native matrix product and convolution against NumPy in float64, on every instruction set at hand."""
 
+import ctypes
 import itertools
+import mmap
 
 import numpy as np
 import pytest
@@ -11,7 +13,6 @@ from caffepy.program import Precision
 from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm
 from caffepy.program.tensor import Buffer, Role, Tensor
 
-GUARD = 256  # bytes after the workspace that must stay untouched
 ADDENDS = ("none", "output", "other")
 
 
@@ -31,15 +32,22 @@ def as_tensor(array):
     return Tensor(buffer, array.dtype, array.shape, strides)
 
 
+def fenced(array):
+    """A copy that ends at an inaccessible page, so that even reading past it faults."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def run(op, threads):
     """Runs the op on its tensors' own arrays, with a workspace full of NaNs."""
     target = CpuTarget(Precision.FP32, threads)
-    size = target.workspace(op)
-    memory = np.full(size + GUARD + 64, 0xFF, np.uint8)
-    workspace = memory[-memory.ctypes.data % 64 :]
-    op.workspace = as_tensor(workspace)
+    op.workspace = as_tensor(fenced(np.full(target.workspace(op), 0xFF, np.uint8)))
     CpuDevice(target).compile([op], lambda tensor: tensor.buffer.initial.ctypes.data)()
-    assert (workspace[size:] == 0xFF).all()
 
 
 def assert_close(actual, expected, case):
@@ -106,7 +114,7 @@ def reference_products(x, w, y, geometry):
 
 def check_conv(rng, dtype, x_shape, filters, kernel, geometry, threads):
     def normal(*shape):
-        return rng.standard_normal(shape).astype(dtype)
+        return fenced(rng.standard_normal(shape).astype(dtype))
 
     def channels_last(array):
         return None if array is None else as_tensor(array.transpose(0, 3, 1, 2))
@@ -119,7 +127,7 @@ def check_conv(rng, dtype, x_shape, filters, kernel, geometry, threads):
         addend_kind = pick(rng, *ADDENDS)
         bias = pick(rng, None, normal(filters)) if direction == Direction.FORWARD else None
         before, other = normal(*product.shape), normal(*product.shape)
-        outputs = before.copy(), before.copy()
+        outputs = fenced(before), fenced(before)
         for output in outputs:
             operands = [(x, w, output), (output, w, y), (x, output, y)][direction]
             addend = channels_last({"none": None, "output": output, "other": other}[addend_kind])
@@ -201,7 +209,7 @@ def test_winograd_at_edges_and_in_groups(dtype):
         pytest.param((0, 9, 9, 8), 8, 3, 1, id="no images"),
     ],
 )
-@pytest.mark.parametrize("threads", [2, 9])
+@pytest.mark.parametrize("threads", [2, 9, 64])
 def test_convolution_schedules(dtype, x_shape, filters, taps, stride, threads):
     geometry = ConvGeometry((stride, stride), (taps // 2, taps // 2))
     check_conv(np.random.default_rng(5), dtype, x_shape, filters, (taps, taps), geometry, threads)
