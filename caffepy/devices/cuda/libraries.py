@@ -27,7 +27,7 @@ def cupy() -> Any:
     try:
         from cupy import cuda
     except ImportError as error:
-        reason = str(error).strip(" =\n").splitlines()[0]
+        reason = error.__cause__ or error  # CuPy wraps the cause in a page of general advice
         raise UserError(f"CuPy cannot be imported ({reason}); {INSTALL}") from None
     return cuda
 

@@ -72,6 +72,18 @@ def test_a_driver_but_no_cupy(monkeypatch, capsys):
 
 
 @needs_wheels
+def test_a_broken_cupy_is_reported_with_the_cause():
+    script = """
+import sys
+from caffepy.devices.cuda import libraries
+sys.modules["cupy._core"] = None
+libraries.cupy()
+"""
+    message = run_python(1, "-c", script).stderr.splitlines()[-1]
+    assert "CuPy cannot be imported (import of cupy._core halted" in message and "pip install" in message
+
+
+@needs_wheels
 @pytest.mark.skipif(libraries.has_driver(), reason="needs a machine with no driver")
 def test_the_real_cupy_with_a_driver_too_old_for_it(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
