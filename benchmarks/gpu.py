@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from caffepy.devices.cuda.discovery import describe
 from caffepy.errors import UserError
 
 ROOT = Path(__file__).resolve().parents[1]
+SECONDS_TO_STOP = 15  # pytest waits ten for a worker that hangs
 # The batch of each net, and the speed aimed at as a multiple of eager PyTorch's.
 NETS = {
     "lenet": (1024, None),
@@ -56,10 +58,23 @@ class Job:
     results: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
+def stop(process: "subprocess.Popen[str]") -> str:
+    """Ends it with any ranks that it started, and gives its output. pytest names its failures only if it is
+    interrupted first."""
+    with suppress(ProcessLookupError):
+        try:
+            os.killpg(process.pid, signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=SECONDS_TO_STOP)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    return "".join(process.communicate())
+
+
 class Report:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.deadline = time.monotonic() + args.minutes * 60 - 10
+        self.deadline = time.monotonic() + args.minutes * 60 - SECONDS_TO_STOP - 5
         self.notes: list[str] = []
         self.failures: list[str] = []
 
@@ -73,17 +88,17 @@ class Report:
             try:
                 stdout, stderr = process.communicate(timeout=limit)
             except BaseException as error:
-                os.killpg(process.pid, signal.SIGKILL)  # with any ranks that it started
+                output = stop(process)
                 if not isinstance(error, subprocess.TimeoutExpired):
                     raise
-                return False, f"{''.join(process.communicate())}\nstopped after {limit:.0f} s"
+                return False, f"{output}\nstopped after {limit:.0f} s"
         return not process.returncode, stdout + stderr * bool(process.returncode)
 
     def stage(self, name: str, *words: object, limit: float, cwd: Path = ROOT) -> str | None:
         log.info(name)
         succeeded, output = self.python(*words, limit=limit, cwd=cwd)
         if not succeeded:
-            self.failures.append(f"### {name}\n\n````\n{output[-12000:].strip()}\n````")
+            self.failures.append(f"### {name}\n\n````\n{output.strip()}\n````")
         return output if succeeded else None
 
     def check(self) -> None:

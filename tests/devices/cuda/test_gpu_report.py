@@ -1,13 +1,26 @@
 """A rehearsal of tools/gpu_report."""
 
+import argparse
+import importlib
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.support.cuda import environment
 from tests.support.paths import ROOT
+
+FAILS_THEN_HANGS = """
+import pathlib, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore it
+def test_fails():
+    raise RuntimeError("the cause")
+def test_hangs():
+    pathlib.Path("hanging").touch()
+    time.sleep(60)
+"""
 
 
 def gpu_report(folder, variables, *words):
@@ -32,6 +45,24 @@ def test_it_goes_on_after_a_failure_and_lists_them_all(tmp_path):
     result = gpu_report(tmp_path, environment(), "--rehearse", "--minutes", "0")
     assert result.returncode == 1
     assert "### device_query" in result.stdout and "classes in caffepy" in result.stdout
+
+
+def test_tests_that_run_out_of_time_still_name_their_failures(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    report = importlib.import_module("gpu").Report(argparse.Namespace(minutes=8))
+    (tmp_path / "test_two.py").write_text(FAILS_THEN_HANGS)
+    communicate = subprocess.Popen.communicate
+
+    def time_out_once_hanging(process, timeout):
+        monkeypatch.setattr(subprocess.Popen, "communicate", communicate)
+        while process.poll() is None and not (tmp_path / "hanging").exists():
+            time.sleep(0.05)
+        raise subprocess.TimeoutExpired(process.args, timeout)
+
+    monkeypatch.setattr(subprocess.Popen, "communicate", time_out_once_hanging)
+    assert report.stage("tests", "-m", "pytest", "-q", "--tb=line", limit=60, cwd=tmp_path) is None
+    [failure] = report.failures
+    assert "the cause" in failure and "stopped after 60 s" in failure
 
 
 def test_without_a_gpu_it_says_so(tmp_path):
