@@ -1,19 +1,30 @@
 """Which of cuDNN's engines is chosen. The stand-in's are listed in tests/support/cuda/cudnn.py."""
 
+import math
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
 from caffepy.devices.cuda import cache, engines
 from caffepy.program import Job, Precision
-from caffepy.program.ops import Conv
-from caffepy.runtime.op_checks import CHECKS, TOLERANCES, CheckTrace, error_against_cpu
+from caffepy.program.ops import Conv, ConvGeometry
+from caffepy.runtime.op_checks import CHECKS, TOLERANCES, CheckTrace, convolutions, error_against_cpu
 from tests.support.cuda import stand_ins
 from tests.support.cuda.cudnn import ENGINES
 from tests.support.cuda.fixtures import gpu
 from tests.support.cuda.machine import Machine
+
+# For an H100, cuDNN offers the engines that real nets use only at such widths, and not at the self-test's.
+WIDE = {
+    "3x3": ((64, 64, 3, 3), ConvGeometry(pad=(1, 1))),
+    "3x3, stride 2": ((128, 64, 3, 3), ConvGeometry((2, 2), (1, 1))),
+    "1x1, stride 2": ((128, 64, 1, 1), ConvGeometry((2, 2))),
+    "depthwise": ((64, 1, 3, 3), ConvGeometry(pad=(1, 1), groups=64)),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +70,36 @@ def test_with_no_usable_engine_the_patches_take_over(capsys):
 def test_an_engine_that_cannot_be_captured_is_better_than_none(capsys):
     assert set(executed(Precision.FP32, ENGINES[:6])) == {"refuses capture"}
     assert "cannot be captured" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("precision", [Precision.TF32, Precision.BF16], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        pytest.param("1x1, stride 2", stand_ins, marks=pytest.mark.slow),
+        *(pytest.param(name, nullcontext, marks=pytest.mark.gpu, id=f"{name}-hardware") for name in WIDE),
+    ],
+)
+def test_every_engine_that_could_win_is_right(name, place, precision, monkeypatch):
+    filters, geometry = WIDE[name]
+    check = partial(convolutions, image=(8, 64, 14, 14), filters=filters, geometry=geometry)
+    try_out, runnable = engines.Engines._try_out, []
+
+    def rigged(self, *arguments, timed):
+        costs = try_out(self, *arguments, timed=False)
+        running = [index for index, cost in enumerate(costs) if cost < math.inf]
+        runnable.append(len(running))
+        return [index != running[turn % len(running)] for index in range(len(costs))]
+
+    monkeypatch.setattr(engines.Engines, "_try_out", rigged)
+    monkeypatch.setattr(engines, "cached", lambda key, suffix, make: make())
+    with place():
+        device, turn = gpu(precision), 0
+        while turn < max(runnable, default=1):
+            monkeypatch.setattr(device.gpu.engines, "_chosen", {})
+            assert error_against_cpu(check, device) < TOLERANCES[precision], f"candidate {turn}"
+            turn += 1
+    assert turn > 1
 
 
 def test_the_memory_of_a_trial_is_given_back_at_once(machine):
