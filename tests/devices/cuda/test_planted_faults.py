@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from caffepy.devices.cuda import compiler, context, cublas, cudnn, transfers
+from caffepy.program import dtypes
 from caffepy.program.ops import MatrixLayout
 from caffepy.runtime.op_checks import CHECKS, error_against_cpu
 from tests.devices.cuda.test_streams import total_of_uploads
@@ -56,6 +57,19 @@ def test_a_fault_in_a_skeleton(right, wrong, name, monkeypatch):
     faulty(compiler.Unit(compiler.NATIVE / "vec.h", None))  # here, a misfit is not taken for a catch
     monkeypatch.setattr(compiler.Unit, "source", faulty)
     assert is_caught(name)
+
+
+@pytest.mark.parametrize("cols", [4, 1024], ids=["in one block", "in two blocks"])
+def test_threads_that_add_to_one_element(cols):
+    """In either order the sum is right, but a GPU would lose a term."""
+
+    def add_twice(t):
+        total, targets = t.full((2, cols), 0), t.full((2,), 0, dtypes.INT32)
+        t.kernel("add_to_rows", (2, cols), x=t.input(2, cols), indices=targets, y=total)
+        return [total]
+
+    with stand_ins(Machine()), pytest.raises(AssertionError, match="add_to_rows: threads race"):
+        error_against_cpu(add_twice, gpu())
 
 
 @pytest.mark.parametrize("waiter", ["main", "side"])

@@ -17,6 +17,13 @@ from tests.support.cuda.calls import typed
 _HERE = Path(__file__).parent
 _LANGUAGE = (_HERE / "threads.h").read_text()
 _ONE_LAUNCH = threading.Lock()
+# Each way in which a kernel reaches its operands, and the same shown to races.cpp.
+_WATCHED = {
+    "return data[i];": "return *reading<1>(data + i);",
+    "load<W>(data + i.first)": "load<W>(reading<W>(data + i.first))",
+    "data[i] = E(value);": "*Writing<1, E>(data + i).first = E(value);",
+    "store(data + i.first,": "store(Writing<W, E>(data + i.first).first,",
+}
 
 
 class NVRTCError(RuntimeError):
@@ -38,6 +45,13 @@ def _build(text, flags):
         return Path(folder, "out").read_bytes()
 
 
+def _with_watches(text):
+    for plain, watched in _WATCHED.items():
+        assert plain in text, "kernel.h has changed"
+        text = text.replace(plain, watched)
+    return text
+
+
 def _load(binary, mode=ctypes.RTLD_LOCAL):
     descriptor = os.memfd_create("kernels")  # left open, so that no later library gets its name
     os.write(descriptor, binary)
@@ -46,7 +60,7 @@ def _load(binary, mode=ctypes.RTLD_LOCAL):
 
 @functools.cache
 def _scheduler():
-    text = (_HERE / "threads.cpp").read_text()
+    text = (_HERE / "threads.cpp").read_text() + (_HERE / "races.cpp").read_text()
     library = _load(
         cached(_LANGUAGE + text, ".so", lambda: _build(text, ["-O2", "-U_FORTIFY_SOURCE"])),
         ctypes.RTLD_GLOBAL,
@@ -63,7 +77,7 @@ class Nvrtc:
 
     def getVersion(self):
         """The device keys its cache by this, which keeps these binaries apart from real ones."""
-        return "stand-in", hashlib.sha256(_LANGUAGE.encode()).hexdigest()[:8]
+        return "stand-in", hashlib.sha256(f"{_LANGUAGE}{_WATCHED}".encode()).hexdigest()[:8]
 
     def getSupportedArchs(self):
         return (75, 80, 90)
@@ -82,7 +96,7 @@ class Nvrtc:
         entries = "".join(f"Entry entry_{name} = entry<{name}>({name});\n" for name in names)
         flags = ["-Og", "-fno-gnu-unique", *(option for option in options if option.startswith("-D"))]
         try:
-            program["binary"] = _build(program["text"] + entries, flags)
+            program["binary"] = _build(_with_watches(program["text"]) + entries, flags)
         except NVRTCError as error:
             program["log"] = str(error)
             raise

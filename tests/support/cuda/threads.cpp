@@ -17,6 +17,7 @@ struct Thread {
   Fiber* fiber;
   unsigned members;
   double offered;
+  unsigned block_barriers, warp_barriers;  // passed so far
 };
 
 Thread threads[1024];
@@ -60,7 +61,7 @@ __attribute__((noinline)) void resume() {
 }
 
 void run_block(bool reverse) {
-  for (unsigned i = 0; i < count; ++i) threads[i].state = kNew;
+  for (unsigned i = 0; i < count; ++i) threads[i] = {kNew};
   at_block_barrier = 0;
   memset(at_warp_barrier, 0, sizeof at_warp_barrier);
   for (unsigned done = 0; done < count;) {
@@ -81,6 +82,7 @@ void run_block(bool reverse) {
 void report_fault(const char* message) { fault = fault ? fault : message; }
 
 void __syncthreads() {
+  ++threads[me].block_barriers;
   threads[me].state = kWaiting;
   if (++at_block_barrier == count) {
     at_block_barrier = 0;
@@ -93,6 +95,7 @@ void __syncwarp(unsigned members) {
   if (!(members >> me % kWarp & 1)) report_fault("a thread is missing from its own mask");
   threads[me].state = kWaiting;
   threads[me].members = members;
+  ++threads[me].warp_barriers;
   unsigned& arrived = at_warp_barrier[me / kWarp];
   arrived |= 1u << me % kWarp;
   if ((arrived & members) == members) {
@@ -119,6 +122,7 @@ double exchange(unsigned members, double value, unsigned gap) {
 // Gives null, or what went wrong. `shape` is the grid's x and y, then the block's.
 extern "C" const char* launch(const Entry* entry, void** given, const unsigned* shape, int reverse) {
   kernel = entry, arguments = given, fault = nullptr;
+  forget_accesses();
   gridDim = {shape[0], shape[1], 1}, blockDim = {shape[2], shape[3], 1};
   count = blockDim.x * blockDim.y;
   const unsigned long blocks = (unsigned long)gridDim.x * gridDim.y;

@@ -19,6 +19,26 @@ void __syncwarp(unsigned members);
 double exchange(unsigned members, double value, unsigned gap);
 void report_fault(const char* message);
 
+// See races.cpp.
+void forget_accesses();
+void note_read(const void* element);
+void note_write(const void* element, bool changed);
+
+template <int N, class E> E* reading(E* first) {
+  for (int i = 0; i < N; ++i) note_read(first + i);
+  return first;
+}
+
+// As a temporary, it lasts until its statement has written the N elements.
+template <int N, class E> struct Writing {
+  E* first;
+  E before[N];
+  Writing(E* first) : first(first) { memcpy(before, first, sizeof before); }
+  ~Writing() {
+    for (int i = 0; i < N; ++i) note_write(first + i, memcmp(first + i, before + i, sizeof(E)));
+  }
+};
+
 // What the compiler would take on trust is checked.
 inline void* checked_alignment(const void* address, int alignment) {
   if ((unsigned long)address % alignment) report_fault("an address is less aligned than assumed");
