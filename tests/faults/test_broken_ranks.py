@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -42,7 +43,8 @@ def test_a_stopped_rank_ends_the_job(images, tmp_path):
         assert job.finish() == 1
         print(f"ended {time.monotonic() - start:.1f} s after the stop, with comm_timeout: 3")
     assert f"No heartbeat from rank 1 (on {HOST})" in job.errors
-    assert "Waiting in ReduceBucket" in job.errors and "training at iteration" in job.errors
+    # The stop lands in a step, or in the display after one.
+    assert re.search(r"Waiting in (ReduceBucket|an allgather).*, training at iteration \d{3}", job.errors)
 
 
 @pytest.mark.slow
