@@ -32,13 +32,15 @@ MATRICES = {
     "InnerProduct, batch 32": (32, 4096, 4096),
     "InnerProduct, batch 1": (1, 4096, 4096),
 }
-# batch, channels, size, filters, taps, stride, groups
+# batch, channels, size, filters, taps, stride, groups and, if there is one, dilation
 CONVOLUTIONS = {
     "3x3, 16 channels": (128, 16, 32, 16, 3, 1, 1),
     "3x3, 64 channels": (8, 64, 56, 64, 3, 1, 1),
     "3x3, 256 channels": (32, 256, 14, 256, 3, 1, 1),
     "3x3, 512 channels, 7x7 map": (8, 512, 7, 512, 3, 1, 1),
     "3x3 stride 2": (16, 128, 28, 256, 3, 2, 1),
+    "3x3, dilation 2": (2, 256, 41, 256, 3, 1, 1, 2),
+    "3x3, dilation 12": (2, 512, 41, 512, 3, 1, 1, 12),
     "5x5": (16, 48, 27, 128, 5, 1, 1),
     "7x7 stride 2, 3 channels": (8, 3, 224, 64, 7, 2, 1),
     "1x1": (8, 256, 56, 64, 1, 1, 1),
@@ -76,12 +78,13 @@ def matrix_products(m: int, n: int, k: int) -> Iterator[tuple[Action, Action]]:
 
 
 def convolutions(
-    batch: int, channels: int, size: int, filters: int, taps: int, stride: int, groups: int
+    batch: int, channels: int, size: int, filters: int, taps: int, stride: int, groups: int, dilation: int = 1
 ) -> Iterator[tuple[Action, ...]]:
     """The three directions: ours, and PyTorch's in both layouts."""
     import torch
 
-    geometry, out = ConvGeometry((stride,) * 2, (taps // 2,) * 2, groups=groups), (size - 1) // stride + 1
+    geometry = ConvGeometry((stride,) * 2, (taps // 2 * dilation,) * 2, (dilation,) * 2, groups)
+    out = (size - 1) // stride + 1
     arrays = [
         random(batch, channels, size, size),
         random(filters, channels // groups, taps, taps),
