@@ -195,6 +195,20 @@ def test_winograd_at_edges_and_in_groups(dtype):
         check_conv(rng, dtype, x_shape, groups * pick(rng, 64, 72), (taps, taps), geometry, pick(rng, 1, 3))
 
 
+def test_dilated_winograd(dtype):
+    rng = np.random.default_rng(8)
+    for dilation, pad in [((2, 2), (2, 2)), ((3, 1), (4, 0)), ((5, 4), (0, 3)), ((2, 6), (5, 6))]:
+        groups, taps = pick(rng, 1, 2), pick(rng, 3, 3, 5)
+        geometry = ConvGeometry(pad=pad, dilation=dilation, groups=groups)
+        check_conv(rng, dtype, (2, 37, 33, groups * 64), groups * 72, (taps, taps), geometry, pick(rng, 1, 3))
+
+
+@pytest.mark.slow
+def test_dilated_winograd_takes_large_images_in_turns():
+    geometry = ConvGeometry(pad=(2, 2), dilation=(2, 2))
+    check_conv(np.random.default_rng(9), np.float32, (2, 190, 180, 64), 64, (3, 3), geometry, 2)
+
+
 @pytest.mark.parametrize(
     ("x_shape", "filters", "taps", "stride"),
     [

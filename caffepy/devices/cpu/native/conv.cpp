@@ -9,7 +9,7 @@
 namespace products {
 namespace {
 
-constexpr double kWorthFolding = 0.75;  // of the direct cost, as folding also copies the input
+constexpr double kWorthCopying = 0.75;  // of the direct cost, for methods that first rearrange the images
 
 // In vector multiply-adds, for one group.
 double direct_cost(const ConvArgs& a) {
@@ -58,8 +58,11 @@ i64 convolution(const ConvArgs& args, const Request& request) {
   if (const auto tile = choose_winograd_tile(args, request.direction, direct))
     return winograd_convolution(args, request, *tile);
   if (args.groups == 1 && args.stride_h * args.stride_w > 1)
-    if (const auto tile = choose_winograd_tile(folded_shape(args), request.direction, kWorthFolding * direct))
+    if (const auto tile = choose_winograd_tile(folded_shape(args), request.direction, kWorthCopying * direct))
       return folded_convolution(args, request, *tile);
+  if (args.stride_h * args.stride_w == 1 && args.dilation_h * args.dilation_w > 1)
+    if (const auto tile = choose_winograd_tile(dealt_shape(args), request.direction, kWorthCopying * direct))
+      return dilated_convolution(args, request, *tile);
   return direct_convolution(args, request);
 }
 

@@ -42,6 +42,9 @@ std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& args, Direction
 // The convolution of stride 1 that `folded_convolution` runs, and that its tile is chosen for.
 ConvArgs folded_shape(ConvArgs args);
 
+// The dense convolution that `dilated_convolution` runs, and that its tile is chosen for.
+ConvArgs dealt_shape(ConvArgs args);
+
 // How many neighbouring groups fit one vector.
 i64 groups_to_merge(const ConvArgs& args);
 
@@ -50,6 +53,7 @@ i64 convolution(const ConvArgs& args, const Request& request);
 
 i64 merged_convolution(const ConvArgs& args, const Request& request);
 i64 folded_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
+i64 dilated_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 winograd_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 depthwise_convolution(const ConvArgs& args, const Request& request);
 i64 direct_convolution(const ConvArgs& args, const Request& request);

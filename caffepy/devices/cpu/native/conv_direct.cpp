@@ -30,11 +30,13 @@ class Windows {
     i64 rows = std::min(kWindowElements / (row_size * a.stride_h), kMaxPixels / a.out_w);
     rows = std::min(rows, all_rows / (4 * request.threads));
     rows = std::max(rows, std::min(ceil_div(kMinPixels, a.out_w), ceil_div(all_rows, request.threads)));
+    // Backward-data also recomputes the rows above a band that reach into it, so its bands are a few of those tall.
+    const i64 rows_above = request.direction == kBackwardData ? (reach - 1) / a.stride_h : 0;
+    rows = std::max(rows, std::min({4 * rows_above, a.out_h, ceil_div(all_rows, request.threads)}));
     band_rows = even_block(a.out_h, rows);
     band_images = even_block(a.n, rows / a.out_h);
     bands_per_image = ceil_div(a.out_h, band_rows);
-    // Backward-data also recomputes the rows above a band that reach into it.
-    halo = request.direction == kBackwardData && bands_per_image > 1 ? (reach - 1) / a.stride_h : 0;
+    halo = bands_per_image > 1 ? rows_above : 0;
     image_size = input_rows(band_rows + halo) * row_size;
     windows = workspace.take(band_images * image_size, request.threads);
     pixel_offsets = workspace.take<i64>(max_pixels());
