@@ -6,6 +6,7 @@ teacher  a distillation step beside a student's step plus a forward pass of the 
 """
 
 import argparse
+import os
 import resource
 import statistics
 import tempfile
@@ -219,7 +220,7 @@ def main() -> None:
     parts = {"light": light, "table": table, "teacher": teacher}  # light first, for its peak memory
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--threads", type=int, help="by default, one for each core")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="small sizes")
     args = parser.parse_args()

@@ -130,9 +130,12 @@ def residual_net(layers):
 def planning_time():
     rows = []
     for layers in (100, 1000, 10000):
-        net, start = residual_net(layers), time.perf_counter()
-        peak = footprint(net).peak
-        rows.append([f"{layers:,}", f"{time.perf_counter() - start:.2f}", f"{peak / MIB:.0f}"])
+        net, seconds = residual_net(layers), []
+        for _ in range(3):
+            start = time.perf_counter()
+            peak = footprint(net).peak
+            seconds.append(time.perf_counter() - start)
+        rows.append([f"{layers:,}", f"{statistics.median(seconds):.2f}", f"{peak / MIB:.0f}"])
     table(["layers", "seconds to trace and plan", "peak MiB"], *rows)
 
 

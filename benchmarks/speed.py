@@ -31,8 +31,11 @@ from peers import (
     write_job,
 )
 
+from caffepy.devices import DeviceRequest, open_device
 from caffepy.devices.cpu.library import instruction_set
 from caffepy.errors import UserError
+from caffepy.program import Job, Trace
+from caffepy.runtime import Runtime
 from caffepy.schema import pb
 
 TURN_SECONDS = 0.3  # a turn is as many steps as fill this, and at least one
@@ -78,13 +81,13 @@ def shortest_time(action: Callable[[], object]) -> float:
 
 
 def machine_rates(threads: int) -> tuple[float, float]:
-    """Operations and bytes a second, from NumPy."""
-    matrix, memory = (
-        np.ones((2048, 2048), np.float32),
-        np.ones((2, threads, (1 << 26) // threads), np.float32),
-    )
-    cores = len(os.sched_getaffinity(0))  # NumPy's product uses them all
-    operations = 2 * len(matrix) ** 3 / shortest_time(lambda: matrix @ matrix) * min(threads / cores, 1)
+    """Operations and bytes a second. The product is our own, as NumPy's may not use the widest vectors."""
+    device, size = open_device(DeviceRequest("cpu", threads=threads)), 2048
+    trace = Trace(Job(device.target))
+    matrix = trace.full((size, size), 1)
+    trace.keep(trace.gemm(matrix, matrix))
+    operations = 2 * size**3 / shortest_time(Runtime(device, trace.job).load(trace.program()).run)
+    memory = np.ones((2, threads, (1 << 26) // threads), np.float32)
     time.sleep(REST_SECONDS)
     with ThreadPoolExecutor(threads) as pool:
         return operations, memory.nbytes / shortest_time(lambda: list(pool.map(np.copyto, *memory)))

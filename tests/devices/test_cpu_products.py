@@ -206,7 +206,9 @@ def test_dilated_winograd(dtype):
 @pytest.mark.slow
 def test_dilated_winograd_takes_large_images_in_turns():
     geometry = ConvGeometry(pad=(2, 2), dilation=(2, 2))
-    check_conv(np.random.default_rng(9), np.float32, (2, 190, 180, 64), 64, (3, 3), geometry, 2)
+    rng = np.random.default_rng(9)
+    for _ in range(2):  # for more than one kind of addend
+        check_conv(rng, np.float32, (2, 190, 180, 64), 64, (3, 3), geometry, 2)
 
 
 @pytest.mark.parametrize(
