@@ -1,6 +1,7 @@
 """The memory plan: its savings, the accuracy of the dry run, the price of a budget, and planning time."""
 
 import argparse
+import gc
 import json
 import statistics
 import subprocess
@@ -128,14 +129,14 @@ def residual_net(layers):
 
 
 def planning_time():
-    rows = []
-    for layers in (100, 1000, 10000):
-        net, seconds = residual_net(layers), []
-        for _ in range(3):
-            start = time.perf_counter()
-            peak = footprint(net).peak
-            seconds.append(time.perf_counter() - start)
-        rows.append([f"{layers:,}", f"{statistics.median(seconds):.2f}", f"{peak / MIB:.0f}"])
+    seconds, peaks = {100: [], 1000: [], 10000: []}, {}
+    for layers in [*seconds] * 5:
+        net = residual_net(layers)
+        gc.collect()  # or a small net would pay for freeing a large one
+        start = time.perf_counter()
+        peaks[layers] = footprint(net).peak
+        seconds[layers].append(time.perf_counter() - start)
+    rows = [[f"{n:,}", f"{statistics.median(seconds[n]):.2f}", f"{peaks[n] / MIB:.0f}"] for n in seconds]
     table(["layers", "seconds to trace and plan", "peak MiB"], *rows)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from caffepy.program.collector import collector_paused
 from caffepy.program.ops import Join, Op, Program
 from caffepy.program.packing import Block, live_bytes, pack
 from caffepy.program.tensor import Buffer
@@ -23,6 +24,7 @@ class Plan:
         return int(live_bytes(self.blocks).max())
 
 
+@collector_paused()
 def plan_memory(program: Program) -> Plan:
     blocks = find_blocks(program)
     nbytes = pack(blocks)

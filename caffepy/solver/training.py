@@ -6,6 +6,7 @@ from caffepy.errors import UserError
 from caffepy.evaluation.in_training import Verifications
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
 from caffepy.program import Job, Shape
+from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
 from caffepy.solver.step import Step
 
@@ -18,6 +19,7 @@ class TestNet:
 
 
 class Training:
+    @collector_paused()
     def __init__(
         self,
         param: pb.SolverParameter,
