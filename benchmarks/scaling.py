@@ -1,7 +1,8 @@
 """Measures how training scales over ranks on the CPU, and the fixed costs of a step and of starting.
 
 Every rank has one thread, and the contestants take turns. "Side by side" is two separate jobs at once: what
-the machine itself allows two busy processes. The network part needs root, to make two network namespaces.
+the machine itself allows two busy processes. Times are medians. Two ranks go at the pace of the slower
+core, so their fastest steps are compared too. The network part needs root, to make two network namespaces.
 """
 
 import argparse
@@ -108,6 +109,7 @@ def two_ranks(name: str, batch_size: int | None, rounds: int) -> None:
             kind,
             *(f"{1000 * t:.0f}" for t in (one, apart, two)),
             f"{one / two:.0%}",
+            f"{min(times[kind, 'one']) / min(times[kind, 'two']):.0%}",
             f"{apart / two:.0%}",
             against,
         )
@@ -179,13 +181,14 @@ def main() -> None:
 
     if nets := [part for part in parts if part not in ("network", "fixed")]:
         times = ("1 rank, ms", "side by side, ms", "2 ranks, ms")
-        header("net", "framework", *times, "of 1 rank's speed", "of side by side", "step over caffepy's")
+        shares = ("of 1 rank's speed", "the same, by fastest steps", "of side by side")
+        header("net", "framework", *times, *shares, "step over caffepy's")
         for name in nets:
-            two_ranks(name, batch_size, rounds=2 if args.quick else 3 if name == "face20" else 9)
+            two_ranks(name, batch_size, rounds=2 if args.quick else 15 if name == "face20" else 41)
     if "network" in parts and network.AVAILABLE:
         columns = ("buckets", "communication, ms", "saved", "waited for, ms", "hidden", "step, ms")
         header("mobileface, link", "comm_mode", *columns)
-        across_a_link("mobileface", batch_size, rounds=2 if args.quick else 3)
+        across_a_link("mobileface", batch_size, rounds=2 if args.quick else 9)
     if "fixed" in parts:
         threads = len(os.sched_getaffinity(0))
         header("fixed cost", "time")
