@@ -49,7 +49,7 @@ template <class Kernel> void run(const Kernel& shared, const Grid&) {
 // A thread adds a few rows in registers, a few hundred in `real`, and those sums in double.
 // Its slice of the workspace is sized by CpuTarget.workspace.
 template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
-  constexpr i64 kInRegisters = 4, kInReal = 256;
+  constexpr i64 kInRegisters = 2, kInReal = 256;
   const i64 cols = shared.cols, slice = (K * cols * 16 + 63) / 64 * 64;
   int threads = 1;
   share(shared, shared.rows, 1, shared.rows * cols >= kWorthThreads, [&](const Kernel& kernel, i64 begin, i64 end) {
