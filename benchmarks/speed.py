@@ -73,7 +73,7 @@ class Record:
 
 def shortest_time(action: Callable[[], object]) -> float:
     times = []
-    for _ in range(5):
+    for _ in range(50):  # for a few seconds, so that a busy moment does not set the floor
         start = time.perf_counter()
         action()
         times.append(time.perf_counter() - start)
