@@ -1,4 +1,4 @@
-"""The speed benchmark's peers train the same net as caffepy does."""
+"""The benchmarks run, and their peers train the same net as caffepy does."""
 
 import importlib.util
 import subprocess
@@ -40,3 +40,20 @@ def test_losses_agree(peer, tmp_path):
         line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line.startswith("|")
     )
     assert float(row[heads.index("loss difference")]) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "last_table"),
+    [
+        ("distillation.py --parts light teacher", "over their sum"),
+        ("head.py --parts ranks", "classes a rank"),
+        ("scaling_model.py", "GiB a GPU"),
+    ],
+)
+def test_quick_runs_print_their_tables(command, last_table):
+    script, *flags = command.split()
+    words = [sys.executable, ROOT / "benchmarks" / script, "--quick", *flags]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert any(map(str.isdigit, done.stdout.partition(last_table)[2]))
