@@ -49,7 +49,8 @@ def store_soft_targets(
         data = graph.layers[0]
         assert isinstance(data, SampleLayer)
         classes = prod(graph.blob(blob).shape[1:])
-        provenance = Provenance(data.param.source, *identify(data), classes, form.softening)
+        source = log.without_queries(data.param.source)
+        provenance = Provenance(source, *identify(data), classes, form.softening)
         fields = {DATASET: Field(field.shape, np.promote_types(field.dtype, np.float32))}
         with row_file(path, extractor.length, fields, comm.world(), provenance.attributes()) as write:
             for rows in extractor.rows(extractor.length):

@@ -7,6 +7,7 @@ import pytest
 
 from caffepy.data import download
 from caffepy.errors import UserError
+from tests.support import cli
 from tests.support.data import encoded, random_images, read_all, write_dataset
 
 IMAGES = random_images(6)
@@ -59,3 +60,11 @@ def test_a_lasting_failure_is_named_and_leaves_no_copy(server, capsys, status, m
     assert "secret" not in capsys.readouterr().err
     server.troubles = []
     np.testing.assert_array_equal(read_all(server.source)["image"], IMAGES)
+
+
+def test_a_bad_record_is_named_without_the_signature(server, tmp_path):
+    shard = tmp_path / "s" / "s-000001.tar"
+    shard.write_bytes(shard.read_bytes().replace(b"\x89PNG", b"junk"))
+    log = cli.run("compute_image_mean", server.source, tmp_path / "mean.binaryproto", status=1).stderr
+    assert "s-000001.tar, key" in log
+    assert "secret" not in log
