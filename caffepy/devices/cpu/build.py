@@ -65,7 +65,8 @@ def _kernel_unit(header: Path, included_as: str) -> str:
 
 def _link(units: Sequence[str], variant: str) -> Path:
     flags = _FLAGS + VARIANTS[variant]
-    keys = [_digest(*flags, *_with_includes(unit, set())) for unit in units]
+    # The nodes of a cluster may share a home folder but not an architecture.
+    keys = [_digest(platform.machine(), *flags, *_with_includes(unit, set())) for unit in units]
 
     def compile_unit(unit: str, key: str) -> str:
         arguments = [*flags, f"-I{NATIVE}", f"-I{KERNELS}", "-c", "-x", "c++", "-"]
