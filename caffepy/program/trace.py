@@ -50,6 +50,10 @@ class Trace(Recorder):
             self.kernel("widen" if x.dtype == dtypes.BFLOAT16 else "narrow", y.size, x=x, y=y)
         elif contiguous and len(shape) == 2 and same_floats:
             self.kernel("copy_rows", shape, x=x, y=y, x_stride=x_strides[0], y_stride=y_strides[0])
+        elif len(shape) > _MAX_COPY_AXES:
+            axis = next(axis for axis in y.memory_order() if y.shape[axis] > 1)
+            for index in range(y.shape[axis]):
+                self.copy(x.select(axis, index), y.select(axis, index))
         else:
             unused = [0] * (_MAX_COPY_AXES - len(shape))
             self.kernel(

@@ -229,3 +229,17 @@ def test_blobs_written_in_the_prototxt_are_the_first_weights(tmp_path):
 def test_a_field_on_a_layer_that_would_ignore_it_is_refused(tmp_path, field):
     with pytest.raises(caffe.UserError, match=f"InnerProduct does not use {field.split()[0].rstrip(':')}"):
         net_of(tmp_path, INPUT + layer("InnerProduct", f"{field} inner_product_param {{ num_output: 3 }}"))
+
+
+def test_a_crop_on_more_axes_than_one_kernel_walks(tmp_path):
+    shapes = " ".join(f"shape {{ dim: {[size] * 10} }}" for size in (3, 2))
+    inputs = layer("Input", f"input_param {{ {shapes} }}", "", "x like")
+    crop = layer("Crop", "crop_param { axis: 0 offset: 1 }", "x like")
+    net = net_of(tmp_path, "force_backward: true\n" + inputs + crop)
+    x = np.arange(3**10, dtype=np.float32).reshape([3] * 10)
+    window = (slice(1, None),) * 10
+    net.blobs["x"].data[...] = x
+    np.testing.assert_array_equal(net.forward()["y"], x[window])
+    net.blobs["y"].diff[...] = x[window]
+    net.backward()
+    np.testing.assert_array_equal(net.blobs["x"].diff, np.pad(x[window], (1, 0)))
