@@ -60,8 +60,6 @@ def likely_mistakes(training: Training, loaded: Collection[str]) -> Iterator[str
 
 
 def _in_solver(param: pb.SolverParameter) -> Iterator[str]:
-    if param.max_iter == 0:
-        yield about(param, "max_iter", "max_iter is 0, so nothing will be trained.")
     if param.base_lr <= 0:
         yield about(param, "base_lr", f"base_lr is {param.base_lr:g}; only a positive rate lowers the loss.")
     if param.type.startswith("Adam") and not param.HasField("momentum"):

@@ -74,6 +74,8 @@ class Solver:
     def solve(self) -> None:
         """Trains up to `max_iter`, or until a stop is requested."""
         param = self.param
+        if param.max_iter == 0:  # Not said at the start, since `step` needs no max_iter.
+            log.warning(advice.about(param, "max_iter", "max_iter is 0, so nothing will be trained."))
         self.snapshots.prepare(self.iteration)
         with ExitStack() as stack:
             if self.world.rank == 0:

@@ -243,3 +243,10 @@ def test_a_crop_on_more_axes_than_one_kernel_walks(tmp_path):
     net.blobs["y"].diff[...] = x[window]
     net.backward()
     np.testing.assert_array_equal(net.blobs["x"].diff, np.pad(x[window], (1, 0)))
+
+
+def test_stepping_needs_no_max_iter(tmp_path, capsys):
+    solver = caffe.get_solver(str(write_job(tmp_path, write_images(tmp_path / "images"), max_iter=None)))
+    solver.step(2)
+    assert solver.iter == 2
+    assert "max_iter" not in capsys.readouterr().err
