@@ -20,9 +20,9 @@ import numpy as np
 from caffepy import log
 from caffepy.devices import DeviceRequest
 from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
-from caffepy.graph.cutting import cut_net
-from caffepy.graph.saving import save_weights
-from caffepy.layers.inputs import Input
+from caffepy.layer_types.inputs import Input
+from caffepy.net.cutting import cut_net
+from caffepy.net.saving import save_weights
 from caffepy.program import Shape
 from caffepy.schema import parse_net, parse_solver, pb, read_net, to_text
 from caffepy.solver.solver import Solver

@@ -16,8 +16,8 @@ from peers import BENCH_NETS, TORCH_EAGER, Peer, benchmark_net, is_installed, wr
 from peers.job import SHARED, SOLVER
 
 from caffepy.devices import DeviceRequest, planning_target
+from caffepy.diagnose.dry_run import DryRun
 from caffepy.schema import parse_net, pb, read_net, to_text
-from caffepy.solver.memory.dry_run import DryRun
 
 MIB = 2**20
 THREADS = 2

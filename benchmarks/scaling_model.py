@@ -16,11 +16,11 @@ from pathlib import Path
 
 from caffepy import log
 from caffepy.devices import DeviceRequest, planning_target
+from caffepy.diagnose.dry_run import DryRun
 from caffepy.program import Precision
 from caffepy.program.ops import Collective, Gemm, Kernel, Op, ReduceBucket
 from caffepy.schema import pb, read_net
 from caffepy.solver.memory import Footprint
-from caffepy.solver.memory.dry_run import DryRun
 
 NET = Path(__file__).resolve().parents[1] / "models" / "iresnet50" / "net.prototxt"
 BATCH = 128

@@ -6,8 +6,6 @@ They load on first use, so that the command line starts at once."""
 # ruff: noqa: F403, F405
 
 import importlib
-import sys
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -47,16 +45,7 @@ if TYPE_CHECKING:
     from caffepy.api.public import *
 
 
-class _Package(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module 'caffepy' has no attribute '{name}'")
-        return getattr(importlib.import_module("caffepy.api.public"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing our own package of layers would otherwise hide pycaffe's `caffe.layers`.
-        if name != "layers":
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'caffepy' has no attribute '{name}'")
+    return getattr(importlib.import_module("caffepy.api.public"), name)

@@ -2,7 +2,7 @@
 
 from caffepy.errors import UserError
 from caffepy.kernels import add_header
-from caffepy.layers import Backward, Layer, Parameter, register
+from caffepy.layer_types import Backward, Layer, Parameter, register
 from caffepy.program import Shape, Tensor, Trace
 
 __all__ = [

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.training import write_images
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_data_folders(tmp_path_factory):
@@ -17,6 +19,12 @@ def gpus_only_when_asked_for(request):
         if not any(item.get_closest_marker("gpu") for item in request.session.items):
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """An LMDB of small labelled images, which no test may change."""
+    return write_images(tmp_path_factory.mktemp("images") / "lmdb")
 
 
 def pytest_addoption(parser):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from caffepy.schema import read_solver, to_text
-from tests.export.runtimes import assert_matches, in_caffe, in_caffepy, in_onnxruntime
+from tests.interchange.runtimes import assert_matches, in_caffe, in_caffepy, in_onnxruntime
 from tests.support.cli import run
 from tests.support.paths import ROOT, needs_caffe
 

@@ -9,7 +9,7 @@ import pytest
 
 from caffepy.schema import read_net, read_solver, to_text
 from caffepy.weights import read_weights
-from tests.export.runtimes import assert_matches, in_caffe, in_caffepy, in_onnxruntime
+from tests.interchange.runtimes import assert_matches, in_caffe, in_caffepy, in_onnxruntime
 from tests.support.cli import run
 from tests.support.paths import ROOT, needs_caffe
 

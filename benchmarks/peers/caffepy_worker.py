@@ -6,7 +6,7 @@ import numpy as np
 from serving import serve
 
 from caffepy.devices import DeviceRequest
-from caffepy.graph.loading import load_weights
+from caffepy.net.loading import load_weights
 from caffepy.program.ops import Conv, Gemm, Op
 from caffepy.schema import read_solver
 from caffepy.solver.solver import Solver

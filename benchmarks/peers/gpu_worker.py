@@ -27,7 +27,7 @@ class Trainer:
 
 def caffepy_trainer() -> Trainer:
     from caffepy.devices import DeviceRequest, open_device
-    from caffepy.graph.loading import load_weights
+    from caffepy.net.loading import load_weights
     from caffepy.program import Precision
     from caffepy.solver.solver import Solver
 

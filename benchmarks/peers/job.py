@@ -7,7 +7,7 @@ import numpy as np
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.errors import UserError
 from caffepy.graph import build_graph, trace_fill
-from caffepy.graph.saving import save_weights
+from caffepy.net.saving import save_weights
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text

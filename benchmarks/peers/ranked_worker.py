@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from caffepy import comm
+from caffepy.diagnose.timing import Timeline
 from caffepy.program.ops import AwaitBuckets, ReduceBucket
 from caffepy.runtime.opening import device_request
 from caffepy.schema import read_net, read_solver
 from caffepy.solver.solver import Solver
-from caffepy.solver.timing import Timeline
 
 Orders = dict[str, Callable[[], object]]
 

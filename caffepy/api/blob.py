@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caffepy.layers.python import BlobShapes, reshaped
+from caffepy.layer_types.python import BlobShapes, reshaped
 from caffepy.program import Shape, Tensor
 from caffepy.runtime.memory import Memory
 

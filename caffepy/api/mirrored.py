@@ -13,9 +13,9 @@ from caffepy.api.blob import Blob, Mirror, ParameterBlob
 from caffepy.errors import UserError
 from caffepy.graph import Value
 from caffepy.graph.live import LiveNet
-from caffepy.layers import Parameter
-from caffepy.layers.inputs import DummyData, Input
-from caffepy.layers.python import Python
+from caffepy.layer_types import Parameter
+from caffepy.layer_types.inputs import DummyData, Input
+from caffepy.layer_types.python import Python
 from caffepy.program import Buffer, Shape, Tensor
 
 _Place = tuple[int, int]  # a layer, and one of its tops

@@ -15,9 +15,9 @@ from caffepy.errors import UserError, suggest
 from caffepy.files import StrPath
 from caffepy.graph import build_graph, trace_fill
 from caffepy.graph.live import LiveNet
-from caffepy.graph.loading import load_weights
-from caffepy.graph.saving import save_weights
-from caffepy.layers.python import Python
+from caffepy.layer_types.python import Python
+from caffepy.net.loading import load_weights
+from caffepy.net.saving import save_weights
 from caffepy.program import Trace
 from caffepy.schema import pb, read_net
 

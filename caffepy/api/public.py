@@ -30,4 +30,4 @@ from caffepy.api.solvers import (
     get_solver,
 )
 from caffepy.errors import UserError
-from caffepy.layers.python import UserLayer as Layer
+from caffepy.layer_types.python import UserLayer as Layer

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from caffepy import comm
 from caffepy.devices import DeviceRequest, open_device
-from caffepy.layers import layer_types
+from caffepy.layer_types import layer_classes
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.runtime.memory import Memory
@@ -53,7 +53,7 @@ def solver_rank() -> int:
 
 
 def layer_type_list() -> list[str]:
-    return list(layer_types())
+    return list(layer_classes())
 
 
 def init_log(level: int = 0, stderr: bool = True) -> None:

@@ -9,7 +9,7 @@ from caffepy.cli.flags import add_device_flags, comma_list, sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
 
 if TYPE_CHECKING:
-    from caffepy.evaluation.backbone import Backbone
+    from caffepy.inference.backbone import Backbone
     from caffepy.program import Job
 
 
@@ -33,7 +33,7 @@ def add_backbone_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def backbone_from(args: argparse.Namespace, job: "Job") -> "Backbone":
-    from caffepy.evaluation.backbone import read_backbone
+    from caffepy.inference.backbone import read_backbone
     from caffepy.schema import pb
 
     state = apply_state_flags(args, pb.NetState())

@@ -3,14 +3,12 @@
 from caffepy.graph.build import build_graph
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.passes import optimize
-from caffepy.graph.teacher import Teacher
 from caffepy.graph.tracer import NetTracer, TracedPass, trace_fill, trace_forward
 
 __all__ = [
     "Graph",
     "NetTracer",
     "Node",
-    "Teacher",
     "TracedPass",
     "Value",
     "build_graph",

@@ -9,8 +9,8 @@ import numpy as np
 from caffepy.errors import suggest
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.state import filter_net
-from caffepy.layers import Layer, NetContext, ParameterTable, make_layer
-from caffepy.layers.base import MANY
+from caffepy.layer_types import Layer, NetContext, ParameterTable, make_layer
+from caffepy.layer_types.base import MANY
 from caffepy.program import Job, Shape
 from caffepy.schema import pb
 

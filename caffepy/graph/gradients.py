@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from caffepy.graph.graph import Graph, Node
-from caffepy.layers.parameters import Parameter, Rows
+from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.program import Tensor, Trace
 
 

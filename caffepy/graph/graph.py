@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from caffepy.errors import UserError, suggest
-from caffepy.layers import DataLayer, Layer, NetContext, Parameter
+from caffepy.layer_types import DataLayer, Layer, NetContext, Parameter
 from caffepy.program import Shape
 from caffepy.schema import pb
 

@@ -15,8 +15,8 @@ from caffepy.errors import UserError
 from caffepy.graph.gradients import Gradients, learned_parameters
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.tracer import NetTracer
-from caffepy.layers import DataLayer, Layer, Parameter, ParameterTable
-from caffepy.layers.dynamic import ShapesChanged
+from caffepy.layer_types import DataLayer, Layer, Parameter, ParameterTable
+from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.program import Buffer, Program, Role, Shape, Tensor, dtypes
 from caffepy.program.ops import Op, Stage
 from caffepy.runtime import Executable, Runtime

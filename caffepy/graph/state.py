@@ -1,6 +1,6 @@
 """Which layers belong to a phase, level and set of stages."""
 
-from caffepy.layers.base import layer_error
+from caffepy.layer_types.base import layer_error
 from caffepy.schema import pb
 
 

@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 from caffepy.graph.gradients import Gradients
 from caffepy.graph.graph import Graph, Node, Value
-from caffepy.layers import Backward
-from caffepy.layers.fillers import fill
+from caffepy.layer_types import Backward
+from caffepy.layer_types.fillers import fill
 from caffepy.program import Program, Tensor, Trace, dtypes
 from caffepy.program.ops import Join, Stage
 from caffepy.schema import pb

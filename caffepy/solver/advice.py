@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from caffepy.errors import UserError, suggest
 from caffepy.graph.gradients import learned_parameters
-from caffepy.layers import Layer
-from caffepy.layers.base import layer_error
+from caffepy.layer_types import Layer
+from caffepy.layer_types.base import layer_error
 from caffepy.schema import pb, where
 from caffepy.solver.training import Training
 

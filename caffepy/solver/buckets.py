@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from caffepy.graph import Node
-from caffepy.layers import Parameter
+from caffepy.layer_types import Parameter
 from caffepy.program import Buffer, Job, Role, Tensor
 from caffepy.schema import pb
 

@@ -10,8 +10,8 @@ from google.protobuf import text_format
 from caffepy import comm
 from caffepy.errors import UserError
 from caffepy.graph import Graph
-from caffepy.layers import Parameter
-from caffepy.layers.data.streamed import StreamedLayer
+from caffepy.layer_types import Parameter
+from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, without_origins
 

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from caffepy import log
-from caffepy.layers.dynamic import ShapesChanged
+from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.program import Program
 from caffepy.program.ops import Collective
 

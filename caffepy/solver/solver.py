@@ -9,7 +9,7 @@ from caffepy import comm, log
 from caffepy.devices import DeviceRequest
 from caffepy.graph import trace_fill
 from caffepy.graph.live import LiveNet
-from caffepy.graph.loading import load_weights
+from caffepy.net.loading import load_weights
 from caffepy.report import Monitor
 from caffepy.runtime.opening import open_runtime
 from caffepy.schema import pb

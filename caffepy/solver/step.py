@@ -2,7 +2,7 @@
 
 from caffepy.graph import Graph, NetTracer, TracedPass
 from caffepy.graph.gradients import Gradients, learned_parameters
-from caffepy.layers.parameters import Parameter, Rows
+from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.program import Role, Tensor, Trace
 from caffepy.program.ops import AwaitBuckets, ReduceBucket, Stage
 from caffepy.schema import pb

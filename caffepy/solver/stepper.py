@@ -13,7 +13,7 @@ import numpy as np
 
 from caffepy import comm
 from caffepy.errors import UserError
-from caffepy.layers.dynamic import ShapesChanged
+from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.program.ops import Stage
 from caffepy.runtime import Executable, Runtime
 from caffepy.solver.diagnosis import first_in_live_net, first_non_finite

@@ -8,8 +8,8 @@ from caffepy import comm, log
 from caffepy.errors import UserError
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
 from caffepy.graph.live import LiveNet
-from caffepy.layers.data.streamed import read_good_samples_once
-from caffepy.layers.dynamic import ShapesChanged
+from caffepy.layer_types.data.streamed import read_good_samples_once
+from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.program.ops import Collective
 from caffepy.runtime import Runtime
 from caffepy.solver.display import output_texts

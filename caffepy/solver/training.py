@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from caffepy.errors import UserError
-from caffepy.evaluation.in_training import Verifications
 from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
+from caffepy.inference.in_training import Verifications
 from caffepy.program import Job, Shape
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where

@@ -10,7 +10,7 @@ import numpy as np
 from caffepy.errors import UserError, suggest
 from caffepy.graph import Graph
 from caffepy.graph.gradients import learned_parameters
-from caffepy.layers.parameters import Parameter, Rows
+from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.program import Buffer, Role, Tensor, Trace
 from caffepy.schema import pb
 

@@ -12,7 +12,7 @@ from caffepy.data.feed import Field
 from caffepy.data.row_file import row_file
 from caffepy.errors import UserError
 from caffepy.graph import trace_fill, trace_forward
-from caffepy.graph.saving import save_weights
+from caffepy.net.saving import save_weights
 from tests.support.cli import refused, run, spawn
 from tests.support.data import DataNet, encoded, random_images, read_all, write_dataset
 from tests.support.mpi import needs_mpi, run_ranks

@@ -8,8 +8,8 @@ import pytest
 
 from caffepy.errors import UserError
 from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
-from caffepy.graph.saving import save_weights
-from caffepy.layers.inputs import Input
+from caffepy.layer_types.inputs import Input
+from caffepy.net.saving import save_weights
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, read_solver, to_text

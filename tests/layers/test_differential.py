@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import caffepy
-from caffepy.layers import layer_types
+from caffepy.layer_types import layer_classes
 from tests.layers.drawn import KINDS, RECORDED_ROUNDS, drawn_cases
 from tests.layers.record import RECORDED
 from tests.support.bvlc import caffe_results, results_of
@@ -91,5 +91,5 @@ def test_drawn_cases_match_caffe(kind, live):
 def test_every_layer_of_caffe_is_here_and_is_drawn():
     command = [BVLC_CAFFE / "bin" / "python", "-I", "-c", "import caffe; print(*caffe.layer_type_list())"]
     theirs = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
-    assert theirs <= layer_types().keys()
+    assert theirs <= layer_classes().keys()
     assert theirs - FED_BY_THE_HOST == set(KINDS) - {"graph"}

@@ -5,7 +5,7 @@ import pytest
 from google.protobuf import text_format
 
 from caffepy.errors import UserError
-from caffepy.layers.fillers import check_filler, fill
+from caffepy.layer_types.fillers import check_filler, fill
 from caffepy.program import Job, Trace
 from caffepy.runtime import Runtime
 from caffepy.schema import pb

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffepy.layers import Layer, registry
+from caffepy.layer_types import Layer, registry
 from caffepy.program import Role, Tensor, dtypes
 from caffepy.schema import pb
 from caffepy.solver.snapshots.reader import FORMAT_VERSION

@@ -3,7 +3,7 @@
 import numpy as np
 
 from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
-from caffepy.graph.loading import load_weights
+from caffepy.net.loading import load_weights
 from caffepy.program import Job, Precision
 from caffepy.runtime import Runtime
 from caffepy.schema import parse_net, pb

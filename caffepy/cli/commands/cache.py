@@ -60,7 +60,7 @@ def _warm(args: argparse.Namespace) -> None:
     from caffepy.data.warming import warm
     from caffepy.devices import DeviceRequest, planning_target
     from caffepy.graph import build_graph
-    from caffepy.layers.data.images import SampleLayer
+    from caffepy.layer_types.data.images import SampleLayer
     from caffepy.program import Job
     from caffepy.schema import pb, read_net
 

@@ -56,8 +56,8 @@ def _sections(args: argparse.Namespace) -> list[list[str]]:
 
 
 def _self_test(request: "DeviceRequest") -> None:
+    from caffepy.diagnose.self_test import self_test
     from caffepy.errors import UserError
-    from caffepy.solver.self_test import self_test
 
     failures = 0
     for outcome in self_test(request):

@@ -35,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.devices import planning_target
+    from caffepy.diagnose import summary
+    from caffepy.diagnose.dry_run import DryRun
     from caffepy.runtime.opening import device_request
     from caffepy.schema import pb, read_net, read_solver
-    from caffepy.solver.memory import summary
     from caffepy.solver.memory.budget import advice
-    from caffepy.solver.memory.dry_run import DryRun
     from caffepy.solver.memory.footprint import size_text
 
     if args.solver and args.phase == "TEST":

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from caffepy.export.exporting import Export
+    from caffepy.interchange.exporting import Export
     from caffepy.program import Precision
     from caffepy.runtime.opening import device_request, open_runtime
 

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     elif not (args.model and args.blobs and args.output):
         args.usage_error("--model, --blobs and --output are required")
 
-    from caffepy.evaluation.features import Extractor, write_databases, write_hdf5
+    from caffepy.inference.features import Extractor, write_databases, write_hdf5
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
 

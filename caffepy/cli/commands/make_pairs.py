@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from caffepy.evaluation.sampling import draw_pairs
     from caffepy.files import write_text
+    from caffepy.inference.sampling import draw_pairs
 
     pairs = draw_pairs(args.root, max(args.count, 2), args.seed)
     write_text(args.output, "".join(f"{first}\t{second}\t{same:d}\n" for first, second, same in pairs))

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     if args.temperature is not None and not 0 < args.temperature < math.inf:
         args.usage_error("--temperature must be above 0")
 
-    from caffepy.evaluation.soft_targets import Form, store_soft_targets
+    from caffepy.inference.soft_targets import Form, store_soft_targets
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
-    from caffepy.graph.loading import load_weights
+    from caffepy.net.loading import load_weights
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
     from caffepy.solver.testing import Tester, log_test

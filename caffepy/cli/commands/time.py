@@ -31,9 +31,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _time_solver(args: argparse.Namespace) -> None:
+    from caffepy.diagnose.timing import time_solver
     from caffepy.schema import read_solver
     from caffepy.solver.solver import Solver
-    from caffepy.solver.timing import time_solver
 
     if args.phase != "TRAIN":
         args.usage_error("--phase goes with --model; a solver's steps are always in the TRAIN phase")
@@ -46,11 +46,11 @@ def _time_solver(args: argparse.Namespace) -> None:
 
 
 def _time_model(args: argparse.Namespace) -> None:
+    from caffepy.diagnose.timing import time_net
     from caffepy.graph import build_graph, optimize, trace_fill
-    from caffepy.graph.loading import load_weights
+    from caffepy.net.loading import load_weights
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
-    from caffepy.solver.timing import time_net
 
     net = read_net(args.model)
     net.state.phase = pb.TRAIN if args.phase == "TRAIN" else pb.TEST

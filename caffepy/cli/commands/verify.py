@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.errors import UserError
-    from caffepy.evaluation.pairs import read_pairs
-    from caffepy.evaluation.verification import Embedder
+    from caffepy.inference.pairs import read_pairs
+    from caffepy.inference.verification import Embedder
     from caffepy.report.figures import check_picture_path, plot_roc
     from caffepy.runtime.opening import open_runtime
     from caffepy.schema import pb

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from caffepy.graph.graph import Graph, Node, Value
-from caffepy.layers.affine import AffineLayer
+from caffepy.layer_types.affine import AffineLayer
 from caffepy.schema import pb
 
 ORDER = 50

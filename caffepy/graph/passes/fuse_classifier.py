@@ -5,8 +5,8 @@ from math import inf
 
 from caffepy import log
 from caffepy.graph.graph import Graph, Node, Value
-from caffepy.layers.head.softmax import InnerProductSoftmaxWithLoss
-from caffepy.layers.labels import ignored_label
+from caffepy.layer_types.head.softmax import InnerProductSoftmaxWithLoss
+from caffepy.layer_types.labels import ignored_label
 from caffepy.schema import pb
 
 ORDER = 40

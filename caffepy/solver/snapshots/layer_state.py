@@ -7,7 +7,7 @@ import numpy as np
 
 from caffepy import log
 from caffepy.graph import Graph
-from caffepy.layers import DataLayer, Layer
+from caffepy.layer_types import DataLayer, Layer
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
 

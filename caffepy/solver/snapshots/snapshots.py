@@ -8,9 +8,9 @@ from caffepy import log
 from caffepy.comm import World
 from caffepy.errors import UserError
 from caffepy.files import StrPath
-from caffepy.graph.loading import listed, load_rows, match_layers, unmatched_layers
-from caffepy.graph.saving import is_sharded, payload, weight_payloads
-from caffepy.layers import Parameter
+from caffepy.layer_types import Parameter
+from caffepy.net.loading import listed, load_rows, match_layers, unmatched_layers
+from caffepy.net.saving import is_sharded, payload, weight_payloads
 from caffepy.program import Tensor
 from caffepy.runtime import Runtime
 from caffepy.schema import pb

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from caffepy.layers.light.reallocation import AxisGains, reallocate
+from caffepy.layer_types.light.reallocation import AxisGains, reallocate
 
 
 def tallied(full, home, k, unseen=()):

@@ -1,0 +1,152 @@
+"""Runs a net over its data, with the batches divided among the ranks, and stores chosen blobs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+
+from caffepy import comm, log
+from caffepy.data.convert import Destination, open_destination, with_progress
+from caffepy.data.feed import Field
+from caffepy.data.row_file import row_file
+from caffepy.data.samples import Sample, channels_last
+from caffepy.errors import UserError
+from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+from caffepy.graph.live import LiveNet
+from caffepy.layer_types.data.streamed import StreamedLayer
+from caffepy.layer_types.dynamic import ShapesChanged
+from caffepy.net.loading import load_weights
+from caffepy.program import dtypes
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, where
+
+
+class Rows(NamedTuple):
+    numbers: np.ndarray  # in the stream, which are those in the source on its first pass
+    blobs: dict[str, np.ndarray]
+
+
+class Extractor:
+    """A net in the TEST phase that reads its data in stored order."""
+
+    def __init__(
+        self,
+        net: pb.NetParameter,
+        state: pb.NetState,
+        weights: Sequence[str],
+        blobs: Sequence[str],
+        runtime: Runtime,
+    ) -> None:
+        self._runtime = runtime
+        self._weights = weights
+        self.graph = graph = optimize(build_graph(net, state, runtime.job, keep=blobs))
+        self._streams = [layer for layer in graph.data_layers if isinstance(layer, StreamedLayer)]
+        for layer in self._streams:
+            layer.read_as_stored()
+        sizes = {layer.batch_size for layer in self._streams}
+        if len(sizes) != 1:
+            problem = "data layers with different batch sizes" if sizes else "no data layer that reads files"
+            raise UserError(
+                f"{where(net)}: the net has {problem}; it needs one source of samples to go through."
+            )
+        self.batch_size = sizes.pop()
+        self._traced = trace_forward(graph)
+        self.fields = {name: self._field(name) for name in blobs}
+        self._executable = runtime.load(self._traced.program)
+        self._live: LiveNet | None = None  # Takes over once a layer has changed shape.
+        runtime.load(trace_fill(graph)).run()
+        if weights:
+            load_weights(graph, runtime, weights)
+        elif graph.parameters:
+            log.warning("No --weights were given, so the net has its initial ones")
+
+    @property
+    def length(self) -> int:
+        return self._streams[0].length
+
+    def rows(self, count: int) -> Iterator[Rows]:
+        """This rank's part of the first `count` samples. All ranks take the same number of turns.
+
+        The row of a record that `skip_bad` passed over is NaN, or -1 in labels."""
+        job, runtime = self._runtime.job, self._runtime
+        stride = self.batch_size * job.ranks
+        starts = range(0, count, stride)
+        for start in with_progress(starts, len(starts), "batches") if job.rank == 0 else starts:
+            runtime.set_clock(start // self.batch_size + job.rank, 0)
+            for layer in self.graph.data_layers:
+                layer.feed(runtime)
+            blobs = self._forward()
+            runtime.check_errors()
+            numbers = start + job.rank * self.batch_size + np.arange(self.batch_size)
+            for layer in self._streams:
+                skipped = runtime.memory.read(layer.batch["index"]) != numbers % layer.length
+                for values in blobs.values():
+                    values[skipped] = -1 if values.dtype.kind == "i" else np.nan
+            wanted = numbers < count
+            yield Rows(numbers[wanted], {name: values[wanted] for name, values in blobs.items()})
+
+    def refuse_to_replace_input(self, path: str) -> None:
+        inputs = [*self._weights, *(file for layer in self._streams for file in layer.loader.files())]
+        if os.path.realpath(path) in map(os.path.realpath, inputs):
+            raise UserError(f"{path}: the output would replace one of the inputs; choose another name.")
+
+    def close(self) -> None:
+        self.graph.close()
+
+    def _forward(self) -> dict[str, np.ndarray]:
+        if self._live is None:
+            try:
+                self._executable.run()
+                return {name: self._executable.read(self._traced.blobs[name]) for name in self.fields}
+            except ShapesChanged:
+                self._live = LiveNet(self.graph, self._runtime)
+        self._live.forward()
+        blobs = {name: self._live.data(self._live.graph.blob(name)) for name in self.fields}
+        for name, blob in blobs.items():
+            if blob.shape != (self.batch_size, *self.fields[name].shape):
+                raise UserError(
+                    f"blob '{name}' changes its shape to {blob.shape}, and the output's rows need one shape; "
+                    "choose a blob after a global pooling, or set new_height and new_width."
+                )
+        return {name: self._runtime.memory.read(blob) for name, blob in blobs.items()}
+
+    def _field(self, name: str) -> Field:
+        tensor = self._traced.blobs[name]
+        if tensor.shape[:1] != (self.batch_size,):
+            raise UserError(
+                f"blob '{name}' has shape {tensor.shape}, not a row for each sample; choose another."
+            )
+        return Field(tensor.shape[1:], dtypes.FLOAT32 if tensor.dtype == dtypes.BFLOAT16 else tensor.dtype)
+
+
+def write_hdf5(extractor: Extractor, path: str) -> None:
+    """A dataset for each blob, with every sample once."""
+    length = extractor.length
+    extractor.refuse_to_replace_input(path)
+    with row_file(path, length, extractor.fields, comm.world()) as write:
+        for rows in extractor.rows(length):
+            for name, values in rows.blobs.items():
+                write(name, rows.numbers, values)
+    log.info(f"Wrote {length} rows of {', '.join(extractor.fields)} to {path}")
+
+
+def write_databases(extractor: Extractor, paths: Sequence[str], backend: str, batches: int) -> None:
+    """As Caffe's tool does: a database of float Datums for each blob. The first rank writes them."""
+    world = comm.world()
+    with ExitStack() as stack:
+        writers = [
+            stack.enter_context(open_destination(Destination(path, backend)))
+            for path in paths
+            if world.rank == 0
+        ]
+        for mine in extractor.rows(batches * extractor.batch_size):
+            for rows in world.allgather_object(mine):
+                for add, values in zip(writers, rows.blobs.values(), strict=False):
+                    for number, row in zip(rows.numbers, values.astype(np.float32), strict=True):
+                        add(
+                            f"{number:010d}",
+                            Sample(channels_last(row.reshape(*(*row.shape, 1, 1)[:2], -1)), 0),
+                        )
+    log.info("Successfully extracted the features!")

@@ -1,0 +1,59 @@
+"""A solver's `verification {}` entries."""
+
+from pathlib import Path
+
+from caffepy import log
+from caffepy.errors import UserError
+from caffepy.graph import Graph
+from caffepy.inference.backbone import cut_backbone
+from caffepy.inference.pairs import PairSet, read_pairs
+from caffepy.inference.verification import Embedder
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, where
+
+_LARGEST_BATCH = 64
+_NOT_FINITE = "the embeddings overflow, as they do while BatchNorm has no statistics"
+
+
+class Verifications:
+    """Traces a TEST net for each embedding, on the weights of `graph`. Only `open` reads the sets."""
+
+    def __init__(self, solver: pb.SolverParameter, net: pb.NetParameter, graph: Graph) -> None:
+        self._entries = solver.verification
+        self._sets: list[PairSet] = []
+        self.embedders: dict[str, Embedder] = {}  # by blob
+        place = f"{where(solver, 'verification') or 'solver'}: verification"
+        job = graph.context.job
+        for entry in self._entries:
+            if not (entry.pairs and entry.blob):
+                raise UserError(f"{place} needs both pairs and blob")
+            if entry.blob not in self.embedders:
+                backbone = cut_backbone(
+                    net,
+                    entry.blob,
+                    job,
+                    graph.spec.state,
+                    place=place,
+                    sample_shape=graph.context.sample_shape,
+                )
+                # No larger than the training batch, so that it fits the memory that training needs anyway.
+                sizes = [graph.blobs[name].shape[0] for name in backbone.inputs if name in graph.blobs]
+                batch_size = min([_LARGEST_BATCH, *sizes])
+                self.embedders[entry.blob] = Embedder(backbone, job, batch_size, weights_from=graph)
+
+    def open(self) -> None:
+        """Reads and checks the sets, before any training could be lost to a bad one."""
+        self._sets = [read_pairs(entry.pairs, entry.images) for entry in self._entries]
+        for entry, pairs in zip(self._entries, self._sets, strict=True):
+            self.embedders[entry.blob].check(pairs)
+
+    def run(self, runtime: Runtime, iteration: int) -> dict[str, dict[str, float]]:
+        """Called by all ranks together. Logs each set's scores, and gives them by scope."""
+        results = {}
+        for entry, pairs in zip(self._entries, self._sets, strict=True):
+            name = entry.name or Path(entry.pairs).stem
+            scores = self.embedders[entry.blob].verify(runtime, pairs)
+            log.info(f"Verification of {name} at iteration {iteration}: {scores or _NOT_FINITE}")
+            if scores:
+                results[f"verification/{name}"] = scores.as_scalars()
+        return results

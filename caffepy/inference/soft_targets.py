@@ -1,0 +1,77 @@
+"""Runs a teacher over a data set once, and stores its outputs for the SoftTargets layer."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from caffepy import comm, log
+from caffepy.data.feed import Field
+from caffepy.data.row_file import row_file
+from caffepy.data.soft_targets import DATASET, Provenance
+from caffepy.errors import UserError
+from caffepy.inference.features import Extractor
+from caffepy.layer_types.data.images import SampleLayer
+from caffepy.layer_types.distillation.stored import identify
+from caffepy.net.cutting import cut_net
+from caffepy.net.loading import require_weights
+from caffepy.net.teacher.frozen_net import freeze
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, read_net
+
+_TOP = "soft targets"
+
+
+@dataclass(frozen=True)
+class Form:
+    """With neither field, the blob is stored as it is."""
+
+    top_k: int | None = None
+    temperature: float | None = None
+
+    @property
+    def softening(self) -> float:
+        return self.temperature or float(bool(self.top_k))
+
+
+def store_soft_targets(
+    model: str, weights: list[str], blob: str, state: pb.NetState, form: Form, path: str, runtime: Runtime
+) -> None:
+    """`state.phase` chooses the data layer. The layers after it always run as in TEST."""
+    net = _net_for(model, blob, state, form)
+    with closing(
+        Extractor(net, net.state, weights, [_TOP if form.softening else blob], runtime)
+    ) as extractor:
+        graph, (field,) = extractor.graph, extractor.fields.values()
+        require_weights(graph, weights)
+        extractor.refuse_to_replace_input(path)
+        data = graph.layers[0]
+        assert isinstance(data, SampleLayer)
+        classes = prod(graph.blob(blob).shape[1:])
+        source = log.without_queries(data.param.source)
+        provenance = Provenance(source, *identify(data), classes, form.softening)
+        fields = {DATASET: Field(field.shape, np.promote_types(field.dtype, np.float32))}
+        with row_file(path, extractor.length, fields, comm.world(), provenance.attributes()) as write:
+            for rows in extractor.rows(extractor.length):
+                values = next(iter(rows.blobs.values())).astype(fields[DATASET].dtype)
+                write(DATASET, rows.numbers, values)
+    log.info(f"Wrote targets of shape {field.shape} for {provenance.samples:,} samples to {path}")
+
+
+def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetParameter:
+    whole = read_net(model)
+    cut = cut_net(whole, [blob], state, model, data_phase=state.phase)
+    source, *others = cut.inputs.values()
+    if source.type not in ("Data", "ImageData") or any(other.name != source.name for other in others):
+        raise UserError(f"{model}: blob '{blob}' must be computed from one Data or ImageData layer; add one")
+    net = pb.NetParameter(name=whole.name, disable_pass=whole.disable_pass, layer=[source, *cut.layers])
+    net.state.phase = pb.TEST
+    freeze(net)
+    net.layer[0].transform_param.mirror = False
+    if form.softening:
+        last = net.layer.add(name=f"softmax of {blob}", bottom=[blob], top=[_TOP])
+        last.type = "SparseSoftmax" if form.top_k else "Softmax"
+        last.knowledge_distillation_param.top_k = form.top_k or 0
+        last.knowledge_distillation_param.temperature = last.softmax_param.temprature = form.softening
+    return net

@@ -1,0 +1,159 @@
+"""Writes an export, and publishes it only once it has given the source net's results."""
+
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from caffepy import __version__, comm
+from caffepy.errors import UserError
+from caffepy.extras import require
+from caffepy.files import atomic_path
+from caffepy.graph import Graph, build_graph
+from caffepy.inference.backbone import Backbone
+from caffepy.inference.predictor import Predictor
+from caffepy.inference.preprocessing import PhotoReader, Preprocessing
+from caffepy.interchange.folding import activate_in_place, fold_scales
+from caffepy.interchange.model import Array, Model, Names, Step
+from caffepy.interchange.stock import to_stock_layers
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, read_net, to_text, without_origins
+from caffepy.weights import write_caffemodel
+
+_LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the layers.
+_STEPS = "resize, crop the centre to the input's size, order the channels, then (x - mean) / std * scale"
+
+
+class Export:
+    """`write_caffe` and `write_onnx` give the largest relative difference from the source net."""
+
+    def __init__(
+        self, backbone: Backbone, weights: list[str], runtime: Runtime, *, raw_input: bool, tolerance: float
+    ) -> None:
+        self._runtime = runtime
+        self._tolerance = tolerance
+        source = Predictor(backbone.build(runtime.job), backbone.blob)
+        source.load_weights(runtime, weights)
+        self.preprocessing = backbone.preprocessing
+        self._model = _model_of(source.graph, backbone.blob, runtime)
+
+        (first, shape), *_ = backbone.inputs.items()
+        if len(shape) < 2:
+            raise UserError(
+                f"blob '{backbone.blob}' comes from '{first}', whose shape {shape} is not that of a batch of "
+                "samples; choose another --blob"
+            )
+        self._reader = PhotoReader(backbone.preprocessing, shape[1:])
+        self._trials = [_trial(backbone, seed) for seed in range(2)]
+        self._expected = [
+            source.run(runtime, {**inputs, first: self._reader.normalised(inputs[first])})
+            for inputs in self._trials
+        ]
+        if not np.isfinite(self._expected).all():
+            raise UserError(
+                f"blob '{backbone.blob}' holds NaN or infinite values on a random image, so an export "
+                "cannot be checked; check the weights and the preprocessing"
+            )
+        if raw_input:
+            self._normalise_inside()
+        else:
+            for inputs in self._trials:
+                inputs[first] = self._reader.normalised(inputs[first])
+        to_stock_layers(self._model)
+        fold_scales(self._model)
+        if sum(4 * blob.size for step in self._model.steps for blob in step.blobs) > _LARGEST_FILE:
+            raise UserError(
+                "the weights would pass protobuf's limit of 2 GB; choose a --blob before the classifier"
+            )
+
+    def write_caffe(self, caffemodel: Path, prototxt: Path) -> float:
+        model = deepcopy(self._model)
+        activate_in_place(model)
+        net = without_origins(model.net())
+        header = [
+            f"# Exported by caffepy {__version__}, with the layers of BVLC Caffe 1.0 alone.",
+            f"# To prepare a photo: {_STEPS}.",
+            self.preprocessing.as_comment(),
+        ]
+        with atomic_path(prototxt) as net_draft, atomic_path(caffemodel) as weights_draft:
+            net_draft.write_text("\n".join([*header, to_text(net)]), encoding="utf-8")
+            write_caffemodel(weights_draft, net, model.weights())
+            written = Predictor(self._build(read_net(net_draft)), model.output)
+            written.load_weights(self._runtime, [str(weights_draft)])
+            return self._compare([written.run(self._runtime, inputs) for inputs in self._trials])
+
+    def write_onnx(self, path: Path) -> float:
+        onnx, onnxruntime = require("onnx", extra="onnx"), require("onnxruntime", extra="onnx")
+        from caffepy.interchange.onnx_graph import to_onnx
+
+        shapes = {name: value.shape for name, value in self._build(self._model.net()).blobs.items()}
+        metadata = {"preprocessing": self.preprocessing.as_json(), "preprocessing_steps": _STEPS}
+        translated = to_onnx(replace(self._model, shapes=shapes), metadata)
+        with atomic_path(path) as draft:
+            draft.write_bytes(translated.SerializeToString())
+            options = onnxruntime.SessionOptions()
+            options.log_severity_level = 4
+            options.intra_op_num_threads = comm.world().threads()
+            # Both trials as one batch, which shows that its size is free.
+            batch = {
+                name: np.concatenate([trial[name] for trial in self._trials]) for name in self._model.inputs
+            }
+            try:
+                onnx.checker.check_model(str(draft))
+                session = onnxruntime.InferenceSession(draft, options, providers=["CPUExecutionProvider"])
+                results = np.split(session.run(None, batch)[0], len(self._trials))
+            except Exception as error:  # onnxruntime's errors have no common base.
+                raise _mismatch(f"cannot run a batch of another size in onnxruntime ({error})") from None
+            return self._compare(results)
+
+    def _build(self, net: pb.NetParameter) -> Graph:
+        return build_graph(net, pb.NetState(phase=pb.TEST), self._runtime.job, keep=[self._model.output])
+
+    def _compare(self, results: list[Array]) -> float:
+        if results[0].shape != self._expected[0].shape:
+            raise _mismatch(f"gives shape {results[0].shape} where the net gives {self._expected[0].shape}")
+        largest = max(float(np.abs(self._expected).max()), 1e-30)
+        difference = float(np.abs(np.subtract(results, self._expected)).max()) / largest
+        if not difference <= self._tolerance:
+            raise _mismatch(
+                f"differs from the net by {difference:.2g} of its largest output",
+                "If that is only rounding, raise --tolerance. ",
+            )
+        return difference
+
+    def _normalise_inside(self) -> None:
+        model, gain, mean = self._model, self._reader.gain, self._reader.mean
+        raw = model.inputs[0]
+        name = Names([*model.shapes, *(step.layer.name for step in model.steps)]).fresh(f"{raw}_normalised")
+        model.rename(raw, name)
+        model.shapes[name] = model.shapes[raw]
+        shape = mean.shape if self.preprocessing.mean_file else mean.shape[:1]
+        layer = pb.LayerParameter(name=name, type="Scale", bottom=[raw], top=[name])
+        layer.scale_param.bias_term, layer.scale_param.num_axes = True, len(shape)
+        blobs = [np.broadcast_to(gain, mean.shape), -mean * gain]
+        model.steps.insert(0, Step(layer, [blob.reshape(shape) for blob in blobs]))
+        self.preprocessing = Preprocessing(self.preprocessing.resize, self.preprocessing.rgb)
+
+
+def _model_of(graph: Graph, output: str, runtime: Runtime) -> Model:
+    weights = {
+        layer.name: [runtime.memory.read(each.data) for each in layer.parameters] for layer in graph.layers
+    }
+    return Model.of(graph.spec, output, weights, {name: value.shape for name, value in graph.blobs.items()})
+
+
+def _trial(backbone: Backbone, seed: int) -> dict[str, Array]:
+    """Random inputs: pixel values for a net that normalises them, and otherwise values of order one."""
+    random, preprocessing = np.random.default_rng(seed), backbone.preprocessing
+    inputs = {name: random.random(shape, np.float32) for name, shape in backbone.inputs.items()}
+    if preprocessing != Preprocessing(preprocessing.resize):
+        inputs[next(iter(inputs))] *= 255
+    return inputs
+
+
+def _mismatch(problem: str, advice: str = "") -> UserError:
+    return UserError(
+        f"nothing was written, because the export {problem}. {advice}If a layer fixes the batch size or "
+        "mixes samples, choose a --blob before it."
+    )

@@ -1,0 +1,277 @@
+"""Translates a net of stock layers to ONNX, with a batch axis of any size."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from caffepy import __version__
+from caffepy.interchange.model import Array, Model, Names, Shape, Step
+from caffepy.interchange.windows import convolution_window, pooling_window
+
+OPSET = 13
+_IR_VERSION = 7  # The oldest that has this opset, so that old runtimes load the file.
+
+
+class _Graph:
+    """Collects the nodes. `layer`, `blobs`, `x` and the shapes are those of the step being translated."""
+
+    def __init__(self, model: Model) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.shapes = model.shapes
+        self._names = Names(model.shapes)
+
+    def translate(self, step: Step) -> None:
+        if step.layer.type == "Silence":
+            return
+        if step.layer.type not in _RULES:
+            raise step.refuse("there is no ONNX translation of it")
+        self.step, self.layer, self.blobs = step, step.layer, step.blobs
+        # A layer such as Convolution repeats itself for each pair of bottom and top.
+        for bottom, top in zip(step.layer.bottom, step.layer.top, strict=False):
+            self.x, self.in_shape, self.out_shape = bottom, self.shapes[bottom], self.shapes[top]
+            _RULES[step.layer.type](self)
+            self.nodes[-1].output[0] = top
+
+    def node(self, op: str, *inputs: str | float | Array, **attributes: Any) -> str:
+        """An input is a name, or a float32 constant."""
+        named = [x if isinstance(x, str) else self._constant(np.asarray(x, np.float32)) for x in inputs]
+        output = self._names.fresh(f"{self.layer.name}/{op}")
+        self.nodes.append(helper.make_node(op, named, [output], name=output, **attributes))
+        return output
+
+    def integers(self, values: Sequence[int]) -> str:
+        return self._constant(np.array(values, np.int64))
+
+    def reshape(self, x: str, shape: Shape) -> str:
+        """The first axis is left open: it is the one that grows with the batch."""
+        return self.node("Reshape", x, self.integers([-1, *shape[1:]] if shape else []))
+
+    def affine(self, x: str, scale: float, shift: float) -> str:
+        x = x if scale == 1 else self.node("Mul", x, scale)
+        return x if shift == 0 else self.node("Add", x, shift)
+
+    def axis(self, axis: int) -> int:
+        return axis % len(self.in_shape)
+
+    def _constant(self, array: Array) -> str:
+        name = self._names.fresh(f"{self.layer.name}/constant")
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
+
+
+def to_onnx(model: Model, metadata: Mapping[str, str]) -> onnx.ModelProto:
+    graph = _Graph(model)
+    for step in model.steps:
+        graph.translate(step)
+    batch_size = model.shapes[model.inputs[0]][0]
+
+    def described(blob: str) -> onnx.ValueInfoProto:
+        shape = model.shapes[blob]
+        rows = ["batch" if shape[0] == batch_size else None] if shape else []
+        return helper.make_tensor_value_info(blob, onnx.TensorProto.FLOAT, [*rows, *shape[1:]])
+
+    inputs, outputs = [described(blob) for blob in model.inputs], [described(model.output)]
+    result = helper.make_model(
+        helper.make_graph(graph.nodes, model.name or "net", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="caffepy",
+        producer_version=__version__,
+    )
+    helper.set_model_props(result, dict(metadata))
+    return result
+
+
+_RULES: dict[str, Callable[[_Graph], object]] = {
+    "AbsVal": lambda g: g.node("Abs", g.x),
+    "BNLL": lambda g: g.node("Softplus", g.x),
+    "ELU": lambda g: g.node("Elu", g.x, alpha=g.layer.elu_param.alpha),
+    "Flatten": lambda g: g.reshape(g.x, g.out_shape),
+    "Reshape": lambda g: g.reshape(g.x, g.out_shape),
+    "Sigmoid": lambda g: g.node("Sigmoid", g.x),
+    "Softmax": lambda g: g.node("Softmax", g.x, axis=g.layer.softmax_param.axis),
+    "TanH": lambda g: g.node("Tanh", g.x),
+}
+
+
+def _rule(*kinds: str) -> Callable[[Callable[[_Graph], object]], None]:
+    return lambda rule: _RULES.update(dict.fromkeys(kinds, rule))
+
+
+@_rule("Convolution", "Deconvolution")
+def _convolution(g: _Graph) -> None:
+    param = g.layer.convolution_param
+    if g.axis(param.axis) != 1:
+        raise g.step.refuse("ONNX convolves with the channels on axis 1 only")
+    window = convolution_window(param, g.blobs[0].shape)
+    op = "Conv" if g.layer.type == "Convolution" else "ConvTranspose"
+    geometry = {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
+    g.node(op, g.x, *g.blobs, pads=window.pad * 2, group=param.group, **geometry)
+
+
+@_rule("InnerProduct")
+def _inner_product(g: _Graph) -> None:
+    param = g.layer.inner_product_param
+    rows = g.x if len(g.in_shape) == 2 else g.node("Flatten", g.x, axis=g.axis(param.axis))
+    product = g.node("Gemm", rows, *g.blobs, transB=int(not param.transpose))
+    if len(g.out_shape) != 2:
+        g.reshape(product, g.out_shape)
+
+
+@_rule("Pooling")
+def _pooling(g: _Graph) -> None:
+    """Runtimes disagree about ceil_mode, so the last windows' overhang is spelled out as padding."""
+    param = g.layer.pooling_param
+    if param.global_pooling:
+        g.node("GlobalMaxPool" if param.pool == param.MAX else "GlobalAveragePool", g.x)
+        return
+    window = pooling_window(param)
+    along = zip(g.in_shape[2:], g.out_shape[2:], window.kernel, window.stride, window.pad, strict=True)
+    after = [max(0, (count - 1) * stride + kernel - pad - size) for size, count, kernel, stride, pad in along]
+    geometry = {"kernel_shape": window.kernel, "strides": window.stride}
+    if param.pool == param.MAX:
+        g.node("MaxPool", g.x, pads=window.pad + after, **geometry)
+        return
+    # Caffe's average counts the padding and not the overhang.
+    padding = [min(pair) for pair in zip(window.pad, after, strict=True)]
+    overhang = [total - pad for total, pad in zip(after, padding, strict=True)]
+    x = g.node("Pad", g.x, g.integers([0, 0, *window.pad, 0, 0, *padding])) if any(window.pad) else g.x
+    g.node("AveragePool", x, pads=[0, 0, *overhang], count_include_pad=0, **geometry)
+
+
+@_rule("ReLU")
+def _relu(g: _Graph) -> None:
+    if slope := g.layer.relu_param.negative_slope:
+        g.node("LeakyRelu", g.x, alpha=slope)
+    else:
+        g.node("Relu", g.x)
+
+
+@_rule("PReLU")
+def _prelu(g: _Graph) -> None:
+    g.node("PRelu", g.x, g.blobs[0].reshape(-1, *[1] * (len(g.in_shape) - 2)))
+
+
+@_rule("Scale", "Bias")
+def _scale_or_bias(g: _Graph) -> None:
+    param = g.layer.scale_param if g.layer.type == "Scale" else g.layer.bias_param
+    ops = ["Mul", "Add"] if g.layer.type == "Scale" else ["Add"]
+    x = g.x
+    operands: list[str | Array] = [*g.layer.bottom[1:], *g.blobs]
+    for op, operand in zip(ops, operands, strict=False):
+        shape = g.shapes[operand] if isinstance(operand, str) else operand.shape
+        lined_up = (*shape, *[1] * (len(g.in_shape) - g.axis(param.axis) - len(shape))) if shape else ()
+        x = g.node(
+            op, x, g.reshape(operand, lined_up) if isinstance(operand, str) else operand.reshape(lined_up)
+        )
+
+
+@_rule("Eltwise")
+def _eltwise(g: _Graph) -> None:
+    param = g.layer.eltwise_param
+    op = {param.PROD: "Mul", param.SUM: "Add", param.MAX: "Max"}[param.operation]
+    terms = list(g.layer.bottom)
+    if op == "Add" and param.coeff:
+        terms = [g.affine(term, coeff, 0) for term, coeff in zip(terms, param.coeff, strict=True)]
+    result = terms[0]
+    for term in terms[1:]:
+        result = g.node(op, result, term)
+
+
+@_rule("Concat")
+def _concat(g: _Graph) -> None:
+    param = g.layer.concat_param
+    g.node("Concat", *g.layer.bottom, axis=param.concat_dim if param.HasField("concat_dim") else param.axis)
+
+
+@_rule("Slice")
+def _slice(g: _Graph) -> None:
+    param = g.layer.slice_param
+    axis = param.slice_dim if param.HasField("slice_dim") else param.axis
+    sizes = [g.integers([g.shapes[top][axis] for top in g.layer.top])] if param.slice_point else []
+    g.node("Split", g.x, *sizes, axis=axis)
+    g.nodes[-1].output.extend(g.layer.top[1:])
+
+
+@_rule("Crop")
+def _crop(g: _Graph) -> None:
+    param = g.layer.crop_param
+    axes = range(g.axis(param.axis), len(g.in_shape))
+    starts = list(param.offset) if len(param.offset) > 1 else (list(param.offset) or [0]) * len(axes)
+    ends = [start + g.out_shape[axis] for start, axis in zip(starts, axes, strict=True)]
+    g.node("Slice", g.x, g.integers(starts), g.integers(ends), g.integers(axes))
+
+
+@_rule("Tile")
+def _tile(g: _Graph) -> None:
+    g.node("Tile", g.x, g.integers([out // size for out, size in zip(g.out_shape, g.in_shape, strict=True)]))
+
+
+@_rule("Power")
+def _power(g: _Graph) -> None:
+    param = g.layer.power_param
+    inner = g.affine(g.x, param.scale, param.shift)
+    if param.power != 1:
+        g.node("Pow", inner, param.power)
+    elif inner == g.x:
+        g.node("Identity", inner)
+
+
+@_rule("Exp")
+def _exp(g: _Graph) -> None:
+    param = g.layer.exp_param
+    log_base = 1 if param.base == -1 else math.log(param.base)
+    g.node("Exp", g.affine(g.x, param.scale * log_base, param.shift * log_base))
+
+
+@_rule("Log")
+def _log(g: _Graph) -> None:
+    param = g.layer.log_param
+    natural = g.node("Log", g.affine(g.x, param.scale, param.shift))
+    g.affine(natural, 1 if param.base == -1 else 1 / math.log(param.base), 0)
+
+
+@_rule("Threshold")
+def _threshold(g: _Graph) -> None:
+    g.node("Cast", g.node("Greater", g.x, g.layer.threshold_param.threshold), to=onnx.TensorProto.FLOAT)
+
+
+@_rule("LRN")
+def _lrn(g: _Graph) -> None:
+    param = g.layer.lrn_param
+    size = param.local_size
+    if param.norm_region == param.ACROSS_CHANNELS:
+        g.node("LRN", g.x, size=size, alpha=param.alpha, beta=param.beta, bias=param.k)
+        return
+    squares = g.node("Mul", g.x, g.x)
+    mean = g.node("AveragePool", squares, kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1)
+    g.node("Mul", g.x, g.node("Pow", g.affine(mean, param.alpha, 1), -param.beta))
+
+
+@_rule("MVN")
+def _mvn(g: _Graph) -> None:
+    param = g.layer.mvn_param
+    axes = list(range(1 if param.across_channels else 2, len(g.in_shape)))
+    centred = g.node("Sub", g.x, g.node("ReduceMean", g.x, axes=axes))
+    if param.normalize_variance:
+        deviation = g.node("Sqrt", g.node("ReduceMean", g.node("Mul", centred, centred), axes=axes))
+        g.node("Div", centred, g.node("Add", deviation, param.eps))
+
+
+@_rule("Reduction")
+def _reduction(g: _Graph) -> None:
+    param = g.layer.reduction_param
+    axes = list(range(g.axis(param.axis), len(g.in_shape)))
+    if param.operation == param.SUM:
+        total = g.node("ReduceSum", g.x, g.integers(axes), keepdims=0)
+    else:
+        op = {param.ASUM: "ReduceL1", param.SUMSQ: "ReduceSumSquare", param.MEAN: "ReduceMean"}[
+            param.operation
+        ]
+        total = g.node(op, g.x, axes=axes, keepdims=0)
+    g.affine(total, param.coeff, 0)

@@ -1,0 +1,277 @@
+"""Rewrites a net with the layers and fields of BVLC Caffe 1.0 alone."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+
+from caffepy.interchange.model import Array, Model, Names, Step
+from caffepy.interchange.windows import pooling_window, rounded_up_size
+from caffepy.layer_types.rows import EPSILON
+from caffepy.schema import pb
+
+_UNCHANGED = {
+    *("AbsVal", "ArgMax", "BatchReindex", "Bias", "BNLL", "Concat", "Convolution", "Crop", "Deconvolution"),
+    *(
+        "Eltwise",
+        "ELU",
+        "Embed",
+        "Exp",
+        "Flatten",
+        "Im2col",
+        "Log",
+        "LRN",
+        "LSTM",
+        "MVN",
+        "Parameter",
+        "Power",
+    ),
+    *("PReLU", "Reduction", "ReLU", "Reshape", "RNN", "Sigmoid", "Slice", "SPP", "TanH", "Threshold", "Tile"),
+}
+_IDENTITIES = {"Dropout", "Gather", "Scatter", "Split"}
+_TRAINING_FIELDS = {
+    "param",
+    "include",
+    "exclude",
+    "phase",
+    "loss_weight",
+    "propagate_down",
+    "blobs",
+    "engine",
+}
+_FIRST_OWN_FIELD = 10000
+
+
+class _Rewrite:
+    """Collects the stock layers that replace one layer."""
+
+    def __init__(self, model: Model, step: Step, names: Names) -> None:
+        self.step, self.layer, self.blobs = step, step.layer, step.blobs
+        self.bottoms = list(step.layer.bottom)
+        self.in_shape = model.shapes[self.bottoms[0]] if self.bottoms else ()
+        self.out_shape = model.shapes[step.layer.top[0]]
+        self.steps: list[Step] = []
+        self._names = names
+
+    def add(self, kind: str, bottoms: Sequence[str], blobs: Sequence[Array] = (), **fields: Any) -> str:
+        return self.add_many(kind, bottoms, 1, blobs, **fields)[0]
+
+    def add_many(
+        self, kind: str, bottoms: Sequence[str], count: int, blobs: Sequence[Array] = (), **fields: Any
+    ) -> list[str]:
+        tops = [self._names.fresh(f"{self.layer.name}_{kind.lower()}") for _ in range(count)]
+        layer = pb.LayerParameter(name=tops[0], type=kind, bottom=bottoms, top=tops, **fields)
+        self.steps.append(Step(layer, list(blobs)))
+        return tops
+
+    def power(self, x: str, **fields: float) -> str:
+        return self.add("Power", [x], power_param=fields)
+
+    def reshape(self, x: str, *after_batch: int) -> str:
+        return self.add("Reshape", [x], reshape_param={"shape": {"dim": [0, *after_batch]}})
+
+    def keep(self, kind: str = "") -> str:
+        """The layer itself, less the fields that BVLC Caffe lacks or only training reads."""
+        layer = pb.LayerParameter()
+        layer.CopyFrom(self.layer)
+        _strip(layer)
+        layer.type, layer.origin = kind or layer.type, self.layer.origin
+        layer.name = layer.top[0] = self._names.fresh(f"{layer.name}_{layer.type.lower()}")
+        layer.bottom[:] = self.bottoms
+        self.steps.append(Step(layer, self.blobs))
+        return layer.top[0]
+
+
+_RULES: dict[str, Callable[[_Rewrite], object]] = {}
+
+
+def _rule(*kinds: str) -> Callable[[Callable[[_Rewrite], object]], None]:
+    return lambda rule: _RULES.update(dict.fromkeys(kinds, rule))
+
+
+def to_stock_layers(model: Model) -> None:
+    """The last layer of each replacement takes the name and the top of the layer that it replaces."""
+    names = Names([*model.shapes, *(step.layer.name for step in model.steps)])
+    for step in [step for step in model.steps if step.layer.type in _IDENTITIES]:
+        _bypass(model, step)
+        model.steps = [other for other in model.steps if other is not step]
+    steps = []
+    for step in model.steps:
+        rewrite = _Rewrite(model, step, names)
+        if step.layer.type in _UNCHANGED:
+            rewrite.keep()
+        elif step.layer.type not in _RULES:
+            raise step.refuse("BVLC Caffe has nothing that computes it at inference")
+        elif any(model.readers(top) for top in step.layer.top[1:]):
+            raise step.refuse("only its first top can be")
+        else:
+            _RULES[step.layer.type](rewrite)
+        last = rewrite.steps[-1].layer
+        last.name, last.top[0] = step.layer.name, step.layer.top[0]
+        steps += rewrite.steps
+    model.steps = steps
+
+
+def _bypass(model: Model, step: Step) -> None:
+    for position, top in enumerate(list(step.layer.top)):
+        bottom = step.layer.bottom[min(position, len(step.layer.bottom) - 1)]
+        if bottom in model.inputs and top == model.output:
+            raise step.refuse("nothing is computed between the input and its top")
+        # The later name is the one that an in-place layer's blob had in the prototxt.
+        keeps_top = top == model.output or (len(step.layer.top) == 1 and bottom not in model.inputs)
+        model.rename(*((bottom, top) if keeps_top else (top, bottom)))
+
+
+def _strip(message: Message) -> None:
+    for field, value in message.ListFields():
+        if field.number >= _FIRST_OWN_FIELD or field.name in _TRAINING_FIELDS or "filler" in field.name:
+            message.ClearField(field.name)
+        elif isinstance(value, Message):
+            _strip(value)
+
+
+def _channel_affine(r: _Rewrite, x: str, scale: Array, shift: Array) -> None:
+    axes = {"num_axes": 0} if len(r.in_shape) == 1 else {}
+    blobs = [scale.reshape(() if axes else -1), shift.reshape(() if axes else -1)]
+    r.add("Scale", [x], blobs, scale_param={"bias_term": True, **axes})
+
+
+@_rule("BatchNorm")
+def _batch_norm(r: _Rewrite) -> None:
+    param = r.layer.batch_norm_param
+    mean, variance, weight = (blob.astype(np.float64) for blob in r.blobs)
+    factor = 1 / weight.item() if weight.item() else 0
+    scale = 1 / np.sqrt(variance * factor + param.eps)
+    _channel_affine(r, r.bottoms[0], scale, -mean * factor * scale)
+
+
+@_rule("BN", "SyncBN")
+def _batch_norm_with_scale(r: _Rewrite) -> None:
+    param = r.layer.bn_param
+    slope, shift, mean, spread = (blob.astype(np.float64) for blob in r.blobs)
+    scale = slope * spread if param.inverse_std else slope / np.sqrt(spread + param.eps)
+    _channel_affine(r, r.bottoms[0], scale, shift - mean * scale)
+
+
+@_rule("Scale")
+def _scale(r: _Rewrite) -> None:
+    param = r.layer.scale_param
+    if len(r.bottoms) == 1:
+        low = param.min_value if param.HasField("min_value") else -np.inf
+        high = param.max_value if param.HasField("max_value") else np.inf
+        r.blobs[0] = np.clip(r.blobs[0], low, high)
+    r.keep()
+
+
+@_rule("InnerProduct")
+def _inner_product(r: _Rewrite) -> None:
+    if len(r.bottoms) > 1:
+        raise r.step.refuse("its weights come from a bottom")
+    if r.layer.inner_product_param.normalize:
+        axis = 0 if r.layer.inner_product_param.transpose else 1
+        r.blobs[0] = r.blobs[0] / np.sqrt(np.square(r.blobs[0]).sum(axis, keepdims=True) + EPSILON)
+    r.keep()
+
+
+@_rule("DepthwiseConvolution", "ConvolutionDepthwise")
+def _depthwise(r: _Rewrite) -> None:
+    r.layer.convolution_param.group, r.layer.convolution_param.num_output = r.in_shape[1], r.out_shape[1]
+    r.keep("Convolution")
+
+
+@_rule("Pooling")
+def _pooling(r: _Rewrite) -> None:
+    param = r.layer.pooling_param
+    if param.pool == param.STOCHASTIC:
+        raise r.step.refuse("BVLC Caffe has stochastic pooling on GPUs only")
+    param.ClearField("round_mode")
+    del r.layer.top[1:]
+    pooled = r.keep()
+    if param.global_pooling:
+        return
+    window = pooling_window(param)
+    for axis, along in enumerate(zip(window.kernel, window.stride, window.pad, strict=True), start=2):
+        # Where the layer rounds down, the extra window is computed and cut off.
+        if rounded_up_size(r.in_shape[axis], *along, any(window.pad)) > r.out_shape[axis]:
+            cut = {"axis": axis, "slice_point": [r.out_shape[axis]]}
+            pooled, extra = r.add_many("Slice", [pooled], 2, slice_param=cut)
+            r.steps.append(Step(pb.LayerParameter(name=extra, type="Silence", bottom=[extra])))
+            pooled = r.power(pooled)
+
+
+@_rule("Softmax")
+def _softmax(r: _Rewrite) -> None:
+    if r.layer.softmax_param.temprature != 1:
+        r.bottoms = [r.power(r.bottoms[0], scale=1 / r.layer.softmax_param.temprature)]
+    r.keep()
+
+
+@_rule("Swish")
+def _swish(r: _Rewrite) -> None:
+    gate = r.add("Sigmoid", [r.power(r.bottoms[0], scale=r.layer.swish_param.beta)])
+    r.add("Eltwise", [r.bottoms[0], gate], eltwise_param={"operation": "PROD"})
+
+
+@_rule("Clip")
+def _clip(r: _Rewrite) -> None:
+    def larger(x: str, bound: float) -> str:
+        return r.add("Eltwise", [x, r.power(x, scale=0, shift=bound)], eltwise_param={"operation": "MAX"})
+
+    raised = larger(r.bottoms[0], r.layer.clip_param.min)
+    r.power(larger(r.power(raised, scale=-1), -r.layer.clip_param.max), scale=-1)
+
+
+@_rule("Axpy")
+def _axpy(r: _Rewrite) -> None:
+    gains, x, y = r.bottoms
+    r.add("Eltwise", [r.add("Scale", [x, r.add("Flatten", [gains])], scale_param={"axis": 0}), y])
+
+
+@_rule("ChannelScale")
+def _channel_scale(r: _Rewrite) -> None:
+    if r.layer.channel_scale_param.do_forward:
+        _times_map(r, r.bottoms[0], r.bottoms[1], r.in_shape[1])
+    else:
+        r.power(r.bottoms[0])
+
+
+def _times_map(r: _Rewrite, x: str, gains: str, channels: int) -> str:
+    """Multiplies every channel of `x` by the one channel of `gains`."""
+    tiled = r.add("Tile", [gains], tile_param={"axis": 1, "tiles": channels})
+    return r.add("Eltwise", [x, tiled], eltwise_param={"operation": "PROD"})
+
+
+@_rule("ShuffleChannel")
+def _shuffle_channels(r: _Rewrite) -> None:
+    groups = r.layer.shuffle_channel_param.group
+    parts = r.add_many("Slice", r.bottoms, groups)
+    columns = [r.reshape(part, r.in_shape[1] // groups, 1, -1) for part in parts]
+    r.reshape(r.add("Concat", columns, concat_param={"axis": 2}), *r.out_shape[1:])
+
+
+@_rule("Flip")
+def _flip(r: _Rewrite) -> None:
+    x = r.power(r.bottoms[0])
+    for axis, wanted in [(2, r.layer.flip_param.flip_height), (3, r.layer.flip_param.flip_width)]:
+        if wanted:
+            lines = r.add_many("Slice", [x], r.in_shape[axis], slice_param={"axis": axis})
+            x = r.add("Concat", lines[::-1], concat_param={"axis": axis})
+
+
+@_rule("Normalize", "NormL2")
+def _normalize(r: _Rewrite) -> None:
+    ssd = r.layer.norm_param if r.blobs else None
+    whole_sample = r.layer.type == "NormL2" or (ssd is not None and ssd.across_spatial)
+    epsilon = ssd.eps if ssd else 1e-7 if r.layer.type == "NormL2" else EPSILON
+    channels = prod(r.in_shape[1:]) if whole_sample else r.in_shape[1]
+    x = r.reshape(r.bottoms[0], channels, -1, 1)
+    absolute = r.layer.normalize_param.normalize_type == "L1"
+    terms = r.add("AbsVal", [x]) if absolute else r.power(x, power=2)
+    summing = {"num_output": 1, "kernel_size": [1], "bias_term": False}
+    total = r.add("Convolution", [terms], [np.ones((1, channels, 1, 1))], convolution_param=summing)
+    inverse = r.power(total, shift=epsilon, power=-1 if absolute else -0.5)
+    unit = r.reshape(_times_map(r, x, inverse, channels), *r.out_shape[1:])
+    if ssd:
+        r.add("Scale", [unit], [np.broadcast_to(r.blobs[0].ravel(), r.in_shape[1])])

@@ -1,0 +1,208 @@
+"""The contract that every layer keeps."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+import numpy as np
+
+from caffepy.errors import UserError
+from caffepy.layer_types.fillers import check_filler
+from caffepy.layer_types.parameters import Parameter, ParameterTable, Rows
+from caffepy.program import Job, Shape, Tensor, Trace, dtypes
+from caffepy.runtime import Runtime
+from caffepy.schema import pb, where
+
+if TYPE_CHECKING:
+    from caffepy.layer_types.affine import Affine
+
+MANY = sys.maxsize
+
+
+@dataclass(frozen=True)
+class Records:
+    """Where the samples of the current batch came from, for error messages."""
+
+    indices: Tensor  # int64, one per sample
+    describe: Callable[[int], str]
+
+
+@dataclass
+class NetContext:
+    """What the layers of one net have in common."""
+
+    job: Job
+    phase: int
+    replicas: int  # ranks that share each batch: all when training, one when testing
+    parameters: ParameterTable
+    batch_size: int | None = None  # replaces that of every input and data layer
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)  # replace those of Input tops
+    sample_shape: Shape | None = None  # stands in for absent data in a dry run
+    previous: Mapping[str, "Layer"] = field(default_factory=dict)  # the layers this net is rebuilt from
+    lenders: Mapping[str, "Layer"] = field(default_factory=dict)  # those whose weights it shares
+    earlier: list["Layer"] = field(default_factory=list)  # its own layers, as far as they are set up
+    records: Records | None = None  # set by a data layer's forward
+
+
+class ParameterGradients(Protocol):
+    def learns(self, parameter: Parameter) -> bool: ...
+
+    def accumulate(self, parameter: Parameter, gradient: Tensor) -> None: ...
+
+    def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None: ...
+
+
+@dataclass
+class Backward:
+    """What `Layer.backward` may use. Only the tensors that its ops read are kept in memory for it."""
+
+    bottoms: list[Tensor]
+    tops: list[Tensor]
+    gradients: list[Tensor | None]  # of the tops; at least one is present
+    wanted: list[bool]  # which bottoms need a gradient
+    parameters: ParameterGradients
+
+    @property
+    def x(self) -> Tensor:
+        return self.bottoms[0]
+
+    @property
+    def y(self) -> Tensor:
+        return self.tops[0]
+
+    @property
+    def dy(self) -> Tensor:
+        assert self.gradients[0] is not None
+        return self.gradients[0]
+
+    def learns(self, parameter: Parameter) -> bool:
+        return self.parameters.learns(parameter)
+
+    def accumulate(self, parameter: Parameter, gradient: Tensor) -> None:
+        """Adds to a parameter's gradient. Any type and layout will do, and any shape of the same size."""
+        self.parameters.accumulate(parameter, gradient)
+
+    def accumulate_rows(self, parameter: Parameter, rows: Rows, gradient: Tensor) -> None:
+        """The same for some rows, as packed `real` values, in place of `accumulate`.
+
+        The solver may update the rows at once, so give each only once, and do not read it afterwards.
+        If they come as ranges, those of one backward pass must cover all rows."""
+        self.parameters.accumulate_rows(parameter, rows, gradient)
+
+
+class Layer:
+    """A layer records ops; it computes nothing, allocates nothing and knows no device.
+
+    Bottoms and gradients arrive in the standard layout and are never written to. `forward` may be
+    traced several times; `backward` follows the latest, so it may use what that left on `self`.
+
+    The objective is the mean of the ranks' losses. `backward` gives the gradient of their sum."""
+
+    bottom_count: ClassVar[int | range] = 1
+    top_count: ClassVar[int | range] = 1
+    is_loss: ClassVar[bool] = False  # the first top has weight 1 unless told otherwise, and need not be named
+    label_bottoms: ClassVar[tuple[int, ...]] = ()  # arrive as int32, and take no gradient
+    keeps_types: ClassVar[bool] = False  # other bottoms arrive as they are, not in the storage type
+    gathers: ClassVar[bool | None] = None  # whether the tops hold all ranks' samples; None: as the bottoms
+
+    def __init__(self, spec: pb.LayerParameter, context: NetContext) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.context = context
+        self.training = (spec.phase if spec.HasField("phase") else context.phase) == pb.TRAIN
+        self.parameters: list[Parameter] = []
+        self.state: dict[str, Tensor] = {}  # persistent tensors that a resumed run needs, equal on all ranks
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        """Checks the layer's fields, declares its parameters, and gives the shapes of its tops."""
+        return [bottoms[0]]
+
+    def prepare(self, t: Trace) -> None:
+        """Records what runs once, when the net's parameters are filled."""
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        """The tops, which may be views of the bottoms."""
+        raise NotImplementedError
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        """Accumulates the parameters' gradients and gives the bottoms'. Missing ones count as zero."""
+        return []
+
+    def bottom_type(self, index: int, t: Trace) -> np.dtype | None:
+        """The type to which a bottom is converted, if any."""
+        if index in self.label_bottoms:
+            return dtypes.INT32
+        return None if self.keeps_types else t.storage
+
+    def as_affine(self) -> "Affine | None":
+        """This layer as a part of the per-channel kernel family, if it is one and so can be fused."""
+        return None
+
+    def after_step(self, runtime: Runtime, iteration: int) -> None:
+        """Occasional work on the host, on every rank, once `iteration` updates are done."""
+
+    def close(self) -> None:
+        """Releases files and threads."""
+
+    def add_parameter(
+        self,
+        shape: Shape,
+        filler: pb.FillerParameter | float = 0.0,
+        *,
+        sharded: bool = False,
+        statistic: bool = False,
+    ) -> Parameter:
+        if not isinstance(filler, pb.FillerParameter):
+            filler = pb.FillerParameter(value=filler)
+        self.require(
+            sharded or self.parameters or not self.spec.need_model_parallel,
+            f"{self.spec.type} cannot be sharded; need_model_parallel is for "
+            "InnerProductSoftmaxWithLoss and LvqLoss",
+        )
+        try:
+            check_filler(filler, shape)
+            parameter = self.context.parameters.declare(
+                self.spec, len(self.parameters), shape, filler, sharded=sharded, statistic=statistic
+            )
+        except UserError as error:
+            raise self.error(str(error)) from None
+        self.parameters.append(parameter)
+        return parameter
+
+    def source_of(self, bottom: int) -> "Layer | None":
+        """The layer that writes a bottom."""
+        earlier = takewhile(lambda layer: layer is not self, self.context.earlier)
+        return [None, *(layer for layer in earlier if self.spec.bottom[bottom] in layer.spec.top)][-1]
+
+    def error(self, message: str) -> UserError:
+        return layer_error(self.spec, message)
+
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise self.error(message)
+
+    def axis(self, axis: int, shape: Shape) -> int:
+        """An axis that may count from the end, checked against the shape."""
+        self.require(-len(shape) <= axis < len(shape), f"a bottom of shape {shape} has no axis {axis}")
+        return axis % len(shape)
+
+
+class DataLayer(Layer):
+    """A layer that the host feeds before each pass. Each rank takes its own slice of a global stream."""
+
+    bottom_count = 0
+    batch_size: int  # per rank
+    length: int  # samples in the source
+    host_bytes = 0  # of prefetched batches, for the dry run
+    position = 0  # in the stream; a snapshot saves it and a test pass sets it
+
+    def feed(self, runtime: Runtime) -> None:
+        """Writes the batch at `position` to persistent tensors, and moves past all ranks' batches."""
+        raise NotImplementedError
+
+
+def layer_error(spec: pb.LayerParameter, message: str) -> UserError:
+    place = f"{where(spec)}: " if where(spec) else ""
+    return UserError(f"{place}layer '{spec.name}': {message}")

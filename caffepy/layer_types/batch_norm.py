@@ -1,0 +1,47 @@
+"""Batch normalisation."""
+
+from caffepy.layer_types.affine import Affine, AffineLayer, Statistics, batch_statistics
+from caffepy.layer_types.registry import register
+from caffepy.program import Shape, Tensor, Trace
+
+
+@register("BatchNorm")
+class BatchNorm(AffineLayer):
+    """Gives each channel zero mean and unit variance. A Scale layer usually follows."""
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        param, uses = self.spec.batch_norm_param, self.spec.param
+        # Caffe forgives three `param` entries, which older nets had to write out.
+        learns = len(uses) != 3 and any(use.lr_mult for use in uses)
+        self.require(not learns, "BatchNorm's blobs are statistics; remove `param`, or set lr_mult: 0")
+        channels = (*bottoms[0], 1, 1)[1]
+        for shape in ((channels,), (channels,), (1,)):
+            self.add_parameter(shape, statistic=True)
+        self.uses_batch = not param.use_global_stats if param.HasField("use_global_stats") else self.training
+        self.affine = Affine(statistics=self._from_batch if self.uses_batch else self._stored)
+        return bottoms
+
+    def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
+        param = self.spec.batch_norm_param
+        statistics = batch_statistics(t, x, param.eps, param.sync)
+        mean_sum, variance_sum, weight = (parameter.data for parameter in self.parameters)
+        t.kernel(
+            "track_statistics",
+            x.shape[1],
+            mean=statistics.mean,
+            variance=statistics.variance,
+            running_mean=mean_sum,
+            running_variance=variance_sum,
+            weight=weight,
+            decay=param.moving_average_fraction,
+            mean_gain=1,
+            variance_gain=statistics.samples / max(statistics.samples - 1, 1),
+        )
+        return statistics
+
+    def _stored(self, t: Trace, x: Tensor) -> Statistics:
+        mean_sum, variance_sum, weight = (parameter.data for parameter in self.parameters)
+        mean, variance = t.like(mean_sum), t.like(variance_sum)
+        sums = {"mean_sum": mean_sum, "variance_sum": variance_sum, "weight": weight}
+        t.kernel("stored_statistics", x.shape[1], mean=mean, variance=variance, **sums)
+        return Statistics(mean, variance, self.spec.batch_norm_param.eps)

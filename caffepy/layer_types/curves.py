@@ -1,0 +1,159 @@
+"""Layers that apply one function to every element."""
+
+from math import log
+from typing import ClassVar
+
+from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.registry import register
+from caffepy.program import Shape, Tensor, Trace, dtypes
+
+
+def as_floats(t: Trace, x: Tensor) -> Tensor:
+    """Floats as they are, and integers in the widest float type, as they may be class ids."""
+    return x if x.dtype in dtypes.FLOATS else t.cast(x, t.real)
+
+
+def apply_curve(t: Trace, kernel: str, x: Tensor, dy: Tensor | None = None, **constants: float) -> Tensor:
+    """A kernel of curves.h: its value at x or, given dy, the gradient there."""
+    y = t.like(dy or x, reuse=True)
+    t.kernel(kernel, x.size, x=x, dy=dy, y=y, **constants)
+    return y
+
+
+class Curve(Layer):
+    keeps_types = True
+    kernel: ClassVar[str]
+    slope_reads_output: ClassVar[bool] = False
+
+    def constants(self) -> dict[str, float]:
+        return {}
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        self._constants = self.constants()
+        return bottoms
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        self._x = as_floats(t, bottoms[0])
+        return [apply_curve(t, self.kernel, self._x, None, **self._constants)]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        point = b.y if self.slope_reads_output else self._x
+        return [apply_curve(t, self.kernel, point, b.dy, **self._constants)]
+
+
+@register("Sigmoid")
+class Sigmoid(Curve):
+    """1 / (1 + exp(-x))."""
+
+    kernel, slope_reads_output = "sigmoid_curve", True
+
+
+@register("TanH")
+class TanH(Curve):
+    """The hyperbolic tangent."""
+
+    kernel, slope_reads_output = "tanh_curve", True
+
+
+@register("Swish")
+class Swish(Curve):
+    """x * sigmoid(beta * x)."""
+
+    kernel = "swish_curve"
+
+    def constants(self) -> dict[str, float]:
+        return {"beta": self.spec.swish_param.beta}
+
+
+@register("ELU")
+class ELU(Curve):
+    """x where it is positive, otherwise alpha * (exp(x) - 1)."""
+
+    kernel = "elu_curve"
+
+    def constants(self) -> dict[str, float]:
+        return {"alpha": self.spec.elu_param.alpha}
+
+
+@register("BNLL")
+class BNLL(Curve):
+    """log(1 + exp(x))."""
+
+    kernel = "softplus_curve"
+
+
+@register("AbsVal")
+class AbsVal(Curve):
+    """The absolute value."""
+
+    kernel = "abs_curve"
+
+
+@register("Clip")
+class Clip(Curve):
+    """x, held between min and max."""
+
+    kernel = "clip_curve"
+
+    def constants(self) -> dict[str, float]:
+        param = self.spec.clip_param
+        self.require(param.HasField("min") and param.HasField("max"), "set min and max in clip_param")
+        self.require(param.min <= param.max, f"min {param.min:g} is above max {param.max:g}")
+        return {"low": param.min, "high": param.max}
+
+
+@register("Threshold")
+class Threshold(Curve):
+    """1 where x is above the threshold, otherwise 0. It passes no gradient."""
+
+    kernel = "step_curve"
+
+    def constants(self) -> dict[str, float]:
+        return {"threshold": self.spec.threshold_param.threshold}
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        return []
+
+
+@register("Exp")
+class Exp(Curve):
+    """base ^ (scale * x + shift)."""
+
+    kernel, slope_reads_output = "exp_curve", True
+
+    def constants(self) -> dict[str, float]:
+        param = self.spec.exp_param
+        log_base = _log_of_base(self, param.base)
+        return {"scale": log_base * param.scale, "shift": log_base * param.shift}
+
+
+@register("Log")
+class Log(Curve):
+    """The logarithm of scale * x + shift to a base."""
+
+    kernel = "log_curve"
+
+    def constants(self) -> dict[str, float]:
+        param = self.spec.log_param
+        self.require(param.base != 1, "there is no logarithm to base 1; choose another")
+        return {"scale": param.scale, "shift": param.shift, "factor": 1 / _log_of_base(self, param.base)}
+
+
+@register("Power")
+class Power(Curve):
+    """(scale * x + shift) ^ power."""
+
+    kernel = "power_curve"
+
+    def constants(self) -> dict[str, float]:
+        param = self.spec.power_param
+        return {"scale": param.scale, "shift": param.shift, "power": param.power}
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        param = self.spec.power_param
+        return [t.scale(b.dy, param.scale)] if param.power == 1 else super().backward(t, b)
+
+
+def _log_of_base(layer: Layer, base: float) -> float:
+    layer.require(base > 0 or base == -1, f"base must be positive, or -1 for e, not {base:g}")
+    return 1.0 if base == -1 else log(base)

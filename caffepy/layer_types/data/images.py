@@ -1,0 +1,190 @@
+"""Data and ImageData."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from caffepy import log
+from caffepy.data.cache import CacheSettings
+from caffepy.data.dataset import Dataset
+from caffepy.data.feed import Batch, Field
+from caffepy.data.formats.base import Choices
+from caffepy.data.images import Decoding, checked_size
+from caffepy.data.loader import Form, SampleLoader
+from caffepy.data.order import Order
+from caffepy.data.paths import MissingSource, is_url
+from caffepy.data.samples import Array, Damage
+from caffepy.data.sampling import Sampling
+from caffepy.layer_types.data.streamed import StreamedLayer
+from caffepy.layer_types.data.transform import Transform, cropping, forced_channels
+from caffepy.layer_types.dynamic import ShapesChanged
+from caffepy.layer_types.registry import register
+from caffepy.program import Shape, Tensor, Trace
+from caffepy.runtime import Runtime
+from caffepy.schema import pb
+
+_MOVED_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
+
+
+class SampleLayer(StreamedLayer):
+    """Gives transformed samples, and their labels if it has a second top.
+
+    As in Caffe, with batches of one and no resize, crop or mean image, the top takes each image's size."""
+
+    top_count = range(1, 3)
+    loader: SampleLoader
+    _image: Array | None = None  # The latest, if sizes may vary.
+    _has_varied = False
+
+    @property
+    def param(self) -> pb.DataParameter | pb.ImageDataParameter:
+        raise NotImplementedError
+
+    def open_dataset(self) -> Dataset:
+        raise NotImplementedError
+
+    def channels(self) -> int | None:
+        """What image files are decoded to."""
+        raise NotImplementedError
+
+    def sampling(self) -> Sampling:
+        raise NotImplementedError
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        if self._image is None:
+            self._set_up()
+        else:
+            self.transform = Transform(self, self._image.shape)
+        return [(self.batch_size, *self.transform.shape), self.batch["label"].shape][: len(self.spec.top)]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        if len(self.spec.top) > 1 or self.context.records is None:
+            self.announce_records()
+        if self._sizes_vary:
+            channels, height, width = self.transform.shape
+            pixels = t.empty((1, height, width, channels), self._pixel_type, row_major=True)
+            t.host(self._current_image, [], [pixels])
+        else:
+            pixels = self.batch["image"]
+        images = self.transform(t, pixels, self.batch["placement"])
+        return [images, self.batch["label"]][: len(self.spec.top)]
+
+    def deliver(self, batch: Batch, runtime: Runtime) -> None:
+        super().deliver(batch, runtime)
+        if self._sizes_vary:
+            self._image = batch["image"][0]
+            if self._image.shape != self.loader.form.image.shape and not self._has_varied:
+                self._has_varied = True
+                log.warning(
+                    f"{self.loader.describe(batch['index'].item())} differs in size from the first image, "
+                    "and the net must follow; if it cannot, set new_height and new_width",
+                    every_rank=True,
+                )
+
+    def order(self, seed: int, global_batch: int) -> Order:
+        return self.sampling().order(self.loader.dataset, seed, global_batch)
+
+    def _set_up(self) -> None:
+        self.choose_batch_size(self.param.batch_size)
+        transform = self.spec.transform_param
+        is_sized = self.param.new_height or transform.crop_size or transform.mean_file
+        self._sizes_vary = self.batch_size == self.param.batch_size == 1 and not is_sized
+        self._warn_of_unpaired_stand_ins()
+        for field in filter(self.param.HasField, _MOVED_FIELDS):
+            log.warning(str(self.error(f"{field} is ignored here, as in Caffe; move it to transform_param")))
+        channels = self.channels()
+        with self.explaining():
+            if not self.context.batch_size:
+                self.sampling().check(self.batch_size * self.context.replicas)
+            size = checked_size(self.param.new_height, self.param.new_width, "new_height and new_width")
+            form = self._open(Decoding(channels, size))
+        self.transform = Transform(self, form.image.shape)
+        fields = form.batch_fields(self.spec.transform_param.crop_size)
+        self.declare_batch(fields, getattr(self.param, "prefetch", 4))
+        if self._sizes_vary:
+            self._pixel_type = self.batch.pop("image").dtype
+
+    def _current_image(self) -> list[Array]:
+        assert self._image is not None
+        if self._image.shape[:2] != self.transform.shape[1:]:
+            raise ShapesChanged(self)
+        return [self._image[None]]
+
+    def _warn_of_unpaired_stand_ins(self) -> None:
+        others = [each for each in self.context.earlier if isinstance(each, SampleLayer) and each is not self]
+        if self.training and others and any(each.param.skip_bad for each in (self, *others)):
+            message = f"skip_bad would part its samples from those of layer '{others[0].name}'"
+            log.warning(str(self.error(f"{message}; if they are pairs, remove it")))
+
+    def _open(self, decoding: Decoding) -> Form:
+        stand_in = self.context.sample_shape
+        cache = self._cache()
+        try:
+            if not (stand_in and is_url(self.param.source)):
+                crop = replace(cropping(self), any_size=self._sizes_vary)
+                self.loader = SampleLoader(self.open_dataset(), decoding, crop, cache)
+                return self.loader.form
+        except MissingSource:
+            if not stand_in:
+                raise
+        channels, height, width = (*(stand_in or ()), 1, 1)[:3]
+        image = Field((*(decoding.size or (height, width)), channels), np.dtype(np.uint8))
+        return Form(decoding, image, Field((), np.dtype(np.int32)), encoded=False)
+
+    def _cache(self) -> CacheSettings | None:
+        if not self.param.HasField("cache"):
+            return None
+        cache = self.param.cache
+        return CacheSettings(
+            cache.name or "default", cache.size_mb if cache.HasField("size_mb") else None, cache.spill_dir
+        )
+
+
+@register("Data")
+class Data(SampleLayer):
+    """Reads databases and shards of any format."""
+
+    @property
+    def param(self) -> pb.DataParameter:
+        return self.spec.data_param
+
+    def open_dataset(self) -> Dataset:
+        param = self.param
+        backend = pb.DataParameter.DB.Name(param.backend).lower() if param.HasField("backend") else None
+        labelled = len(self.spec.top) > 1 or param.images_per_class > 0 or param.HasField("label_column")
+        choices = Choices(param.image_field, param.label_field, param.label_column, labelled=labelled)
+        return Dataset.open(param.source, backend, choices, Damage(param.skip_bad), self.context.job.rank)
+
+    def channels(self) -> int | None:
+        return forced_channels(self)
+
+    def sampling(self) -> Sampling:
+        param = self.param
+        window = param.shuffle_window if param.HasField("shuffle_window") else None
+        return Sampling(
+            param.shuffle, window, param.epoch_size, param.images_per_class, training=self.training
+        )
+
+
+@register("ImageData")
+class ImageData(SampleLayer):
+    """Reads the image files that a text file lists."""
+
+    @property
+    def param(self) -> pb.ImageDataParameter:
+        return self.spec.image_data_param
+
+    def open_dataset(self) -> Dataset:
+        return Dataset.of_images(self.param.source, self.param.root_folder, Damage(self.param.skip_bad))
+
+    def channels(self) -> int | None:
+        return 3 if self.param.is_color else 1
+
+    def sampling(self) -> Sampling:
+        param = self.param
+        return Sampling(
+            param.shuffle,
+            images_per_class=param.images_per_class,
+            rand_skip=param.rand_skip,
+            training=self.training,
+        )

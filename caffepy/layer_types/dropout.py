@@ -1,0 +1,33 @@
+"""Dropout."""
+
+from math import prod
+
+from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.registry import register
+from caffepy.program import Shape, Tensor, Trace
+
+
+@register("Dropout")
+class Dropout(Layer):
+    """In training, zeroes a share of the values and scales up the rest."""
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        self.ratio = self.spec.dropout_param.dropout_ratio
+        self.require(0 <= self.ratio < 1, f"dropout_ratio must be at least 0 and below 1, not {self.ratio:g}")
+        return bottoms
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        return [self._mask(t, bottoms[0])]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        return [self._mask(t, b.dy)]
+
+    def _mask(self, t: Trace, x: Tensor) -> Tensor:
+        if not self.training or not self.ratio or not x.size:
+            return x
+        cols, pixels = (x.shape[1], prod(x.shape[2:])) if len(x.shape) == 4 else (prod(x.shape[1:]), 1)
+        y = t.like(x, reuse=True)
+        random = t.random(f"dropout {self.name} {self.spec.top[0]}")
+        place = {"pixels": pixels, "first_index": t.first_index(x.size)}
+        t.kernel("dropout", (x.size // cols, cols), x=x, y=y, ratio=self.ratio, **place, **random)
+        return y

@@ -1,0 +1,51 @@
+"""The MPI forks' batch normalisation, which has its scale and shift built in."""
+
+from caffepy.layer_types.affine import Affine, AffineLayer, Statistics, batch_statistics
+from caffepy.layer_types.registry import register
+from caffepy.program import Shape, Tensor, Trace
+
+
+@register("BN", "SyncBN")
+class BN(AffineLayer):
+    """BatchNorm and Scale in one. SyncBN takes its statistics over all ranks."""
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        param, shape = self.spec.bn_param, (1, (*bottoms[0], 1, 1)[1])
+        scale = self.add_parameter(shape, param.slope_filler)
+        shift = self.add_parameter(shape, param.bias_filler)
+        self.mean = self.add_parameter(shape, statistic=True)
+        self.spread = self.add_parameter(shape, float(param.frozen or param.inverse_std), statistic=True)
+        if param.frozen:
+            scale.lr_mult = shift.lr_mult = 0
+        self.uses_batch = self.training and not param.frozen
+        self.affine = Affine(self._from_batch if self.uses_batch else self._stored, scale, shift)
+        return bottoms
+
+    def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
+        param = self.spec.bn_param
+        statistics = batch_statistics(t, x, param.eps, sync=self.spec.type == "SyncBN")
+        t.kernel(
+            "track_statistics",
+            x.shape[1],
+            mean=statistics.mean,
+            variance=self._converted(t, statistics.variance, back=False),
+            running_mean=self.mean.data,
+            running_variance=self.spread.data,
+            decay=param.momentum,
+            mean_gain=1 - param.momentum,
+            variance_gain=1 - param.momentum,
+        )
+        return statistics
+
+    def _stored(self, t: Trace, x: Tensor) -> Statistics:
+        return Statistics(
+            self.mean.data, self._converted(t, self.spread.data, back=True), self.spec.bn_param.eps
+        )
+
+    def _converted(self, t: Trace, x: Tensor, back: bool) -> Tensor:
+        """A variance in the form that the fourth blob holds, or `back`."""
+        if not self.spec.bn_param.inverse_std:
+            return x
+        y = t.like(x)
+        t.kernel("invert_variance", x.size, x=x, y=y, back=back, eps=self.spec.bn_param.eps)
+        return y

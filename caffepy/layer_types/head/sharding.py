@@ -1,0 +1,49 @@
+"""What travels between ranks when each holds a range of a classifier's classes."""
+
+from dataclasses import dataclass
+
+from caffepy.layer_types.parameters import Parameter
+from caffepy.program import Tensor, Trace
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Each shard sees the samples of all ranks, and each rank reports on its own samples.
+
+    After a Gather layer a rank's own samples are already all of them. Unsharded, nothing travels."""
+
+    classes: range  # this rank's
+    shards: int
+    gathered: bool
+
+    @staticmethod
+    def of(t: Trace, weights: Parameter) -> "Sharding":
+        if weights.rows is None:
+            return Sharding(range(weights.shape[0]), 1, t.gathered)
+        return Sharding(weights.rows, t.job.ranks, t.gathered)
+
+    @property
+    def _exchanges_samples(self) -> bool:
+        return self.shards > 1 and not self.gathered
+
+    def all_samples(self, t: Trace, own: Tensor) -> Tensor:
+        return t.all_gather(own) if self._exchanges_samples else own
+
+    def all_samples_backward(self, t: Trace, gradient: Tensor) -> Tensor:
+        """After a Gather, it is that layer which adds up the shards' gradients."""
+        return t.reduce_scatter(gradient) if self._exchanges_samples else gradient
+
+    def own_samples(self, t: Trace, values: Tensor) -> Tensor:
+        if not self._exchanges_samples:
+            return values
+        count = values.shape[0] // self.shards
+        return values.narrow(0, t.job.rank * count, count)
+
+    def own_samples_backward(self, t: Trace, gradient: Tensor) -> Tensor:
+        if self.shards == 1:
+            return gradient
+        return t.all_reduce(gradient) if self.gathered else t.all_gather(gradient)
+
+    def from_all_shards(self, t: Trace, values: Tensor) -> Tensor:
+        """Every shard's `values`, one after another along the first axis."""
+        return t.all_gather(values) if self.shards > 1 else values

@@ -1,0 +1,163 @@
+"""The fused classifier and softmax loss."""
+
+from functools import partial, reduce
+from math import prod
+
+import numpy as np
+
+from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.head.columns import Columns, label_columns, sample_columns
+from caffepy.layer_types.head.cross_entropy import CrossEntropy
+from caffepy.layer_types.head.sharding import Sharding
+from caffepy.layer_types.head.soft_entropy import SoftCrossEntropy
+from caffepy.layer_types.head.targets import SoftSource, read_targets, soft_source
+from caffepy.layer_types.head.tiles import Classifier, Tile, TiledLogits
+from caffepy.layer_types.labels import Labels, check_labels, ignored_label, loss_share, normalization
+from caffepy.layer_types.registry import register
+from caffepy.layer_types.rows import rescale_stored_rows
+from caffepy.program import Shape, Tensor, Trace, dtypes
+from caffepy.schema import pb
+
+MOST_CLASSES = 2**31 - 1  # labels are int32
+
+
+@register("InnerProductSoftmaxWithLoss")
+class InnerProductSoftmaxWithLoss(Layer):
+    """InnerProduct and SoftmaxWithLoss in one, without a blob of logits. A second top is the accuracy.
+
+    It learns from labels, from soft targets, or from both."""
+
+    bottom_count = range(2, 4)
+    top_count = range(1, 3)
+    is_loss = True
+    source: SoftSource | None = None
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        spec, param = self.spec, self.spec.inner_product_param
+        self.require(0 < param.num_output <= MOST_CLASSES, f"set num_output, from 1 to {MOST_CLASSES:,}")
+        self.require(
+            not param.transpose, "the fused classifier keeps a row for each class; remove `transpose`"
+        )
+        self.require(
+            0 < spec.sample_rate <= 1, f"sample_rate is above 0 and at most 1, not {spec.sample_rate:g}"
+        )
+        width = prod(bottoms[0][self.axis(param.axis, bottoms[0]) :])
+        add = partial(self.add_parameter, sharded=spec.need_model_parallel)
+        add((param.num_output, width), param.weight_filler)
+        if param.bias_term:
+            add((param.num_output,), param.bias_filler)
+        return self.setup_loss(bottoms)
+
+    def setup_loss(self, bottoms: list[Shape]) -> list[Shape]:
+        """The rest of `setup`, once the parameters exist."""
+        spec, (weights, *bias) = self.spec, self.parameters
+        features = bottoms[0]
+        self.matrix_shape = (
+            prod(features[: self.axis(spec.inner_product_param.axis, features)]),
+            weights.shape[1],
+        )
+        self._setup_targets(bottoms)
+        self.margin = spec.margin_param if spec.HasField("margin_param") else None
+        if self.margin:
+            self.require(
+                not bias, "margin_param compares angles, which a bias would shift; set bias_term: false"
+            )
+            self.require(
+                self.margin.scale > 0 and self.margin.m1 > 0, "margin_param needs scale and m1 above 0"
+            )
+        self.classifier = Classifier(
+            weights, bias[0] if bias else None, self.margin.scale if self.margin else 0
+        )
+        self.block = min(round(1 / spec.sample_rate), weights.shape[0]) if self.training else 1
+        if self.block > 1:
+            for parameter in self.parameters:
+                parameter.update_touched_rows_only()
+        return [()] * max(len(spec.top), 1)
+
+    def bottom_type(self, index: int, t: Trace) -> np.dtype | None:
+        if self.hard and index == self.hard.bottom:
+            return dtypes.INT32
+        return t.real if index else t.storage
+
+    def prepare(self, t: Trace) -> None:
+        if self.source:
+            self.source.prepare(t, self)
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        spec, weights, count = self.spec, self.classifier.weights, self.matrix_shape[0]
+        if spec.inner_product_param.normalize:
+            rescale_stored_rows(t, weights.data)
+        self.sharding = sharding = Sharding.of(t, weights)
+        if self.hard:
+            own = check_labels(
+                t, self, bottoms[self.hard.bottom], weights.shape[0], ignored_label(spec.loss_param)
+            )
+        else:
+            own = Labels(t.full((count,), 0, dtypes.INT32), None)
+        columns = self._start_losses(t, bottoms, sharding.all_samples(t, own.classes))
+        x = sharding.all_samples(t, t.reshape(bottoms[0], self.matrix_shape))
+        self.logits = TiledLogits(t, self.classifier, x, columns, spec.class_tile_param)
+        for tile, logits in self.logits.forward(t):
+            if self.hard:
+                self.entropy.fold(t, tile, logits)
+            if self.soft:
+                self.soft_entropy.fold(t, tile, logits)
+        terms = []
+        if self.hard:
+            losses, hits = self.entropy.finish(t)
+            terms.append(t.sum(losses, scale=self.hard.weight))
+        if self.soft:
+            terms.append(t.sum(self.soft_entropy.finish(t), scale=self.soft.weight))
+        self.share = loss_share(t, normalization(spec.loss_param), count, count, own.counted)
+        tops = [t.multiply(reduce(t.add, terms), self.share)]
+        if len(spec.top) == 2:
+            share = loss_share(t, pb.LossParameter.VALID, count, count, own.counted)
+            tops.append(t.multiply(t.sum(hits), share))
+        return tops
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        if not b.gradients[0]:
+            return []
+        weight = t.multiply(b.dy, self.share)
+        if self.hard:
+            self.entropy.weigh(t, t.scale(weight, self.hard.weight))
+        if self.soft:
+            self.soft_entropy.weigh(t, t.scale(weight, self.soft.weight))
+        dx = self.logits.backward(t, b, partial(self._gradient, t))
+        return [dx and t.reshape(self.sharding.all_samples_backward(t, dx), b.x.shape)]
+
+    def _setup_targets(self, bottoms: list[Shape]) -> None:
+        spec, samples = self.spec, self.matrix_shape[0]
+        self.hard, self.soft = read_targets(self, bottoms, samples)
+        if self.soft:
+            twin = self.context.lenders.get(self.name)
+            lender = self.source or (twin.source if isinstance(twin, InnerProductSoftmaxWithLoss) else None)
+            self.source = soft_source(self, self.soft, bottoms, samples, lender)
+        needs_labels = len(spec.top) == 2 or spec.sample_rate < 1 or spec.loss_param.HasField("ignore_label")
+        self.require(
+            self.hard or not needs_labels, "accuracy, sample_rate and ignore_label need a bottom of labels"
+        )
+
+    def _start_losses(self, t: Trace, bottoms: list[Tensor], labels: Tensor) -> Columns:
+        sharding, total = self.sharding, self.classifier.weights.shape[0]
+        if self.block > 1:
+            columns, targets = sample_columns(t, sharding, labels, total, self.block, self.name)
+        else:
+            columns, targets = Columns(len(sharding.classes)), label_columns(t, sharding, labels)
+        if self.hard:
+            self.entropy = CrossEntropy(t, sharding, labels, targets, 1 / self.hard.temperature, self.margin)
+        if self.soft and self.source:
+            tiles = self.source.open(
+                t, sharding.all_samples(t, bottoms[self.soft.bottom]), sharding.classes, columns
+            )
+            sharpness = 1 / self.soft.temperature
+            self.soft_entropy = SoftCrossEntropy(
+                t, sharding, labels, tiles, self.source.are_logits, sharpness
+            )
+        return columns
+
+    def _gradient(self, t: Trace, tile: Tile, logits: Tensor) -> Tensor:
+        if not self.hard:
+            return self.soft_entropy.gradient(t, tile, logits, None)
+        dz = self.entropy.gradient(t, tile, logits)
+        return self.soft_entropy.gradient(t, tile, logits, dz) if self.soft else dz

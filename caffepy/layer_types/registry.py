@@ -1,0 +1,53 @@
+"""Maps the `type` in a prototxt to a layer class."""
+
+import importlib.metadata
+import os
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from caffepy.errors import UserError, suggest
+from caffepy.layer_types.base import Layer, NetContext, layer_error
+from caffepy.schema import pb
+
+_LayerClass = TypeVar("_LayerClass", bound=type[Layer])
+
+_classes: dict[str, type[Layer]] = {}
+
+
+def register(*types: str) -> Callable[[_LayerClass], _LayerClass]:
+    """A class decorator that makes a layer available under these type names."""
+
+    def add(layer_class: _LayerClass) -> _LayerClass:
+        _classes.update(dict.fromkeys(types, layer_class))
+        return layer_class
+
+    return add
+
+
+def layer_classes() -> dict[str, type[Layer]]:
+    _import_layers()
+    return dict(sorted(_classes.items()))
+
+
+def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
+    _import_layers()
+    if spec.type not in _classes:
+        remedy = suggest(spec.type, _classes) or " docs/reference.md lists the types there are."
+        raise layer_error(spec, f"unknown layer type '{spec.type}'.{remedy}")
+    return _classes[spec.type](spec, context)
+
+
+@cache
+def _import_layers() -> None:
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], "caffepy.layer_types."):
+        importlib.import_module(module.name)
+    for plugin in importlib.metadata.entry_points(group="caffepy.layers"):
+        plugin.load()
+    for name in filter(None, os.environ.get("CAFFEPY_LAYERS", "").split(",")):
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            raise UserError(f"CAFFEPY_LAYERS: {error}; add its folder to PYTHONPATH") from None

@@ -1,0 +1,185 @@
+"""Puts the blobs of caffemodels into a net's parameters, matching layers by name."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffepy import log
+from caffepy.errors import UserError, suggest
+from caffepy.files import StrPath
+from caffepy.graph.graph import Graph
+from caffepy.layer_types import Layer, Parameter
+from caffepy.program import Shape, Tensor
+from caffepy.runtime import Runtime
+from caffepy.weights import StoredBlob, read_weights
+from caffepy.weights.stored import all_rows, row_chunks
+
+_NAMES_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class WeightsReport:
+    """Names of layers."""
+
+    loaded: list[str]
+    unused: list[str]  # in a file, but not in the net
+    fresh: list[str]  # in the net, but in no file or skipped
+
+
+@dataclass(frozen=True)
+class Match:
+    layer: Layer
+    blobs: Sequence[StoredBlob]
+
+    def load(self, runtime: Runtime) -> None:
+        for blob in self.blobs:
+            parameter = self.layer.parameters[blob.position]
+            if not load_rows(runtime, blob, parameter, parameter.data):
+                log.warning(
+                    f"Blob {blob.position} of layer '{self.layer.name}' holds NaN or infinite values."
+                )
+
+
+def load_weights(
+    graph: Graph,
+    runtime: Runtime,
+    paths: Sequence[StrPath],
+    *,
+    skip: Collection[str] = (),
+    test_graphs: Sequence[Graph] = (),
+) -> WeightsReport:
+    """Loads caffemodels, of which later ones win, and logs the outcome. Layers in `skip` keep their fill.
+
+    Every shape is checked before the first value changes. Each rank reads only its own rows."""
+    layers = [layer for layer in graph.layers if layer.parameters]
+    for test_graph in test_graphs:
+        layers += [layer for layer in test_graph.layers if not all(p.borrowed for p in layer.parameters)]
+    names = list(dict.fromkeys(layer.name for layer in layers))
+    for name in skip:
+        if name not in names:
+            raise UserError(f"skip_weights: no layer with weights is named '{name}'.{suggest(name, names)}")
+
+    matches: list[Match] = []
+    unused: list[str] = []
+    for path in paths:
+        stored = read_weights(path)
+        found = match_layers([layer for layer in layers if layer.name not in skip], stored, path)
+        if not found:
+            raise UserError(
+                f"{path}: none of its layers ({listed(stored, 5)}) matches one of the net's "
+                f"({listed([name for name in names if name not in skip], 5)}); check that it is for this net."
+            )
+        matches += found
+        unused += [name for name in stored if name not in names and name not in unused]
+    for match in matches:
+        match.load(runtime)
+        _repair_statistics(match.layer, runtime)
+
+    fresh = [layer.name for layer in unmatched_layers(layers, matches)]
+    report = WeightsReport([name for name in names if name not in fresh], unused, fresh)
+    _log_report(report, paths, skip)
+    return report
+
+
+def require_weights(graph: Graph, paths: Sequence[StrPath]) -> list[Match]:
+    """Unlike fine-tuning, inference has no use for a layer that the files leave out."""
+    layers = [layer for layer in graph.layers if layer.parameters]
+    matches = [match for path in paths for match in match_layers(layers, read_weights(path), path)]
+    if missing := [layer.name for layer in unmatched_layers(layers, matches)]:
+        if not paths:
+            raise UserError(f"layer '{missing[0]}' has weights; name a trained caffemodel with --weights")
+        files = ", ".join(map(str, paths))
+        raise UserError(f"{files}: no weights for {listed(missing, 5)}; check that it is for this net")
+    return matches
+
+
+def match_layers(
+    layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]], path: StrPath
+) -> list[Match]:
+    matches: dict[tuple[int, str], Match] = {}
+    seen: set[Parameter] = set()
+    for layer in layers:
+        key = (id(layer.context), layer.name)  # As in Caffe, a repeated name goes to the net's first.
+        if layer.name in stored and key not in matches:
+            matches[key] = Match(layer, stored[layer.name])
+            _check(matches[key], seen, path)
+        seen.update(parameter.owner for parameter in layer.parameters)
+    return list(matches.values())
+
+
+def unmatched_layers(layers: Iterable[Layer], matches: Sequence[Match]) -> list[Layer]:
+    """Those with a parameter that no match reaches, not even through a layer that shares it."""
+    reached = {match.layer.parameters[blob.position].owner for match in matches for blob in match.blobs}
+    return [
+        layer for layer in layers if any(parameter.owner not in reached for parameter in layer.parameters)
+    ]
+
+
+def load_rows(runtime: Runtime, blob: StoredBlob, parameter: Parameter, tensor: Tensor) -> bool:
+    """Sets this rank's rows of a parameter, or of its history. Tells whether they were all finite."""
+    own, finite = all_rows(parameter.shape) if parameter.rows is None else parameter.rows, True
+    for rows in row_chunks(own, parameter.shape):
+        values = blob.read(rows, parameter.shape)
+        part = tensor.narrow(0, rows.start - own.start, len(rows)) if parameter.shape else tensor
+        runtime.memory.write(part, values)
+        finite &= bool(np.isfinite(values).all())
+    return finite
+
+
+def listed(names: Collection[str], most: int = _NAMES_SHOWN) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, list(names)[:most])) + more if names else "none"
+
+
+def _check(match: Match, earlier: Collection[Parameter], path: StrPath) -> None:
+    layer, parameters = match.layer, match.layer.parameters
+    given = {blob.position: blob for blob in match.blobs}
+    # HDF5 files hold a shared blob at its first user only.
+    needed = {position for position, parameter in enumerate(parameters) if parameter.owner not in earlier}
+    if needed <= given.keys() <= set(range(len(parameters))) and all(
+        _fits(blob, parameters[position].shape) for position, blob in given.items()
+    ):
+        return
+    if layer.spec.type == "BatchNorm" and len(given) == 5:
+        raise layer.error(
+            f"{path} holds the five-blob BatchNorm of NVIDIA's Caffe, which is not supported; "
+            "move its last two blobs to a Scale layer."
+        )
+    raise layer.error(
+        f"its blobs have shapes {[parameter.shape for parameter in parameters]}, but those in {path} have "
+        f"{[blob.shape for blob in match.blobs]}; make them agree or, to train the layer afresh, rename it "
+        f'or put skip_weights: "{layer.name}" in the solver.'
+    )
+
+
+def _fits(blob: StoredBlob, shape: Shape) -> bool:
+    """Forks disagree on whether one value per channel has shape (C), (1, C) or (1, C, 1, 1)."""
+    stored, wanted = ([size for size in sizes if size != 1] for sizes in (blob.shape, shape))
+    return blob.fits(shape) or (stored == wanted and len(wanted) <= 1 and len(blob.shape) != len(shape))
+
+
+def _repair_statistics(layer: Layer, runtime: Runtime) -> None:
+    if layer.spec.type == "BatchNorm":
+        _, variance, weight = (parameter.data for parameter in layer.parameters)
+        runtime.memory.write(
+            weight, weight_of_statistics(layer, *map(runtime.memory.read, (variance, weight)))
+        )
+
+
+def weight_of_statistics(layer: Layer, variance: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """NVIDIA's Caffe may store BatchNorm's averages with a weight of 0, which would mean no statistics."""
+    if weight.any() or not variance.any():
+        return weight
+    log.warning(f"BatchNorm layer '{layer.name}' has statistics but a scale factor of 0; taking it as 1.")
+    return np.ones(1)
+
+
+def _log_report(report: WeightsReport, paths: Sequence[StrPath], skip: Collection[str]) -> None:
+    log.info(f"Loaded from {', '.join(map(str, paths))}: {listed(report.loaded)}")
+    if report.unused:
+        log.info(f"Unused, since the net has no such layers: {listed(report.unused)}")
+    if report.fresh:
+        missing = [name for name in report.fresh if name not in skip]
+        hint = suggest(missing[0], report.unused) if missing else ""
+        (log.warning if missing else log.info)(f"Left freshly initialised: {listed(report.fresh)}.{hint}")

@@ -1,0 +1,78 @@
+"""Moves a frozen net's BatchNorm and Scale layers into the weights before them."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from caffepy.graph.graph import Graph, Node, Value
+from caffepy.layer_types import Parameter
+from caffepy.layer_types.affine import Affine, AffineLayer
+from caffepy.layer_types.broadcasting import scale_each_row
+from caffepy.layer_types.convolution import Convolution
+from caffepy.layer_types.inner_product import InnerProduct
+from caffepy.program import Trace
+
+
+@dataclass(frozen=True)
+class Fold:
+    weight: Parameter
+    bias: Parameter
+    affine: Affine
+
+    def apply(self, t: Trace) -> None:
+        """Rewrites the weights, once they are loaded."""
+        bias = self.bias.data.view(1, -1)
+        gamma, beta = (each and each.data for each in (self.affine.gamma, self.affine.beta))
+        a, b = gamma, beta
+        if self.affine.statistics:
+            stored, (a, b, unused) = self.affine.statistics(t, bias), (t.like(bias) for _ in range(3))
+            given = {"mean": stored.mean, "variance": stored.variance, "gamma": gamma, "beta": beta}
+            t.kernel(
+                "affine_coefficients", bias.size, a=a, b=b, inverse_deviation=unused, eps=stored.eps, **given
+            )
+        t.kernel("affine_forward", bias.shape, x=bias, y=bias, a=a, b=b)
+        if a:
+            rows = self.weight.data.view(bias.size, -1)
+            scale_each_row(t, rows, a, out=rows)
+
+
+def fold_batch_norms(graph: Graph) -> tuple[Graph, list[Fold]]:
+    """The graph as it is once the folds have been applied, in their order."""
+    readers = graph.readers()
+    users = Counter(parameter.owner for layer in graph.layers for parameter in layer.parameters)
+    nodes: list[Node] = []
+    folds = []
+    products: dict[Value, tuple[int, Convolution | InnerProduct]] = {}  # with their place in `nodes`
+    for node in graph.nodes:
+        affine = node.layer.as_affine()
+        if affine and (affine.statistics or affine.gamma or affine.beta) and node.bottoms[0] in products:
+            place, product = products[node.bottoms[0]]
+            product.bias = product.bias or product.add_parameter(product.weight.shape[:1])
+            folds.append(Fold(product.weight, product.bias, affine))
+            if affine.residual or affine.activation is not None:
+                rest = AffineLayer(node.layer.spec, node.layer.context)
+                rest.affine = Affine(residual=affine.residual, activation=affine.activation)
+                nodes.append(replace(node, layer=rest))
+                continue
+            node = nodes[place] = replace(nodes[place], tops=node.tops)
+        else:
+            place = len(nodes)
+            nodes.append(node)
+        is_private = (
+            len(readers[node.tops[0]]) == 1 and not graph.is_observed(node.tops[0]) if node.tops else False
+        )
+        product_here = _product_by_channel(node)
+        if product_here and is_private and all(users[each.owner] <= 1 for each in product_here.parameters):
+            products[node.tops[0]] = (place, product_here)
+    return replace(graph, nodes=tuple(nodes)), folds
+
+
+def _product_by_channel(node: Node) -> Convolution | InnerProduct | None:
+    """The node's layer, if each channel of its one top comes from one row of its weights."""
+    layer, param = node.layer, node.layer.spec.inner_product_param
+    if len(node.bottoms) != 1:
+        return None
+    if isinstance(layer, Convolution):
+        return layer if layer.along == 1 else None
+    if isinstance(layer, InnerProduct) and not (param.transpose or param.normalize):
+        return layer if len(node.tops[0].shape) == 2 else None
+    return None

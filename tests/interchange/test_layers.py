@@ -1,0 +1,130 @@
+"""Each rewrite gives caffepy's values, in onnxruntime and in BVLC Caffe."""
+
+from itertools import product
+
+import pytest
+
+from tests.interchange.runtimes import assert_matches, in_caffe, in_onnxruntime, randomise
+from tests.support.cli import run
+from tests.support.layers import Case, layer
+from tests.support.paths import needs_caffe
+
+IMAGE = {"x": (2, 6, 8, 7)}
+TWO = IMAGE | {"z": IMAGE["x"]}
+GAUSSIAN = 'weight_filler { type: "gaussian" }'
+CONV = f"convolution_param {{ num_output: 4 kernel_size: 3 bias_term: false {GAUSSIAN} }}"
+SCALE = "scale_param { bias_term: true }"
+
+
+def normalised(blob):
+    return layer("BatchNorm", "", blob, blob) + layer("Scale", SCALE, blob, blob)
+
+
+def pooling(method, kernel, stride, pad, mode):
+    fields = f"pool: {method} kernel_size: {kernel} stride: {stride} pad: {pad} round_mode: {mode}"
+    return layer("Pooling", f"pooling_param {{ {fields} }}")
+
+
+WINDOWS = [(3, 2, 0), (3, 2, 1), (2, 2, 1), (5, 3, 2)]
+OF_ONE_IMAGE = {
+    **{
+        f"pooling {method} {window} {mode}": pooling(method, *window, mode)
+        for method, window, mode in product(["MAX", "AVE"], WINDOWS, ["CEIL", "FLOOR"])
+    },
+    "global pooling": layer("Pooling", "pooling_param { pool: MAX global_pooling: true }"),
+    "folded convolution": layer("Convolution", CONV) + normalised("y") + layer("PReLU", "", "y", "y"),
+    "folded product": layer(
+        "InnerProduct", f"inner_product_param {{ num_output: 5 transpose: true {GAUSSIAN} }}"
+    )
+    + normalised("y"),
+    "norm of the input": normalised("x") + layer("ReLU", "relu_param { negative_slope: 0.1 }"),
+    "norm beside a reader": layer("Convolution", CONV, tops="c")
+    + layer("BatchNorm", "", "c", "n")
+    + layer("Eltwise", "eltwise_param { coeff: [2, -1] }", "c n"),
+    "dropout at the end": layer("Convolution", CONV, tops="c") + layer("Dropout", "", "c"),
+    "oblong convolution": layer(
+        "Convolution",
+        "convolution_param { num_output: 4 group: 2 kernel_h: 3 kernel_w: 1 stride_h: 1 stride_w: 2 "
+        f"pad_h: 2 pad_w: 0 dilation: 2 {GAUSSIAN} }}",
+    ),
+    "deconvolution": layer(
+        "Deconvolution",
+        f"convolution_param {{ num_output: 4 group: 2 kernel_size: 4 stride: 2 pad: 1 {GAUSSIAN} }}",
+    ),
+    "depthwise": layer("ConvolutionDepthwise", f"convolution_param {{ kernel_size: 3 {GAUSSIAN} }}"),
+    "product by rows": layer("InnerProduct", f"inner_product_param {{ num_output: 5 axis: 2 {GAUSSIAN} }}"),
+    "unit weights": layer(
+        "InnerProduct", f"inner_product_param {{ num_output: 5 normalize: true {GAUSSIAN} }}"
+    ),
+    "scale of positions": layer("Scale", "scale_param { axis: 2 num_axes: -1 bias_term: true }"),
+    "bounded scale": layer("Scale", "scale_param { num_axes: 0 min_value: 2 }"),
+    "lrn": layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 k: 2 }"),
+    "lrn within": layer("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
+    "softmax": layer("Softmax", "softmax_param { temprature: 3 }"),
+    "slices": layer("Slice", "slice_param { slice_point: 2 }", tops="a b") + layer("Concat", "", "b a"),
+    "reshape": layer("Reshape", "reshape_param { shape { dim: [0, 4, -1] } }"),
+    "log of exp": layer("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }", tops="e")
+    + layer("Log", "log_param { base: 10 shift: 1 }", "e"),
+    "power": layer("Power", "power_param { power: 2 scale: 3 shift: 1 }"),
+    "bn of inverses": layer("BN", "bn_param { inverse_std: true }"),
+    "clip": layer("Clip", "clip_param { min: -0.5 max: 0.7 }"),
+    "swish": layer("Swish", "swish_param { beta: 2 }"),
+    "threshold": layer("Threshold", "threshold_param { threshold: 0.3 }"),
+    "tile": layer("Tile", "tile_param { axis: 2 tiles: 2 }"),
+    "sum": layer("Reduction", "reduction_param { axis: 2 coeff: 2 }"),
+    "mean": layer("Reduction", "reduction_param { axis: 1 operation: MEAN }"),
+    "shuffle": layer("ShuffleChannel", "shuffle_channel_param { group: 2 }"),
+    "flip": layer("Flip", "flip_param { flip_height: true }"),
+    "l1": layer("Normalize", 'normalize_param { normalize_type: "L1" }'),
+    "ssd norm": layer("Normalize", "norm_param { across_spatial: false channel_shared: false }"),
+    "shared ssd norm": layer("Normalize", "norm_param { across_spatial: true }"),
+    **{
+        kind: layer(kind)
+        for kind in (
+            "AbsVal",
+            "Bias",
+            "BN",
+            "BNLL",
+            "ELU",
+            "Flatten",
+            "MVN",
+            "Normalize",
+            "NormL2",
+            "Sigmoid",
+            "TanH",
+        )
+    },
+}
+CASES = [
+    *(Case(name, layers, IMAGE) for name, layers in OF_ONE_IMAGE.items()),
+    Case("maximum", layer("Eltwise", "eltwise_param { operation: MAX }", "x z"), TWO),
+    Case("gate", layer("Scale", "scale_param { axis: 0 }", "x z"), IMAGE | {"z": (2, 6)}),
+    Case("axpy", layer("Axpy", "", "a x z"), TWO | {"a": (2, 6, 1, 1)}),
+    Case("channel scale", layer("ChannelScale", "", "x z"), IMAGE | {"z": (2, 1, 8, 7)}),
+    Case("crop", layer("Crop", "crop_param { offset: [1, 2] }", "x z"), IMAGE | {"z": (2, 1, 4, 3)}),
+    Case("unit embedding", layer("Normalize"), {"x": (2, 9)}),
+]
+
+
+def export(case, folder, suffix):
+    folder.mkdir(exist_ok=True)
+    net, weights, output = folder / "net.prototxt", folder / "net.caffemodel", folder / f"export{suffix}"
+    net.write_text(case.prototxt)
+    inputs, expected = randomise(net, "y", weights)
+    run("export", "--cpu", "--model", net, "--weights", weights, "--blob", "y", "--output", output)
+    return output, inputs, expected
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_in_onnxruntime(case, tmp_path):
+    pytest.importorskip("onnx")
+    output, inputs, expected = export(case, tmp_path, ".onnx")
+    assert_matches(in_onnxruntime(output, inputs), expected)
+
+
+@needs_caffe
+def test_in_bvlc_caffe(tmp_path):
+    exports = [export(case, tmp_path / str(index), ".caffemodel") for index, case in enumerate(CASES)]
+    results = in_caffe([(output, "y", inputs) for output, inputs, _ in exports])
+    for case, result, (*_, expected) in zip(CASES, results, exports, strict=True):
+        assert_matches(result, expected, case.name)
