@@ -95,8 +95,8 @@ class Backward:
 class Layer:
     """A layer records ops; it computes nothing, allocates nothing and knows no device.
 
-    Bottoms and gradients arrive in the standard layout and are never written to. `forward` may be
-    traced several times; `backward` follows the latest, so it may use what that left on `self`.
+    Bottoms and gradients arrive in the standard layout and are never written to. One layer serves
+    several traces, so `forward` hands tensors to `backward` in `t.saved[self]`, not on `self`.
 
     The objective is the mean of the ranks' losses. `backward` gives the gradient of their sum."""
 

@@ -1,6 +1,8 @@
 """Collects ops into a program, and checks kernel calls against their C++ declarations."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,8 @@ class Recorder:
         self.kept: set[Buffer] = set()
         self.layer, self.node, self.stage, self.aside = "", -1, Stage.FORWARD, False
         self.persistent = persistent
+        # What a layer's forward hands to its backward: `t.saved[self].mask = mask`.
+        self.saved: defaultdict[object, SimpleNamespace] = defaultdict(SimpleNamespace)
 
     def program(self) -> Program:
         return Program(self.ops, self.kept)
