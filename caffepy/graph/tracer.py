@@ -8,7 +8,7 @@ from caffepy.graph.gradients import Gradients
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types import Backward
 from caffepy.layer_types.fillers import fill
-from caffepy.program import Program, Tensor, Trace, dtypes
+from caffepy.program import Program, Tensor, Trace, dtypes, passes
 from caffepy.program.ops import Join, Stage
 from caffepy.schema import pb
 
@@ -62,6 +62,7 @@ class NetTracer:
         program.recycles = (
             memory.optimize_train if self.graph.context.phase == pb.TRAIN else memory.optimize_test
         )
+        program = passes.optimize(program, self.trace.job.target, self.graph.spec.disable_pass)
         return TracedPass(program, blobs, self.loss)
 
     def forward_node(self, node: Node) -> None:

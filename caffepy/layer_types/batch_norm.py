@@ -24,6 +24,8 @@ class BatchNorm(AffineLayer):
     def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
         param = self.spec.batch_norm_param
         statistics = batch_statistics(t, x, param.eps, param.sync)
+        if not t.moves_statistics:
+            return statistics
         mean_sum, variance_sum, weight = (parameter.data for parameter in self.parameters)
         t.kernel(
             "track_statistics",

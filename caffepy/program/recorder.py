@@ -28,6 +28,7 @@ class Recorder:
         self.kept: set[Buffer] = set()
         self.layer, self.node, self.stage, self.aside = "", -1, Stage.FORWARD, False
         self.persistent = persistent
+        self.moves_statistics = True  # off to repeat a pass without counting its batch twice
         # What a layer's forward hands to its backward: `t.saved[self].mask = mask`.
         self.saved: defaultdict[object, SimpleNamespace] = defaultdict(SimpleNamespace)
 

@@ -8,13 +8,15 @@ from functools import cache
 
 from caffepy.errors import UserError
 from caffepy.graph.graph import Graph
+from caffepy.program import passes as op_passes
 
 
 def optimize(graph: Graph) -> Graph:
     """Applies every pass that the net's `disable_pass` does not name."""
     passes, disabled = all_passes(), set(graph.spec.disable_pass)
-    if unknown := disabled - passes.keys():
-        raise UserError(f"disable_pass: there is no pass '{min(unknown)}'; choose from {', '.join(passes)}")
+    names = [*passes, *op_passes.all_passes()]
+    if unknown := disabled.difference(names):
+        raise UserError(f"disable_pass: there is no pass '{min(unknown)}'; choose from {', '.join(names)}")
     graph = replace(graph, before_passes=graph)
     for name, apply in passes.items():
         if name not in disabled:

@@ -24,6 +24,8 @@ class BN(AffineLayer):
     def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
         param = self.spec.bn_param
         statistics = batch_statistics(t, x, param.eps, sync=self.spec.type == "SyncBN")
+        if not t.moves_statistics:
+            return statistics
         t.kernel(
             "track_statistics",
             x.shape[1],

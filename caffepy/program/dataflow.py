@@ -1,0 +1,88 @@
+"""Which ops of a program read and write each buffer, and so what a pass over ops may change."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import replace
+from typing import TypeVar
+
+from caffepy.program.dtypes import UINT8
+from caffepy.program.job import Target
+from caffepy.program.ops import Host, Join, Op, Program, Stage
+from caffepy.program.tensor import Buffer, Role, Tensor
+
+_SomeOp = TypeVar("_SomeOp", bound=Op)
+
+
+class Dataflow:
+    """Ops are named by their positions in the program. Buffers that lie inside another count as that one."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._reads: dict[Buffer, list[tuple[int, Tensor]]] = defaultdict(list)
+        self._writes: dict[Buffer, list[tuple[int, Tensor]]] = defaultdict(list)
+        self._kept = {buffer.root()[0] for buffer in program.kept}
+        self._walls: list[int] = []  # no op may move across the start of one of these
+        for index, op in enumerate(program.ops):
+            for x in op.reads:
+                self._reads[x.buffer.root()[0]].append((index, x))
+            for x in op.writes:
+                self._writes[x.buffer.root()[0]].append((index, x))
+            if index and _is_wall_between(program.ops[index - 1], op):
+                self._walls.append(index)
+
+    def readers(self, x: Tensor) -> list[int]:
+        """The ops that read any of the memory of `x`, in order."""
+        return _touching(self._reads, x)
+
+    def writers(self, x: Tensor) -> list[int]:
+        return _touching(self._writes, x)
+
+    def is_private(self, x: Tensor) -> bool:
+        """Whether only the program's ops see `x`, so that it need not exist once none of them reads it."""
+        root = x.buffer.root()[0]
+        return not root.persistent and root not in self._kept
+
+    def can_move(self, index: int, to: int) -> bool:
+        """Whether op `index` gives the same results if it jumps over every op up to and including `to`."""
+        first, last = min(index, to), max(index, to)
+        if bisect_right(self._walls, first) != bisect_right(self._walls, last):
+            return False
+        op = self._program.ops[index]
+        rivals = [self.writers(x) for x in op.reads + op.writes] + [self.readers(x) for x in op.writes]
+        return not any(
+            other != index
+            for others in rivals
+            for other in others[bisect_left(others, first) : bisect_right(others, last)]
+        )
+
+
+def in_place_of(old: Op, new: _SomeOp, target: Target) -> _SomeOp:
+    """`new`, belonging to the layer and stage of `old`, with the workspace that it needs."""
+    new = replace(new, layer=old.layer, node=old.node, stage=old.stage, aside=old.aside, workspace=None)
+    if nbytes := target.workspace(new):
+        new.workspace = Tensor.allocate(old.layer, (nbytes,), UINT8, Role.WORKSPACE, persistent=False)
+    return new
+
+
+def _is_wall_between(before: Op, after: Op) -> bool:
+    """Python may read any parameter, a run may stop where forward ends, and ops set aside keep together."""
+    forward_ends = (before.stage is Stage.FORWARD) != (after.stage is Stage.FORWARD)
+    waits = isinstance(before, Host | Join) or isinstance(after, Host | Join)
+    return forward_ends or waits or before.aside != after.aside
+
+
+def _touching(uses: dict[Buffer, list[tuple[int, Tensor]]], x: Tensor) -> list[int]:
+    start, end = _byte_range(x)
+    found = []
+    for index, other in uses.get(x.buffer.root()[0], ()):
+        other_start, other_end = _byte_range(other)
+        if other_start < end and start < other_end:
+            found.append(index)
+    return list(dict.fromkeys(found))
+
+
+def _byte_range(x: Tensor) -> tuple[int, int]:
+    """From the first byte of `x` to just past its last, within its root buffer."""
+    start = x.buffer.root()[1] + x.byte_offset
+    last_element = sum((size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True))
+    return start, start + (last_element + 1) * x.dtype.itemsize
