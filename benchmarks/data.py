@@ -21,7 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from caffepy.data import cache_store, images
+from caffepy.data import images
+from caffepy.data.cache import databases
 from caffepy.data.convert import Destination, open_destination
 from caffepy.data.samples import Sample
 from caffepy.graph import build_graph, trace_forward
@@ -174,7 +175,7 @@ def sharing(source: Path, count: int) -> None:
             ask(2 * count // BATCH)
         held = sum(ask("Pss_Shmem") for ask in ranks)
     pixels = count * SIZE * SIZE * 3
-    (cache,) = (cache for cache in cache_store.summaries() if cache.name == CACHE)
+    (cache,) = (cache for cache in databases.summaries() if cache.name == CACHE)
     print("| decoded pixels | cache file | shared memory of 4 ranks together |\n| ---: | ---: | ---: |")
     print("|" + "".join(f" {size / 2**20:,.0f} MiB |" for size in (pixels, cache.memory_bytes, held)))
 
@@ -218,8 +219,8 @@ def main() -> None:
                 sharing(folder / "photos", count)
                 print()
             finally:
-                if CACHE in cache_store.names():
-                    cache_store.drop(CACHE)
+                if CACHE in databases.names():
+                    databases.drop(CACHE)
         if args.only != "speed":
             start_up(folder, records, args.backends.split(","))
 

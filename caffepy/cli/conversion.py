@@ -7,10 +7,9 @@ from caffepy.cli.flags import positive_int
 
 if TYPE_CHECKING:
     from caffepy.data.convert import Destination, Recoding
-    from caffepy.data.dataset import Dataset
-    from caffepy.data.hashing import Indices
     from caffepy.data.images import Decoding
-    from caffepy.data.samples import Damage
+    from caffepy.data.samples import Damage, Indices
+    from caffepy.data.sources.dataset import Dataset
 
 BACKENDS = ("lmdb", "leveldb", "webdataset", "recordio", "mxrecord", "hdf5")
 
@@ -82,6 +81,6 @@ def recoding(args: argparse.Namespace, channels: int | None = None) -> "Recoding
 def order(args: argparse.Namespace, dataset: "Dataset") -> "Indices | None":
     import numpy as np
 
-    from caffepy.data.order import Shuffled
+    from caffepy.data.order.orders import Shuffled
 
     return Shuffled(len(dataset), args.seed).at(np.arange(len(dataset))) if args.shuffle else None

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,19 +15,18 @@ import numpy as np
 from caffepy import log
 from caffepy.comm.cores import usable_cores
 from caffepy.data import images
-from caffepy.data.dataset import Dataset
-from caffepy.data.formats import WRITERS
-from caffepy.data.formats.base import Writer
-from caffepy.data.hashing import Indices
 from caffepy.data.images import Decoding
-from caffepy.data.samples import Array, BadRecord, Sample
+from caffepy.data.progress import with_progress
+from caffepy.data.samples import Array, BadRecord, Indices, Sample
+from caffepy.data.sources.base import Writer
+from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.formats import WRITERS
 from caffepy.errors import UserError
 from caffepy.files import StrPath, atomic_folder, draft_folder, drafts_beside, publish
 
 T = TypeVar("T")
 
 _TASK_SAMPLES = 16
-_LOG_EVERY = 1000
 
 
 @dataclass(frozen=True)
@@ -143,22 +141,6 @@ def open_destination(destination: Destination) -> Iterator[Callable[[str, Sample
                 yield writer.add
             for path in [*writer_type.companions(target), target]:
                 publish(draft / path.name, path)
-
-
-def with_progress(items: Iterable[T], total: int, unit: str = "files") -> Iterator[T]:
-    """A bar on a terminal, and Caffe's lines elsewhere."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import track
-
-        yield from track(items, "", total, console=Console(stderr=True), transient=True)
-    else:
-        every = _LOG_EVERY * 10 ** max(0, len(str(total)) - 4)
-        for count, item in enumerate(items, 1):
-            yield item
-            if count % every == 0 and count < total:
-                log.info(f"Processed {count} {unit}.")
-    log.info(f"Processed {total} {unit}.")
 
 
 class _Shards:

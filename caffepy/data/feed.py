@@ -13,25 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffepy import log
-from caffepy.data.hashing import Indices, hashed
-from caffepy.data.order import Order
+from caffepy.data.order.hashing import hashed
+from caffepy.data.order.orders import Order
+from caffepy.data.samples import Field, Indices
 
 Batch = Mapping[str, NDArray[Any]]
 
 _PLANNED_SAMPLES = 8192  # Orders are worked out up to this far ahead, since NumPy is slow on small arrays.
 _SMALLEST_TASK = 8
 _REPORT_SECONDS = 60
-
-
-class Field(NamedTuple):
-    """One sample's part of an array in a batch."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 INDEX = Field((), np.dtype(np.int64))

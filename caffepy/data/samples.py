@@ -1,6 +1,7 @@
 """What every format yields, and how it says that it cannot."""
 
 import itertools
+import math
 import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from caffepy import log
 from caffepy.errors import UserError
 
 Array = NDArray[Any]
+Indices = NDArray[np.int64]
 Label = int | float | Array
 
 MAX_RECORD_BYTES = 256 << 20
@@ -21,6 +23,17 @@ _WARNINGS = 10
 class Sample(NamedTuple):
     content: bytes | Array  # An image file's bytes, or values of shape (height, width, channels).
     label: Label
+
+
+class Field(NamedTuple):
+    """One sample's part of an array in a batch."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class BadRecord(Exception):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from caffepy import comm, log
-from caffepy.data.convert import Destination, open_destination, with_progress
-from caffepy.data.feed import Field
-from caffepy.data.row_file import row_file
-from caffepy.data.samples import Sample, channels_last
+from caffepy.data.convert import Destination, open_destination
+from caffepy.data.outputs.row_file import row_file
+from caffepy.data.progress import with_progress
+from caffepy.data.samples import Field, Sample, channels_last
 from caffepy.errors import UserError
 from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
 from caffepy.graph.live import LiveNet

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from caffepy import comm, log
-from caffepy.data.feed import Field
-from caffepy.data.row_file import row_file
-from caffepy.data.soft_targets import DATASET, Provenance
+from caffepy.data.outputs.row_file import row_file
+from caffepy.data.outputs.soft_targets import DATASET, Provenance
+from caffepy.data.samples import Field
 from caffepy.errors import UserError
 from caffepy.inference.features import Extractor
 from caffepy.layer_types.data.images import SampleLayer

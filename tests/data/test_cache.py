@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffepy.data import cache_store
-from caffepy.data.cache import CacheSettings
-from caffepy.data.dataset import Dataset
+from caffepy.data.cache import databases
+from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.images import Decoding
-from caffepy.data.loader import Cropping
+from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 from tests.support.cli import refused, run, spawn
 from tests.support.data import (
@@ -131,24 +131,22 @@ def test_the_containers_memory_limit_counts(membership, limit_file, statistics):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert cache_store.room_in_memory(0, Path("proc"), Path("absent")) == 512_000
-    assert cache_store.room_in_memory(0, Path("proc"), Path("groups")) == 1000
-    assert cache_store.room_in_memory(3500, Path("proc"), Path("groups")) == 500
+    assert databases.room_in_memory(0, Path("proc"), Path("absent")) == 512_000
+    assert databases.room_in_memory(0, Path("proc"), Path("groups")) == 1000
+    assert databases.room_in_memory(3500, Path("proc"), Path("groups")) == 500
 
 
 def test_it_is_private():
     read_all("db", cache=CACHE)
-    assert all(
-        path.stat().st_mode & 0o077 == 0 for path in [cache_store.root(), *cache_store.root().rglob("*")]
-    )
-    cache_store.root().chmod(0o755)
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [databases.root(), *databases.root().rglob("*")])
+    databases.root().chmod(0o755)
     with pytest.raises(UserError, match="other users"):
         read_all("db", cache=CACHE)
 
 
 def test_a_ruined_cache_does_not_stop_training(capsys):
-    (cache_store.root() / "test").mkdir()
-    (cache_store.root() / "test/data.mdb").write_bytes(b"junk" * 5000)
+    (databases.root() / "test").mkdir()
+    (databases.root() / "test/data.mdb").write_bytes(b"junk" * 5000)
     assert misses_in_an_epoch(CACHE) == 40
     assert "caffepy cache drop test" in capsys.readouterr().err
 
@@ -165,7 +163,7 @@ sys.stdin.read()
 
 def test_a_stuck_writer_holds_nobody_up_and_a_killed_one_does_no_harm():
     misses_in_an_epoch(CacheSettings("test", size_mb=0.1))
-    command = [sys.executable, "-c", HOLD_THE_LOCK, cache_store.root() / "test"]
+    command = [sys.executable, "-c", HOLD_THE_LOCK, databases.root() / "test"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
         feed = open_feed("db", 40, cache=CACHE)
@@ -186,7 +184,7 @@ def test_the_commands():
     assert "no cache '..'" in refused("cache", "drop", "..")
     Path("net").write_text(NET.replace('cache { name: "test" %s }', ""))
     assert "no data layer has a cache" in refused("cache", "warm", "--model", "net")
-    assert os.listdir(cache_store.root()) == ["test"]
+    assert os.listdir(databases.root()) == ["test"]
 
 
 @needs_mpi

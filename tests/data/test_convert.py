@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from caffepy.cli.conversion import BACKENDS
-from caffepy.data.dataset import Dataset
-from caffepy.data.formats import WRITERS
+from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.formats import WRITERS
 from caffepy.files import draft_beside
 from caffepy.weights import read_blob
 from tests.support.cli import refused, run, spawn
@@ -149,7 +149,7 @@ def test_bad_flags_are_explained():
 
 
 def test_the_map_grows_while_writing(monkeypatch):
-    monkeypatch.setattr("caffepy.data.formats.lmdb._TRANSACTION_BYTES", 1 << 16)
+    monkeypatch.setattr("caffepy.data.sources.lmdb._TRANSACTION_BYTES", 1 << 16)
     images = random_images(40, (64, 64, 3))
     np.testing.assert_array_equal(read_all(write_dataset("db", images, range(40)))["image"], images)
 

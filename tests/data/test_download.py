@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffepy.data import download
+from caffepy.data.store import download
 from caffepy.errors import UserError
 from tests.support import cli
 from tests.support.data import encoded, random_images, read_all, write_dataset

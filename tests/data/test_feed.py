@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from caffepy import log
-from caffepy.data.dataset import Dataset
 from caffepy.data.images import Decoding
-from caffepy.data.loader import Cropping
-from caffepy.data.order import Shuffled, Windowed
+from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.order.orders import Shuffled, Windowed
+from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Damage
-from caffepy.data.sampling import Sampling
+from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 from tests.support.data import encoded, open_feed, random_images, read_all, take, write_dataset
 
@@ -58,7 +58,7 @@ def test_a_large_streamed_source_is_read_in_windows_and_ahead(tmp_path, monkeypa
     source, advice = write_dataset(tmp_path / "s", map(encoded, IMAGES), LABELS, "webdataset", 10), []
     monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: advice.append(arguments))
     assert isinstance(open_feed(source, sampling=Sampling(shuffle=True)).order, Shuffled)
-    monkeypatch.setattr("caffepy.data.sampling.STREAMING_BYTES", 1000)
+    monkeypatch.setattr("caffepy.data.order.sampling.STREAMING_BYTES", 1000)
     feed = open_feed(source, 5, Sampling(shuffle=True))
     assert isinstance(feed.order, Windowed)
     np.testing.assert_array_equal(np.sort(take(feed, 10)["index"]), np.arange(50))

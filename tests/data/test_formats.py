@@ -10,18 +10,18 @@ import numpy as np
 import pytest
 
 from caffepy.cli.conversion import BACKENDS
-from caffepy.data import store
-from caffepy.data.cache import CacheSettings
-from caffepy.data.dataset import Dataset
-from caffepy.data.formats import mxrecord, recordio
-from caffepy.data.formats.base import Choices
-from caffepy.data.formats.datum import serialize_datum
-from caffepy.data.formats.lmdb import LmdbShard
+from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.images import Decoding
-from caffepy.data.loader import Cropping
-from caffepy.data.paths import expand
+from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Damage, Sample
-from caffepy.data.sampling import Sampling
+from caffepy.data.sources import mxrecord, recordio
+from caffepy.data.sources.base import Choices
+from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.datum import serialize_datum
+from caffepy.data.sources.lmdb import LmdbShard
+from caffepy.data.sources.paths import expand
+from caffepy.data.store import kept as store
 from caffepy.errors import UserError
 from tests.support.cli import run
 from tests.support.data import (

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from caffepy import comm
-from caffepy.data import row_file as row_file_module
-from caffepy.data.feed import Field
-from caffepy.data.row_file import row_file
+from caffepy.data.outputs import row_file as row_file_module
+from caffepy.data.outputs.row_file import row_file
+from caffepy.data.samples import Field
 from caffepy.errors import UserError
 from caffepy.graph import trace_fill, trace_forward
 from caffepy.net.saving import save_weights

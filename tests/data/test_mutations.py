@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffepy.data.dataset import Dataset
-from caffepy.data.loader import SampleLoader
+from caffepy.data.loaders.sample_loader import SampleLoader
 from caffepy.data.samples import Damage
+from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 from tests.support.data import (
     encoded,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from caffepy.data.hashing import hashed, permuted
-from caffepy.data.order import Balanced, Shuffled, Windowed
+from caffepy.data.order.hashing import hashed, permuted
+from caffepy.data.order.orders import Balanced, Shuffled, Windowed
 
 SIZES = np.array([37, 0, 5, 120, 64, 1, 90])
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffepy.data import store
-from caffepy.data.cache import CacheSettings
-from caffepy.data.dataset import Dataset
-from caffepy.data.loader import Cropping
+from caffepy.data.cache.sample_cache import CacheSettings
+from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.sources.dataset import Dataset
+from caffepy.data.store import kept as store
 from caffepy.errors import UserError
 from tests.support.data import encoded, open_feed, random_images, read_all, take, write_dataset
 

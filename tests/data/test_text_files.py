@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffepy.data.dataset import Dataset
-from caffepy.data.formats.base import Choices
 from caffepy.data.samples import Damage
+from caffepy.data.sources.base import Choices
+from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 from tests.support.data import encoded, random_images, read_all
 

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 
 from caffepy.data.convert import Destination, open_destination
-from caffepy.data.dataset import Dataset
 from caffepy.data.feed import Feed, Share
-from caffepy.data.loader import SampleLoader
+from caffepy.data.loaders.sample_loader import SampleLoader
+from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Sample
-from caffepy.data.sampling import Sampling
+from caffepy.data.sources.dataset import Dataset
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.graph import build_graph, trace_forward
 from caffepy.program import Job

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
         args.usage_error("warm needs --model")
 
     from caffepy import comm
-    from caffepy.data import cache_store
+    from caffepy.data.cache import databases
 
     if args.action == "warm":
         _warm(args)
@@ -35,12 +35,12 @@ def run(args: argparse.Namespace) -> None:
         if args.action == "list":
             _list(args.json)
         for name in args.names:
-            cache_store.drop(name)
+            databases.drop(name)
             log.info(f"Dropped cache '{name}'")
 
 
 def _list(as_json: bool) -> None:
-    from caffepy.data.cache_store import summaries
+    from caffepy.data.cache.databases import summaries
 
     caches = summaries()
     if as_json:
@@ -57,7 +57,7 @@ def _list(as_json: bool) -> None:
 
 def _warm(args: argparse.Namespace) -> None:
     from caffepy import comm
-    from caffepy.data.warming import warm
+    from caffepy.data.loaders.warming import warm
     from caffepy.devices import DeviceRequest, planning_target
     from caffepy.graph import build_graph
     from caffepy.layer_types.data.images import SampleLayer

@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.comm.cores import usable_cores
-    from caffepy.data.dataset import Dataset
-    from caffepy.data.formats.base import Choices
-    from caffepy.data.mean import mean_image
+    from caffepy.data.loaders.mean import mean_image
     from caffepy.data.samples import Damage
+    from caffepy.data.sources.base import Choices
+    from caffepy.data.sources.dataset import Dataset
     from caffepy.weights import write_blob
 
     if not conversion.is_first_rank():

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.data.convert import Destination, convert, refuse_existing
-    from caffepy.data.dataset import Dataset
-    from caffepy.data.formats.classic import read_cifar
+    from caffepy.data.sources.classic import read_cifar
+    from caffepy.data.sources.dataset import Dataset
 
     if not conversion.is_first_rank():
         return

@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.data.convert import convert
-    from caffepy.data.dataset import Dataset
-    from caffepy.data.formats import WRITERS
-    from caffepy.data.formats.base import Choices
+    from caffepy.data.sources.base import Choices
+    from caffepy.data.sources.dataset import Dataset
+    from caffepy.data.sources.formats import WRITERS
 
     if not conversion.is_first_rank():
         return

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.data.convert import convert
-    from caffepy.data.dataset import Dataset
-    from caffepy.data.formats.image_list import ClassFolders
+    from caffepy.data.sources.dataset import Dataset
+    from caffepy.data.sources.image_list import ClassFolders
     from caffepy.files import write_text
 
     if not conversion.is_first_rank():

@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.data.convert import convert
-    from caffepy.data.dataset import Dataset
-    from caffepy.data.formats.classic import read_mnist
+    from caffepy.data.sources.classic import read_mnist
+    from caffepy.data.sources.dataset import Dataset
 
     if conversion.is_first_rank():
         dataset = Dataset.of(read_mnist(args.images, args.labels))

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffepy import comm, log
-from caffepy.data.feed import Field
-from caffepy.data.order import Order, Shuffled, Stored
-from caffepy.data.paths import MissingSource
-from caffepy.data.spool import RowSpool
-from caffepy.data.tables import TableLoader
+from caffepy.data.loaders.tables import TableLoader
+from caffepy.data.order.orders import Order, Shuffled, Stored
+from caffepy.data.outputs.spool import RowSpool
+from caffepy.data.samples import Field
+from caffepy.data.sources.paths import MissingSource
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.registry import register

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from caffepy import log
-from caffepy.data.cache import CacheSettings
-from caffepy.data.dataset import Dataset
-from caffepy.data.feed import Batch, Field
-from caffepy.data.formats.base import Choices
+from caffepy.data.cache.sample_cache import CacheSettings
+from caffepy.data.feed import Batch
 from caffepy.data.images import Decoding, checked_size
-from caffepy.data.loader import Form, SampleLoader
-from caffepy.data.order import Order
-from caffepy.data.paths import MissingSource, is_url
-from caffepy.data.samples import Array, Damage
-from caffepy.data.sampling import Sampling
+from caffepy.data.loaders.sample_loader import Form, SampleLoader
+from caffepy.data.order.orders import Order
+from caffepy.data.order.sampling import Sampling
+from caffepy.data.samples import Array, Damage, Field
+from caffepy.data.sources.base import Choices
+from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.paths import MissingSource, is_url
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.data.transform import Transform, cropping, forced_channels
 from caffepy.layer_types.dynamic import ShapesChanged

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from caffepy import comm
-from caffepy.data.feed import INDEX, Batch, Feed, Field, Loader, Share, buffer_bytes
-from caffepy.data.order import Order, StoredWithout
-from caffepy.data.paths import MissingSource
-from caffepy.data.screening import bad_samples
+from caffepy.data.feed import INDEX, Batch, Feed, Loader, Share, buffer_bytes
+from caffepy.data.loaders.screening import bad_samples
+from caffepy.data.order.orders import Order, StoredWithout
+from caffepy.data.samples import Field
+from caffepy.data.sources.paths import MissingSource
 from caffepy.errors import UserError
 from caffepy.layer_types.base import DataLayer, Records
 from caffepy.program import Role, Tensor

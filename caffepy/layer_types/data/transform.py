@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from caffepy.data.loader import Cropping
+from caffepy.data.loaders.sample_loader import Cropping
 from caffepy.errors import UserError
 from caffepy.layer_types.base import Layer
 from caffepy.program import Shape, Tensor, Trace, dtypes

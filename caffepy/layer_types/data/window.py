@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from caffepy.data.order import Order
-from caffepy.data.windows import Warp, WindowLoader, WindowOrder, read_windows
+from caffepy.data.loaders.windows import Warp, WindowLoader, WindowOrder, read_windows
+from caffepy.data.order.orders import Order
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.data.transform import deviations, per_channel
 from caffepy.layer_types.registry import register

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from caffepy.data.soft_targets import TargetFile
+from caffepy.data.outputs.soft_targets import TargetFile
 from caffepy.errors import UserError
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.data.images import SampleLayer

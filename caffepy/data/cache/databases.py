@@ -1,0 +1,201 @@
+"""Where the node cache lives: an LMDB in shared memory for each name, and one on disk for what spills."""
+
+import os
+import re
+import shutil
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from caffepy.data.store.kept import private_folder
+from caffepy.errors import UserError, suggest
+
+Entry = tuple[bytes, bytes]
+
+_OVERHEAD = 32  # What LMDB adds to an entry, at most.
+_SPILLS = "spills"
+# Keys that say which version of a source is stored sort after all samples. They are not in a database of
+# their own, because opening one would wait for the write lock.
+_SOURCE = b"\xff" * 11
+
+_opened: "weakref.WeakValueDictionary[Path, Database]" = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+class Database:
+    """One LMDB. A process may open a path only once, so get it from `Database.at`."""
+
+    def __init__(self, folder: Path, durable: bool) -> None:
+        import lmdb
+
+        self.folder = folder
+        self._environment = lmdb.open(
+            str(folder),
+            map_size=min(shutil.disk_usage(folder.parent).total or 1 << 40, 1 << 42),  # Only address space.
+            mode=0o700,
+            max_readers=2048,
+            sync=durable,
+            metasync=False,
+            readahead=False,
+            meminit=False,
+        )
+        self._environment.reader_check()  # Frees what killed processes held.
+
+    @staticmethod
+    def at(folder: Path, durable: bool = False) -> "Database":
+        with _opening:
+            database = _opened.get(folder) or Database(folder, durable)
+            _opened[folder] = database
+            return database
+
+    def reading(self) -> Any:
+        """A transaction whose values are views of the shared pages. It never waits for a writer."""
+        return self._environment.begin(buffers=True)
+
+    def count(self) -> int:
+        with self.reading() as transaction:
+            cursor = transaction.cursor()
+            sources = sum(1 for _ in cursor) if cursor.set_range(_SOURCE) else 0
+            return int(transaction.stat()["entries"]) - sources
+
+    def add(self, entries: Sequence[Entry], room: Callable[[int], int]) -> Sequence[Entry]:
+        """Stores the entries for which there is `room(bytes in use)`, and gives back the others."""
+        with self._environment.begin(write=True) as transaction:
+            pages = transaction.stat()
+            size = pages["psize"]
+            left = room(size * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"]))
+            for stored, (key, value) in enumerate(entries):
+                if transaction.get(key) == value:  # Another rank was first.
+                    continue
+                needed = len(key) + len(value) + _OVERHEAD
+                left -= 2 * needed if 2 * needed < size else needed + -needed % size
+                if left < 0:
+                    return entries[stored:]
+                transaction.put(key, value)
+        return []
+
+    def supersede(self, source: bytes, prefix: bytes) -> None:
+        """Deletes the samples of the version of a source that came before the one with this key prefix."""
+        with self._environment.begin(write=True) as transaction:
+            old = transaction.replace(_SOURCE + source, prefix)
+            cursor = transaction.cursor()
+            if old not in (None, prefix) and cursor.set_range(old):
+                while cursor.key().startswith(old):
+                    cursor.delete()
+
+
+class Summary(NamedTuple):
+    name: str
+    samples: int
+    memory_bytes: int
+    spilled_samples: int
+    spill_bytes: int
+    path: str
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
+        raise UserError(f"{name!r} cannot name a cache; use up to 64 letters, digits, '_', '-' and '.'.")
+
+
+def root() -> Path:
+    usual = "/dev/shm" if os.path.isdir("/dev/shm") else "/tmp"
+    return private_folder(Path(os.environ.get("CAFFEPY_CACHE_DIR") or usual).resolve(), "caffepy")
+
+
+def open_tiers(name: str, spill_dir: str) -> list[Database]:
+    tiers = [Database.at(root() / name)]
+    if spill_dir:
+        folder = private_folder(Path(spill_dir).expanduser().resolve(), "caffepy-spill") / name
+        tiers.append(Database.at(folder, durable=True))
+        if folder not in _spills(name):
+            with open(root() / name / _SPILLS, "ab") as listing:
+                listing.write(bytes(folder) + b"\0")
+    return tiers
+
+
+def summaries() -> list[Summary]:
+    return [
+        Summary(
+            name,
+            sum(map(_count, [root() / name, *_spills(name)])),
+            _bytes(root() / name),
+            sum(map(_count, _spills(name))),
+            sum(map(_bytes, _spills(name))),
+            str(root() / name),
+        )
+        for name in names()
+    ]
+
+
+def names() -> list[str]:
+    return sorted(folder.name for folder in root().iterdir())
+
+
+def drop(name: str) -> None:
+    """A job that is using the cache keeps its copy until it ends."""
+    if name not in names():
+        raise UserError(
+            f"there is no cache '{name}' on this node; see caffepy cache list.{suggest(name, names())}"
+        )
+    for folder in [*_spills(name), root() / name]:
+        shutil.rmtree(folder)
+
+
+def room_on_disk(folder: Path) -> int:
+    """A twentieth is left free, since MPI needs shared memory too, and snapshots need the disk."""
+    usage = shutil.disk_usage(folder.parent)
+    return usage.free - max(16 << 20, min(usage.total // 20, 8 << 30))
+
+
+def room_in_memory(used: int, proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """Without `size_mb`, a cache takes up to half of the job's memory, and leaves an eighth free."""
+    try:
+        status = dict(re.findall(r"(\w+): +(\d+) kB", (proc / "meminfo").read_text()))
+        total, available = 1024 * int(status["MemTotal"]), 1024 * int(status["MemAvailable"])
+    except (OSError, KeyError):
+        total = available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for limit, held in _group_limits(proc, cgroups):
+        total, available = min(total, limit), min(available, limit - held)
+    return min(total // 2 - used, available - total // 8)
+
+
+def _group_limits(proc: Path, cgroups: Path) -> list[tuple[int, int]]:
+    """The limit of each control group around this process, and its memory that cannot be reclaimed."""
+    limits = []
+    with suppress(OSError):
+        for controller, path in re.findall(r"(?m)^\d+:(|memory):/(.*)$", (proc / "self/cgroup").read_text()):
+            for group in (Path(path), *Path(path).parents):
+                folder = cgroups / controller / group
+                with suppress(OSError, ValueError):  # No such file, or "max".
+                    limit = int(
+                        (folder / ("memory.limit_in_bytes" if controller else "memory.max")).read_text()
+                    )
+                    held = re.findall(
+                        r"(?m)^(?:anon|shmem|total_rss|total_shmem) (\d+)",
+                        (folder / "memory.stat").read_text(),
+                    )
+                    limits.append((limit, sum(map(int, held))))
+    return limits
+
+
+def _spills(name: str) -> list[Path]:
+    listing = root() / name / _SPILLS
+    paths = listing.read_bytes().split(b"\0")[:-1] if listing.exists() else []
+    return [folder for path in dict.fromkeys(paths) if (folder := Path(os.fsdecode(path))).exists()]
+
+
+def _count(folder: Path) -> int:
+    import lmdb
+
+    try:
+        return Database.at(folder).count()
+    except lmdb.Error:
+        return 0
+
+
+def _bytes(folder: Path) -> int:
+    return sum(file.stat().st_blocks * 512 for file in folder.glob("data.mdb"))

@@ -1,0 +1,214 @@
+"""From a dataset to the rows of a batch: decode, resize, cache, crop. The device does the rest."""
+
+import zlib
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffepy.data import images
+from caffepy.data.cache.sample_cache import CacheSettings, Load, SampleCache
+from caffepy.data.feed import Batch, Loader
+from caffepy.data.images import Decoding
+from caffepy.data.samples import Array, BadRecord, Field, Label
+from caffepy.data.sources.dataset import Dataset
+from caffepy.errors import UserError
+
+_PROBES = 16
+_MAX_BAD_IN_A_ROW = 10_000
+
+
+@dataclass(frozen=True)
+class Cropping:
+    size: int = 0
+    at_random: bool = False
+    mirror: bool = False
+    same_size: bool = False  # Whether images must agree in size before the crop too, as with a mean image.
+    any_size: bool = (
+        False  # Without a crop: whether a batch holds its images as objects, each at its own size.
+    )
+
+
+class Form(NamedTuple):
+    """What the first samples say about all of them."""
+
+    decoding: Decoding
+    image: Field  # As (height, width, channels), before the crop.
+    label: Field
+    encoded: bool
+
+    def batch_fields(self, crop_size: int) -> dict[str, Field]:
+        """`placement` is the top and the left of the crop, and whether to mirror it."""
+        shape = (crop_size, crop_size, self.image.shape[2]) if crop_size else self.image.shape
+        return {
+            "image": Field(shape, self.image.dtype),
+            "label": self.label,
+            "placement": Field((3,), np.dtype(np.int32)),
+        }
+
+
+def probe(dataset: Dataset, decoding: Decoding) -> Form:
+    found: list[tuple[bytes | Array, Array, Label]] = []
+    for content, label in dataset.first_samples(_PROBES):
+        try:
+            found.append((content, decoding(content), label))
+        except BadRecord:
+            continue
+    index = 0
+    while not found:  # The slow way, which also words the problem.
+        _check_run(dataset, index)
+        try:
+            content, label = dataset.read(index)
+            found.append((content, decoding(content), label))
+        except BadRecord as problem:
+            dataset.damage.found(f"{dataset.place(index)}: {problem}")
+        index += 1
+
+    files = [(content, pixels) for content, pixels, _ in found if isinstance(content, bytes)]
+    content, pixels, label = found[0]
+    if decoding.channels is None and any(pixels.shape[2] == 3 for _, pixels in files):
+        decoding = replace(decoding, channels=4 if all(images.has_alpha(file) for file, _ in files) else 3)
+        pixels = decoding(content)
+    fractional = any(np.asarray(label).dtype.kind == "f" for _, _, label in found)
+    return Form(
+        decoding,
+        Field(pixels.shape, np.dtype(np.uint8 if pixels.dtype == np.uint8 else np.float32)),
+        Field(np.shape(label), np.dtype(np.float32 if fractional else np.int32)),
+        encoded=bool(files),
+    )
+
+
+class SampleLoader(Loader):
+    def __init__(
+        self,
+        dataset: Dataset,
+        decoding: Decoding | None = None,
+        cropping: Cropping | None = None,
+        cache: CacheSettings | None = None,
+    ) -> None:
+        self.name = dataset.name
+        self.dataset = dataset
+        self.cropping = cropping or Cropping()
+        self.form = form = probe(dataset, decoding or Decoding())
+        self.fields = form.batch_fields(self.cropping.size)
+        self.parallel = form.encoded or form.image.nbytes > 16384 or form.decoding.size is not None
+        self.cache = SampleCache(cache, dataset, form.decoding, form.image, form.label) if cache else None
+        self._whole_labels = form.label.dtype.kind == "i"
+        self.skips_bad = dataset.damage.skips
+        if self.cropping.any_size:
+            self.fields["image"] = Field((), np.dtype(object))
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def describe(self, index: int) -> str:
+        return self.dataset.place(index)
+
+    def fingerprint(self) -> int:
+        checksum, length = 0, len(self.dataset)
+        for index in (0, length // 2, length - 1):
+            with suppress(BadRecord):
+                content, label = self.dataset.read(index)
+                checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
+        return checksum
+
+    def files(self) -> list[str]:
+        return [shard.name for shard in self.dataset.shards]
+
+    def remarks(self) -> list[str]:
+        skipped = self.dataset.damage.count
+        return [
+            *(self.cache.remarks() if self.cache else []),
+            *([f"{skipped} bad records skipped"] * (skipped > 0)),
+        ]
+
+    def close(self) -> None:
+        if self.cache:
+            self.cache.close()
+
+    def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
+        indices, destinations = rows["index"].tolist(), rows["image"]
+        size, at_random = self.cropping.size, self.cropping.at_random
+        rows["placement"][:, 2] = luck >> np.uint64(63) if self.cropping.mirror else 0
+        labels, corners = [], []
+        with self.cache.lookup(self._load) if self.cache else nullcontext(self._load) as load:
+            for row, bits in enumerate(luck.tolist()):
+                try:
+                    pixels, label = load(indices[row])
+                except BadRecord as problem:
+                    rows["index"][row], (pixels, label) = self._substitute(indices[row], problem, load)
+                    indices[row] = rows["index"].item(row)
+                # After the cache, which nets with other demands may have filled.
+                if pixels.shape != self.form.image.shape:
+                    self._check_size(pixels, indices[row])
+                if size:
+                    spare_rows, spare_columns = self._margins(pixels, indices[row])
+                    top = (bits >> 31 & 0x7FFFFFFF) % (spare_rows + 1) if at_random else spare_rows // 2
+                    left = (bits & 0x7FFFFFFF) % (spare_columns + 1) if at_random else spare_columns // 2
+                    pixels = pixels[top : top + size, left : left + size]
+                    corners.append((top, left))
+                if self.cropping.any_size:
+                    destinations[row] = np.array(pixels, self.form.image.dtype, order="C")
+                else:
+                    images.copy_pixels(pixels, destinations, row)
+                labels.append(label)
+        rows["label"][:] = labels
+        rows["placement"][:, :2] = corners or 0
+
+    def _load(self, index: int) -> tuple[Array, Label]:
+        content, label = self.dataset.read(index)
+        pixels = self.form.decoding(content)
+        if (channels := pixels.shape[2]) != self.form.image.shape[2]:
+            raise UserError(
+                f"{self.describe(index)}: it has {channels} channels, where the first samples have "
+                f"{self.form.image.shape[2]}; for encoded images, set force_color or force_gray in "
+                "transform_param."
+            )
+        if pixels.dtype != self.form.image.dtype and self.form.image.dtype == np.uint8:
+            raise BadRecord(f"it holds {pixels.dtype}, where the first samples hold bytes")
+        if type(label) is not int or self.form.label.shape:
+            label = self._checked_label(label)
+        return pixels, label
+
+    def _check_size(self, pixels: Array, index: int) -> None:
+        (height, width, _), expected, cropping = pixels.shape, self.form.image.shape, self.cropping
+        if cropping.same_size or not (cropping.size or cropping.any_size):
+            raise UserError(
+                f"{self.describe(index)}: it is {height} high and {width} wide, where the first sample is "
+                f"{expected[0]} by {expected[1]}; set new_height and new_width, or resize when converting."
+            )
+
+    def _checked_label(self, label: Label) -> Label:
+        if np.shape(label) != self.form.label.shape:
+            raise BadRecord(f"it has {np.size(label)} labels, where the first sample has another number")
+        if self._whole_labels and not np.all((np.abs(label) < 2**31) & (np.round(label) == label)):
+            raise BadRecord(f"its label is {label}, where the first samples have class ids")
+        return label
+
+    def _margins(self, pixels: Array, index: int) -> tuple[int, int]:
+        (height, width, _), size = pixels.shape, self.cropping.size
+        if min(height, width) < size:
+            raise UserError(
+                f"{self.describe(index)}: it is {height} high and {width} wide, too small for crop_size "
+                f"{size}; lower crop_size, or set new_height and new_width."
+            )
+        return height - size, width - size
+
+    def _substitute(self, index: int, problem: BadRecord, load: Load) -> tuple[int, tuple[Array, Label]]:
+        """The next good sample stands in for a bad one, so that every rank keeps its place in the stream."""
+        tried = 0
+        while True:
+            self.dataset.damage.found(f"{self.describe(index)}: {problem}", on_this_rank_alone=True)
+            index, tried = (index + 1) % len(self.dataset), tried + 1
+            _check_run(self.dataset, tried)
+            try:
+                return index, load(index)
+            except BadRecord as next_problem:
+                problem = next_problem
+
+
+def _check_run(dataset: Dataset, bad_records: int) -> None:
+    if bad_records >= min(len(dataset), _MAX_BAD_IN_A_ROW):
+        raise UserError(f"{dataset.name}: {bad_records:,} records in a row are bad; check the source.")

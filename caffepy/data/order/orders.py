@@ -1,0 +1,154 @@
+"""Which sample stands at each position of the endless global stream.
+
+An order is a pure function of the position. That is why a rank needs no word from the others, and why a
+resumed run replays nothing.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from caffepy.data.order.hashing import below, hashed, permuted
+from caffepy.data.samples import Indices
+
+_MAX_STRANDS = 64
+
+
+class Order(Protocol):
+    @property
+    def length(self) -> int:
+        """The samples in an epoch."""
+
+    def at(self, positions: Indices) -> Indices:
+        """The source index of the sample at each position."""
+
+
+@dataclass
+class Stored:
+    length: int
+    skip: int = 0
+
+    def at(self, positions: Indices) -> Indices:
+        return (positions + self.skip) % self.length
+
+
+class StoredWithout:
+    """The stored order, less some of its samples."""
+
+    def __init__(self, length: int, left_out: Collection[int]) -> None:
+        self.length = length - len(left_out)
+        self._kept_before = np.array(sorted(left_out), np.int64) - np.arange(len(left_out))
+
+    def at(self, positions: Indices) -> Indices:
+        places = positions % self.length
+        return places + np.searchsorted(self._kept_before, places, side="right")
+
+
+@dataclass
+class Shuffled:
+    """A new permutation of all samples in each epoch."""
+
+    length: int
+    seed: int
+
+    def at(self, positions: Indices) -> Indices:
+        epochs, places = np.divmod(positions, self.length)
+        return permuted(places, self.length, hashed(self.seed, "shuffle", epochs))
+
+
+class Windowed:
+    """Shuffles while reading nearly front to back, for sources too large for the page cache.
+
+    An epoch lays the shards end to end in a new order and cuts the result into strands. A strand fills its
+    own columns of every global batch, so a node reads only its part, and is shuffled one window at a time.
+    With `epoch_size` the shards are drawn with replacement, until there are that many samples. Each then
+    starts at a random place, or an epoch that is shorter than a shard would never reach its end.
+    """
+
+    def __init__(
+        self, sizes: Indices, seed: int, global_batch: int, window: int, epoch_size: int = 0
+    ) -> None:
+        self.length = epoch_size or int(sizes.sum())
+        self._starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+        self._sizes = sizes[sizes > 0]
+        self._seed = seed
+        self._global_batch = global_batch
+        self._window = window or self.length
+        self._resampled = epoch_size > 0
+        self._strands = max(count for count in range(1, _MAX_STRANDS + 1) if global_batch % count == 0)
+        self._strand_width = global_batch // self._strands
+
+    def at(self, positions: Indices) -> Indices:
+        indices = np.empty_like(positions)
+        epochs = positions // self.length
+        for epoch in np.unique(epochs).tolist():
+            inside = epochs == epoch
+            indices[inside] = self._in_shards(epoch, self._places(epoch, positions[inside]))
+        return indices
+
+    def _places(self, epoch: int, positions: Indices) -> Indices:
+        """Where each position falls in the epoch's row of shards."""
+        every_strand = np.arange(self._strands)
+        before = self._taken(every_strand, epoch * self.length)
+        strand_sizes = self._taken(every_strand, (epoch + 1) * self.length) - before
+        strands = positions % self._global_batch // self._strand_width
+        windows, places = np.divmod(self._taken(strands, positions) - before[strands], self._window)
+        window_sizes = np.minimum(self._window, strand_sizes[strands] - windows * self._window)
+        places = permuted(places, window_sizes, hashed(self._seed, "window", epoch, strands, windows))
+        strand_starts = np.cumsum(strand_sizes) - strand_sizes
+        return np.asarray(strand_starts[strands] + windows * self._window + places)
+
+    def _taken(self, strands: Indices, position: Indices | int) -> Indices:
+        """How many of the positions before this one belong to each strand."""
+        batches, column = np.divmod(position, self._global_batch)
+        in_last = np.clip(column - strands * self._strand_width, 0, self._strand_width)
+        return np.asarray(batches * self._strand_width + in_last)
+
+    def _in_shards(self, epoch: int, places: Indices) -> Indices:
+        shards = self._shards(epoch)
+        ends = np.cumsum(self._sizes[shards])
+        turns = np.searchsorted(ends, places, side="right")
+        shards = shards[turns]
+        sizes = self._sizes[shards]
+        offsets = below(sizes, hashed(self._seed, "offsets", epoch, turns)) if self._resampled else 0
+        return np.asarray(self._starts[shards] + (places - ends[turns] + offsets) % sizes)
+
+    def _shards(self, epoch: int) -> Indices:
+        count = len(self._sizes)
+        if not self._resampled:
+            return np.argsort(hashed(self._seed, "shards", epoch, np.arange(count)))
+        draws = 1 + self.length // int(self._sizes.mean())
+        while True:
+            shards = below(count, hashed(self._seed, "shards", epoch, np.arange(draws)))
+            if self._sizes[shards].sum() >= self.length:
+                return shards
+            draws *= 2
+
+
+class Balanced:
+    """Runs of `per_class` samples of one class. The classes take turns, and so do a class's samples.
+
+    A round holds whole global batches where there are classes enough, so that no class comes twice in one.
+    """
+
+    def __init__(self, labels: Indices, seed: int, global_batch: int, per_class: int) -> None:
+        self.length = len(labels)
+        self._members = np.argsort(labels, kind="stable")
+        _, self._starts, self._sizes = np.unique(labels[self._members], return_index=True, return_counts=True)
+        self._seed = seed
+        self._per_class = per_class
+        classes, per_batch = len(self._sizes), global_batch // per_class
+        self._round = classes - classes % per_batch or classes
+
+    def at(self, positions: Indices) -> Indices:
+        runs, places = np.divmod(positions, self._per_class)
+        rounds, turns = np.divmod(runs, self._round)
+        classes = permuted(turns, len(self._sizes), hashed(self._seed, "classes", rounds))
+        sizes = self._sizes[classes]
+        # A class is reshuffled when too few of its samples are left for a run.
+        passes, run_in_pass = np.divmod(rounds, np.maximum(sizes // self._per_class, 1))
+        places = (run_in_pass * self._per_class + places) % sizes
+        places = permuted(places, sizes, hashed(self._seed, "members", classes, passes))
+        return np.asarray(self._members[self._starts[classes] + places])

@@ -1,0 +1,82 @@
+"""Chooses the order for a dataset from what a layer asks for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffepy import log
+from caffepy.data.order.hashing import below, hashed
+from caffepy.data.order.orders import Balanced, Order, Shuffled, Stored, Windowed
+from caffepy.data.samples import BadRecord
+from caffepy.data.sources.dataset import Dataset
+from caffepy.errors import UserError
+
+STREAMING_BYTES = 8 << 30  # Smaller sources soon sit in the page cache, where random reads cost nothing.
+DEFAULT_WINDOW = 1000
+
+_LABEL_PROBES = 48
+
+
+@dataclass(frozen=True)
+class Sampling:
+    shuffle: bool = False
+    shuffle_window: int | None = None
+    epoch_size: int = 0
+    images_per_class: int = 0
+    rand_skip: int = 0
+    training: bool = False
+
+    def check(self, global_batch: int) -> None:
+        if self.images_per_class and global_batch % self.images_per_class:
+            raise UserError(
+                f"a batch of {global_batch} over all ranks is not a multiple of images_per_class "
+                f"({self.images_per_class}); change one of them."
+            )
+        if self.images_per_class and (self.epoch_size or self.shuffle_window):
+            raise UserError("images_per_class decides the order alone; remove epoch_size and shuffle_window.")
+
+    def order(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
+        length = len(dataset)
+        if self.images_per_class:
+            return self._balanced(dataset, seed, global_batch)
+        window = self.shuffle_window
+        if window is None:
+            window = DEFAULT_WINDOW if self.epoch_size or (self.shuffle and _is_streamed(dataset)) else 0
+        if window or self.epoch_size:
+            for shard in dataset.shards if window else ():
+                shard.read_ahead()
+            if self.training and 0 < window * global_batch < length and _is_sorted_by_label(dataset):
+                log.warning(
+                    f"{dataset.name} is sorted by label, which a shuffle window hardly mixes; "
+                    "convert it with --shuffle, or set shuffle_window: 0"
+                )
+            return Windowed(dataset.sizes, seed, global_batch, window, self.epoch_size)
+        if self.shuffle:
+            return Shuffled(length, seed)
+        if self.training and length > global_batch and _is_sorted_by_label(dataset):
+            log.warning(f"{dataset.name} is sorted by label, so a batch holds few classes; set shuffle: true")
+        return Stored(length, below(max(1, self.rand_skip), hashed(seed, "rand_skip")).item())
+
+    def _balanced(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
+        labels = dataset.labels()
+        labels = np.where(np.isnan(labels), np.nanmin(labels), labels)  # Bad records are reported when read.
+        if (labels != np.round(labels)).any():
+            raise UserError(
+                f"{dataset.name}: images_per_class needs class ids, and its labels have fractions."
+            )
+        return Balanced(labels.astype(np.int64), seed, global_batch, self.images_per_class)
+
+
+def _is_streamed(dataset: Dataset) -> bool:
+    return sum(shard.path.stat().st_size for shard in dataset.shards if shard.streamed) > STREAMING_BYTES
+
+
+def _is_sorted_by_label(dataset: Dataset) -> bool:
+    """Judges by evenly spread samples, which are in order by chance too seldom to matter."""
+    spread = np.unique(np.linspace(0, len(dataset) - 1, _LABEL_PROBES).astype(int)).tolist()
+    try:
+        labels = [np.ravel(shard.label(index))[0] for shard, index in map(dataset.locate, spread)]
+    except BadRecord:
+        return False
+    steps = np.diff(labels)
+    return bool(len(steps) >= 11 and steps.any() and ((steps >= 0).all() or (steps <= 0).all()))

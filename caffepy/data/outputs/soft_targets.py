@@ -1,0 +1,55 @@
+"""The file of a teacher's outputs: HDF5, with a row for each sample and a record of what the rows are."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from caffepy.data.samples import Array, Indices
+from caffepy.data.sources.hdf5 import open_hdf5
+from caffepy.errors import UserError
+
+DATASET = "targets"
+VERSION = 1
+_FORMAT = "caffepy soft targets"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    source: str  # the data set's name, for messages
+    samples: int
+    checksum: int  # of a few of the samples
+    classes: int
+    temperature: float  # at which the rows are probabilities; 0 if they are a blob as it was
+
+    def attributes(self) -> dict[str, Any]:
+        return {"format": _FORMAT, "version": VERSION, "provenance": json.dumps(asdict(self))}
+
+
+class TargetFile:
+    def __init__(self, path: str) -> None:
+        self._file = open_hdf5(path)
+        attributes = self._file.attrs
+        if str(attributes.get("format")) != _FORMAT:
+            raise UserError(f"{path}: not a file of soft targets; `caffepy soft_targets` writes them")
+        if str(attributes.get("version")) != str(VERSION):
+            raise UserError(
+                f"{path}: its format has version {attributes.get('version')}, and this caffepy reads "
+                f"{VERSION}; upgrade caffepy, or store the targets again"
+            )
+        try:
+            self.provenance = Provenance(**json.loads(attributes["provenance"]))
+            self._rows = self._file[DATASET]
+            if len(self._rows) != self.provenance.samples:
+                raise ValueError
+        except (KeyError, TypeError, ValueError):
+            raise UserError(f"{path}: the file is damaged; store the targets again") from None
+        self.row_shape: tuple[int, ...] = self._rows.shape[1:]
+
+    def read(self, indices: Indices) -> Array:
+        ascending, places = np.unique(indices, return_inverse=True)
+        return np.asarray(self._rows[ascending][places])
+
+    def close(self) -> None:
+        self._file.close()

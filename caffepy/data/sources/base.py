@@ -1,0 +1,211 @@
+"""What a format provides: a shard that reads sample i, and a writer."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from caffepy.data.samples import Array, BadRecord, Label, Sample, check_record_size
+from caffepy.data.store.kept import Arrays, kept_arrays, version_of
+from caffepy.files import open_input
+
+_STRETCH_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Which parts of a record are the image and the label, in the formats that leave it open."""
+
+    image_field: str = ""
+    label_field: str = ""
+    label_column: int = -1
+    root_folder: str = ""
+    labelled: bool = True  # Without it, a record that has no label gets 0.
+
+
+class Shard:
+    """One file or database. Opening it is cheap, and `read` may be called from several threads."""
+
+    streamed: ClassVar[bool] = False  # Whether such shards are meant to be read front to back.
+
+    def __init__(self, name: str, choices: Choices) -> None:
+        self.name = name
+        self.path = Path(name)
+        self.choices = choices
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def read(self, index: int) -> Sample:
+        raise NotImplementedError
+
+    def place(self, index: int) -> str:
+        """Where a record is, for a message."""
+        raise NotImplementedError
+
+    def prepare(self) -> list[str]:
+        """Does the slow work that reading needs, and lists the damage that was found on the way."""
+        return []
+
+    def read_ahead(self) -> None:
+        """Says that the neighbours of each record read will soon be wanted too."""
+
+    def first(self, count: int) -> Iterable[Callable[[], Sample]]:
+        """Readers of the first few samples, which tell the shape of the rest."""
+        return (partial(self.read, index) for index in range(min(count, len(self))))
+
+    def key(self, index: int) -> str:
+        """The name that the record has, if the format gives it one."""
+        return ""
+
+    def label(self, index: int) -> Label:
+        return self.read(index).label
+
+    def labels(self) -> Array:
+        """Every label, as float64. A record that cannot be read has NaN."""
+
+        def label(index: int) -> float:
+            try:
+                return float(np.ravel(self.label(index))[0])
+            except BadRecord:
+                return np.nan
+
+        def build() -> Arrays:
+            return {"labels": np.fromiter(map(label, range(len(self))), np.float64)}
+
+        return kept_arrays(self.path, ("labels", self.choices), self.version, build)["labels"]
+
+    @cached_property
+    def version(self) -> object:
+        """Differs whenever the samples may. It is taken once, since an open file outlives its replacement."""
+        return os.path.realpath(self.path), version_of(self.path), self.depends_on()
+
+    def depends_on(self) -> object:
+        """Whatever decides the samples besides the file and the choices."""
+        return None
+
+    def stamp(self, index: int) -> int:
+        """Changes whenever a sample does, if it can without `version` changing."""
+        return 0
+
+
+class IndexedShard(Shard):
+    """A shard whose records are found by one pass over the file. The result is kept between runs."""
+
+    row_type: ClassVar[DTypeLike]
+    _index: Arrays | None = None
+
+    def scan(self, problems: list[str]) -> Arrays:
+        """The index, with one of `rows` for each sample. Damage is added to `problems`."""
+        raise NotImplementedError
+
+    @property
+    def index(self) -> Arrays:
+        # Not a cached_property: in Python 3.11 its one lock would index the shards one after another.
+        if self._index is None:
+            version = self.version, self.file.size  # Opens the file now, while it is the one indexed.
+            purpose = type(self).__name__, self.choices
+            self._index = kept_arrays(self.path, purpose, version, self._build_index)
+        return self._index
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.index["rows"]
+
+    @cached_property
+    def file(self) -> "File":
+        return File(self.path)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def prepare(self) -> list[str]:
+        problems = self.index["problems"].tobytes().decode(errors="replace")
+        return [f"{self.name}{problem}" for problem in problems.split("\0")[:-1]]
+
+    def read_ahead(self) -> None:
+        self.file.reads_ahead = True
+
+    def labels(self) -> Array:
+        if "label" in (self.rows.dtype.names or ()):
+            return self.rows["label"].astype(np.float64)
+        return super().labels()
+
+    def _build_index(self) -> Arrays:
+        problems: list[str] = []
+        arrays = self.scan(problems)
+        joined = "".join(problem.replace("\0", "") + "\0" for problem in problems)
+        return {**arrays, "problems": np.frombuffer(joined.encode(errors="replace"), np.uint8)}
+
+
+class File:
+    """Reads at any offset from any thread. Unlike a mapping, it cannot crash if the file is cut."""
+
+    reads_ahead = False
+    _descriptor = -1
+
+    def __init__(self, path: Path) -> None:
+        with open_input(path) as file:
+            self._descriptor = os.dup(file.fileno())
+        self.size = os.fstat(self._descriptor).st_size
+        self._stretches_asked: list[int] = []
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset + size > self.size:
+            raise BadRecord(f"the file is cut short: it ends at byte {self.size:,}")
+        check_record_size(size)
+        try:
+            if self.reads_ahead and (stretch := offset // _STRETCH_BYTES) not in self._stretches_asked:
+                # The kernel would take reads within a shuffle window for random ones, and fetch each alone.
+                self._stretches_asked = [stretch, *self._stretches_asked[:255]]
+                os.posix_fadvise(
+                    self._descriptor, stretch * _STRETCH_BYTES, _STRETCH_BYTES, os.POSIX_FADV_WILLNEED
+                )
+            data = os.pread(self._descriptor, size, offset)
+        except OSError as error:
+            raise BadRecord(f"it cannot be read: {error.strerror}") from None
+        if len(data) < size:
+            raise BadRecord("the file was cut short while in use")
+        return data
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self._descriptor >= 0:
+            close(self._descriptor)
+
+
+class Writer:
+    """Writes one shard at `path`, which does not exist yet. Keys come in ascending order."""
+
+    suffix: ClassVar[str] = ""  # A format without one is a folder.
+    prefers_files: ClassVar[bool] = False  # Whether it holds image files rather than pixels.
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @staticmethod
+    def storable(sample: Sample) -> Sample:
+        """The sample in a form that the format holds. This is the slow part, so threads do it."""
+        return sample
+
+    @staticmethod
+    def companions(path: Path) -> list[Path]:
+        """The files that are written beside `path`."""
+        return []
+
+    def add(self, key: str, sample: Sample) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+def whole_label(label: Label, holder: str) -> int:
+    """A label for a format that holds only class ids."""
+    if np.size(label) != 1 or not float(value := np.ravel(label)[0]).is_integer():
+        raise BadRecord(f"its label {label} is not one whole number, which is all that {holder} holds")
+    return int(value)

@@ -1,0 +1,156 @@
+"""Shards laid end to end."""
+
+import bisect
+import os
+import resource
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from caffepy.data.samples import Array, BadRecord, Damage, Indices, Sample
+from caffepy.data.sources.base import Choices, Shard
+from caffepy.data.sources.formats import open_shard
+from caffepy.data.sources.image_list import ImageList
+from caffepy.data.sources.paths import MissingSource, expand
+from caffepy.data.store.kept import digest
+from caffepy.errors import UserError
+from caffepy.files import open_input
+
+_INDEXING_THREADS = 8  # They mostly wait: for the disk, the network, a decompressor or another rank.
+_FILES_PER_SHARD = 4
+
+
+class Dataset:
+    """Samples by one index. Nothing but `first_samples` is cheap until the shards have been indexed."""
+
+    def __init__(
+        self,
+        name: str,
+        shard_names: Sequence[str],
+        opener: Callable[[str], Shard],
+        damage: Damage,
+        rank: int = 0,
+    ) -> None:
+        self.name = name
+        self.damage = damage
+        self._shard_names = shard_names
+        self._open = opener
+        self._rank = rank
+        self._shards: list[Shard] = []
+        self._starts: list[int] = []
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def open(
+        source: str,
+        backend: str | None = None,
+        choices: Choices | None = None,
+        damage: Damage | None = None,
+        rank: int = 0,
+    ) -> "Dataset":
+        chosen = choices or Choices()
+        return Dataset(
+            source, expand(source), lambda name: open_shard(name, backend, chosen), damage or Damage(), rank
+        )
+
+    @staticmethod
+    def of_images(listing: str, root_folder: str = "", damage: Damage | None = None) -> "Dataset":
+        try:
+            open_input(listing).close()
+        except UserError as error:
+            raise MissingSource(str(error)) from None
+        return Dataset.of(ImageList(listing, Choices(root_folder=root_folder)), damage)
+
+    @staticmethod
+    def of(shard: Shard, damage: Damage | None = None) -> "Dataset":
+        return Dataset(shard.name, [shard.name], lambda _: shard, damage or Damage())
+
+    @property
+    def shards(self) -> list[Shard]:
+        if not self._shards:
+            with self._lock:
+                self._shards = self._shards or self._prepare()
+        return self._shards
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return np.array([len(shard) for shard in self.shards])
+
+    def __len__(self) -> int:
+        return int(self.sizes.sum())
+
+    def locate(self, index: int) -> tuple[Shard, int]:
+        shards = self.shards
+        number = bisect.bisect_right(self._starts, index) - 1
+        return shards[number], index - self._starts[number]
+
+    def read(self, index: int) -> Sample:
+        shard, inside = self.locate(index)
+        return shard.read(inside)
+
+    def place(self, index: int) -> str:
+        shard, inside = self.locate(index)
+        return shard.place(inside)
+
+    def labels(self) -> Array:
+        return np.concatenate([shard.labels() for shard in self.shards])
+
+    def stamp(self, index: int) -> int:
+        shard, inside = self.locate(index)
+        return shard.stamp(inside)
+
+    def identity(self) -> str:
+        """Stays the same when the files' contents change."""
+        return digest([(os.path.realpath(shard.name), shard.choices) for shard in self.shards])
+
+    def version(self) -> str:
+        """That of the files when they were opened."""
+        return digest([(shard.version, shard.choices) for shard in self.shards])
+
+    def first_samples(self, count: int) -> list[Sample]:
+        """Those of the first few samples that can be read. Where it can, it leaves the shards unindexed."""
+        samples = []
+        for read in self._open(self._shard_names[0]).first(count):
+            with suppress(BadRecord):
+                samples.append(read())
+        return samples
+
+    def _prepare(self) -> list[Shard]:
+        def prepare(name: str) -> tuple[Shard, list[str]]:
+            shard = self._open(name)
+            return shard, shard.prepare()
+
+        names = self._shard_names
+        allow_open_files(_FILES_PER_SHARD * len(names))
+        pool = ThreadPoolExecutor(_INDEXING_THREADS)
+        try:
+            # Ranks start at different shards, and then find the rest indexed by one another.
+            start = self._rank * _INDEXING_THREADS % len(names)
+            tasks = {
+                name: pool.submit(prepare, name) for name in dict.fromkeys([*names[start:], *names[:start]])
+            }
+            shards = []
+            for name in names:
+                shard, problems = tasks[name].result()
+                shards.append(shard)
+                for problem in problems:
+                    self.damage.found(problem)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        self._starts = np.cumsum([0, *map(len, shards)]).tolist()
+        if not self._starts.pop():
+            raise UserError(f"{self.name}: it holds no samples; check the source.")
+        return shards
+
+
+def allow_open_files(count: int) -> None:
+    """Raises the soft limit if that many more files would not fit under it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if count > 64 and soft != resource.RLIM_INFINITY:
+        wanted = soft + count if hard == resource.RLIM_INFINITY else hard
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,178 @@
+"""HDF5 files whose datasets have one row for each sample."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caffepy.data import images
+from caffepy.data.samples import (
+    Array,
+    BadRecord,
+    Indices,
+    Label,
+    Sample,
+    channels_last,
+    check_record_size,
+    class_id,
+    runs,
+)
+from caffepy.data.sources.base import Choices, File, Shard, Writer
+from caffepy.errors import UserError, suggest
+from caffepy.files import open_input
+
+MAGIC = b"\x89HDF\r\n\x1a\n"
+
+_PIECE_BYTES = 16 << 20
+
+
+def open_hdf5(name: str, chunk_cache_bytes: int = 1 << 20) -> Any:
+    import h5py
+
+    open_input(name).close()
+    try:
+        return h5py.File(name, "r", locking=False, rdcc_nbytes=chunk_cache_bytes)
+    except OSError:
+        try:  # The library refuses other settings for a file that this process has open already.
+            return h5py.File(name, "r")
+        except OSError as error:
+            raise UserError(f"{name}: not an HDF5 file, or a damaged one ({error}); check it.") from None
+
+
+class Column:
+    """One dataset, of which only the rows asked for are read."""
+
+    def __init__(self, file: Any, name: str) -> None:
+        import h5py
+
+        self._dataset = dataset = file.get(name)
+        if not isinstance(dataset, h5py.Dataset):
+            known = ", ".join(file) or "nothing"
+            raise UserError(f"{file.filename}: it has no dataset '{name}', but {known}.{suggest(name, file)}")
+        if dataset.dtype.kind not in "biuf" or not dataset.shape or 0 in dataset.shape[1:]:
+            raise UserError(
+                f"{file.filename}: '{name}' is not rows of numbers; store one row for each sample."
+            )
+        self.length: int = dataset.shape[0]
+        self.shape: tuple[int, ...] = dataset.shape[1:]
+        self.dtype: np.dtype[Any] = dataset.dtype
+        self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
+        try:
+            check_record_size(self._row_bytes)
+        except BadRecord as problem:
+            raise UserError(f"{file.filename}: a row of '{name}' is too large: {problem}.") from None
+        # h5py lets one thread in at a time and takes long over each call, so plain storage is read directly.
+        plain = (
+            dataset.id.get_type().equal(h5py.h5t.py_create(self.dtype)) and not dataset.file.userblock_size
+        )
+        self._offset = dataset.id.get_offset() if plain else None
+        self._file = None if self._offset is None else File(Path(dataset.file.filename))
+
+    def row(self, index: int) -> Array:
+        return np.asarray(self._run(index, 1)[0])
+
+    def rows(self, indices: Indices) -> Array:
+        values = np.empty((len(indices), *self.shape), self.dtype)
+        for run in runs(indices, max(1, _PIECE_BYTES // self._row_bytes)):
+            values[run] = self._run(int(indices[run.start]), run.stop - run.start)
+        return values
+
+    def _run(self, start: int, count: int) -> Array:
+        if self._file:
+            data = self._file.read(self._offset + start * self._row_bytes, count * self._row_bytes)
+            return np.frombuffer(data, self.dtype).reshape(count, *self.shape)
+        try:
+            return np.asarray(self._dataset[start : start + count])
+        except OSError as error:
+            raise BadRecord(f"it cannot be read: {error}") from None
+
+
+def common_length(name: str, columns: dict[str, Column]) -> int:
+    lengths = {column.length for column in columns.values()}
+    if len(lengths) > 1:
+        counts = ", ".join(f"'{key}' has {column.length}" for key, column in columns.items())
+        raise UserError(f"{name}: the datasets differ in their number of rows: {counts}; make them equal.")
+    return lengths.pop()
+
+
+class Hdf5Shard(Shard):
+    def __init__(self, name: str, choices: Choices) -> None:
+        super().__init__(name, choices)
+        file = open_hdf5(name)
+        self.version = super().version  # Taken now, while the path leads to the open file.
+        names = [
+            choices.image_field or "data",
+            *([choices.label_field or "label"] if choices.labelled else []),
+        ]
+        columns = {name: Column(file, name) for name in names}
+        self._length = common_length(name, columns)
+        self._data = columns[names[0]]
+        self._labels = columns[names[1]] if choices.labelled else None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, index: int) -> Sample:
+        return Sample(channels_last(self._data.row(index)), self.label(index))
+
+    def label(self, index: int) -> Label:
+        if self._labels is None:
+            return 0
+        values = self._labels.row(index)
+        if values.size > 1:
+            return values
+        return float(values.item()) if values.dtype.kind == "f" else class_id(int(values.item()))
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, row {index}"
+
+
+class Hdf5Writer(Writer):
+    """Writes `data` as (N, C, H, W) and `label`, which Caffe's HDF5Data reads too."""
+
+    suffix = ".h5"
+
+    def __init__(self, path: Path) -> None:
+        import h5py
+
+        super().__init__(path)
+        self._file = h5py.File(path, "w-", locking=False)
+        self._waiting: dict[str, list[Array]] = {"data": [], "label": []}
+        self._shapes: tuple[tuple[int, ...], ...] = ()
+
+    @staticmethod
+    def storable(sample: Sample) -> Sample:
+        return Sample(images.Decoding()(sample.content), sample.label)
+
+    def add(self, key: str, sample: Sample) -> None:
+        values, label = np.asarray(sample.content).transpose(2, 0, 1), np.asarray(sample.label)
+        self._shapes = self._shapes or (values.shape, label.shape)
+        if (values.shape, label.shape) != self._shapes:
+            raise BadRecord(
+                f"its shape is {values.shape}, not {self._shapes[0]}; HDF5 needs one size, so resize"
+            )
+        self._waiting["data"].append(values)
+        self._waiting["label"].append(label.astype(np.float32 if label.dtype.kind == "f" else np.int32))
+        if len(self._waiting["data"]) * values.nbytes > _PIECE_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        with self._file:
+            if self._waiting["data"]:
+                self._flush()
+
+    def _flush(self) -> None:
+        for name, waiting in self._waiting.items():
+            rows = np.stack(waiting)
+            waiting.clear()
+            if name not in self._file:
+                shape, chunk = rows.shape[1:], max(1, 4096 // rows[0].nbytes)
+                self._file.create_dataset(
+                    name, (0, *shape), rows.dtype, maxshape=(None, *shape), chunks=(chunk, *shape)
+                )
+            dataset = self._file[name]
+            if not np.can_cast(rows.dtype, dataset.dtype, "same_kind"):
+                raise BadRecord(f"'{name}' began as {dataset.dtype} and goes on as {rows.dtype}")
+            dataset.resize(len(dataset) + len(rows), axis=0)
+            dataset[-len(rows) :] = rows

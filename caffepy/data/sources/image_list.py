@@ -1,0 +1,167 @@
+"""Lists of image files with their labels, as Caffe's ImageData and convert_imageset take them."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from caffepy import log
+from caffepy.data.images import SUFFIXES
+from caffepy.data.samples import BadRecord, Sample, check_record_size, class_id
+from caffepy.data.sources.base import Choices, IndexedShard
+from caffepy.data.sources.text import looks_like_text
+from caffepy.data.store.kept import Arrays
+from caffepy.errors import UserError
+from caffepy.files import read_text
+
+MAX_LIST_BYTES = 4 << 30
+_MAX_LINE = 8192
+_LINE = re.compile(r"(.*[^\s,;])[\s,;]+\"?([-+]?[0-9]{1,18}(?:\.0*|(?:\.[0-9]*)?[eE]\+?[0-9]{1,2})?)\"?")
+_INVISIBLE = " \t\ufeff\u200b\xa0\u3000"
+
+Entry = tuple[str, int, int]  # The path, the label and the line.
+
+
+class ImageList(IndexedShard):
+    row_type = np.dtype([("start", "<u8"), ("size", "<u4"), ("label", "<i4"), ("line", "<u4")])
+
+    def scan(self, problems: list[str]) -> Arrays:
+        if not looks_like_text(self.file.read(0, min(self.file.size, 1024))):
+            raise UserError(
+                f"{self.name}: this is not text; an image list has a path and a label on each line."
+            )
+        return self._tabulate(_entries(read_text(self.path, MAX_LIST_BYTES), problems))
+
+    def key(self, index: int) -> str:
+        start, size, _, _ = self.rows.item(index)
+        return os.fsdecode(self.index["paths"][start : start + size].tobytes())
+
+    def label(self, index: int) -> int:
+        return int(self.rows.item(index)[2])
+
+    def read(self, index: int) -> Sample:
+        try:
+            with open(self._image_path(index), "rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                check_record_size(size)
+                return Sample(file.read(size), self.label(index))
+        except OSError as error:
+            raise BadRecord(f"it cannot be read: {error.strerror}") from None
+
+    def place(self, index: int) -> str:
+        return f"{self.name}:{self.rows.item(index)[3]}: {self._image_path(index)}"
+
+    def stamp(self, index: int) -> int:
+        try:
+            status = os.stat(self._image_path(index))
+        except OSError:
+            return -1
+        return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+    @cached_property
+    def _root(self) -> str:
+        """Caffe puts nothing between the root and a path. A folder without its final slash is forgiven."""
+        root = self.choices.root_folder
+        return os.path.join(root, "") if os.path.isdir(root) else root
+
+    def _image_path(self, index: int) -> str:
+        root, listed = self._root, self.key(index)
+        path = root + listed
+        if "\\" in listed and not os.path.exists(path):
+            return path.replace("\\", "/")
+        return listed if root and listed.startswith("/") and _only_at(listed, path) else path
+
+    def _tabulate(self, entries: Iterable[Entry]) -> Arrays:
+        paths = bytearray()
+
+        def rows() -> Iterator[tuple[int, int, int, int]]:
+            for path, label, line in entries:
+                start = len(paths)
+                paths.extend(path.encode(errors="surrogateescape"))
+                yield start, len(paths) - start, label, line
+
+        return {"rows": np.fromiter(rows(), self.row_type), "paths": np.frombuffer(paths, np.uint8)}
+
+
+class ClassFolders(ImageList):
+    """A folder of images for each class. Labels follow the sorted names of the folders."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, Choices(root_folder=os.path.join(name, "")))
+        if not self.path.is_dir():
+            raise UserError(f"{name}: no such folder; check the path.")
+        folders = sorted(child.name for child in self.path.iterdir() if child.is_dir())
+        found = {
+            folder: self._images_in(folder) for folder in folders if not folder.startswith((".", "__MACOSX"))
+        }
+        self.classes = [folder for folder, images in found.items() if images]
+        if not self.classes:
+            raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
+        if empty := [folder for folder, images in found.items() if not images]:
+            log.warning(
+                f"{name}: {len(empty)} folder(s) without images, such as {empty[0]!r}, get no label, so the "
+                "labels may differ from another set's; compare their classes.txt"
+            )
+        entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
+        self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8)}
+
+    def place(self, index: int) -> str:
+        return self._image_path(index)
+
+    def _images_in(self, folder: str) -> list[str]:
+        files = (file.relative_to(self.path) for file in Path(self.path, folder).rglob("*"))
+        visible = (str(file) for file in files if not any(part.startswith(".") for part in file.parts))
+        return sorted(filter(_is_image_name, visible))
+
+
+def _only_at(path: str, other: str) -> bool:
+    return os.path.exists(path) and not os.path.exists(other)
+
+
+def _is_image_name(text: str) -> bool:
+    return text.rpartition(".")[2].lower() in SUFFIXES
+
+
+def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
+    at_top = True
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.lstrip(_INVISIBLE).rstrip(_INVISIBLE + ",;")
+        if not line or _is_remark(line):
+            continue
+        try:
+            yield *_parse(line), number
+        except BadRecord as problem:
+            if at_top and _is_heading(line):
+                continue
+            problems.append(f":{number}: {problem}")
+        at_top = False
+
+
+def _is_remark(line: str) -> bool:
+    """A comment, or the line with which a spreadsheet names its separator."""
+    return line.startswith("# ") or line == "sep=" or (line[0] == "#" and not re.search(r"[./!?]", line))
+
+
+def _is_heading(line: str) -> bool:
+    """A title or the names of the columns."""
+    return len(line) < 200 and not re.search(r"\.[^\W\d]|[/\\\0]", line)
+
+
+def _parse(line: str) -> tuple[str, int]:
+    if len(line) > _MAX_LINE or "\0" in line:
+        raise BadRecord("this is not a line of an image list")
+    match = _LINE.fullmatch(line)
+    if not match:
+        raise BadRecord(f"expected a path and then a whole number as its label, not {line[:200]!r}")
+    path = match[1]
+    if path[0] == path[-1] == '"':
+        path = next(csv.reader([path]))[0]
+    elif (longer := _LINE.fullmatch(path)) and _is_image_name(longer[1]):
+        raise BadRecord(f"expected one label after the path, but {line[:200]!r} has more numbers")
+    if not (label := float(match[2])).is_integer():
+        raise BadRecord(f"its label {match[2]} is not a whole number")
+    return path, class_id(int(label))
