@@ -13,7 +13,7 @@ from math import ceil
 from pathlib import Path
 
 from peers import BENCH_NETS, TORCH_EAGER, Peer, benchmark_net, is_installed, write_job
-from peers.job import SHARED, SOLVER
+from peers.job import NETS, SOLVER
 
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.diagnose.dry_run import DryRun
@@ -63,7 +63,7 @@ def predicted_and_measured(net, folder):
 
 def plans(folder):
     rows = []
-    nets = {name: read_net(SHARED / "bench" / f"{name}.prototxt") for name in BENCH_NETS}
+    nets = {name: read_net(NETS / f"{name}.prototxt") for name in BENCH_NETS}
     for name, net in (nets | {"fused head, 200,000 x 256": parse_net(HEAD)}).items():
         training, (predicted, measured) = footprint(net), predicted_and_measured(net, folder)
         savings = [

@@ -13,7 +13,6 @@ from tests.interchange.runtimes import assert_matches, in_caffe, in_caffepy, in_
 from tests.support.cli import run
 from tests.support.paths import ROOT, needs_caffe
 
-GENERATOR = runpy.run_path(str(ROOT / "models" / "generate.py"))
 # The channels and size of the stored images, the deployed blob, and the millions of weights before it.
 MODELS = {
     "quickstart": (3, 36, "logits", 0.03),
@@ -28,10 +27,13 @@ MODELS = {
 LARGE = ("resnet50", "face20", "iresnet50", "mobilefacenet")
 
 
-def test_the_nets_are_current():
-    assert [model.__name__ for model in GENERATOR["MODELS"]] == list(MODELS)
-    for model in GENERATOR["MODELS"]:
-        assert (ROOT / "models" / model.__name__ / "net.prototxt").read_text() == GENERATOR["prototxt"](model)
+def test_the_nets_are_current_and_wrapped(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "models")
+    texts = runpy.run_path(str(ROOT / "models" / "generate.py"))["prototxts"]()
+    assert [path.parent.name for path in texts if path.name == "net.prototxt"] == list(MODELS)
+    for path, text in texts.items():
+        assert path.read_text() == text, "run python models/generate.py"
+        assert max(map(len, text.splitlines())) <= 110
 
 
 @pytest.fixture(

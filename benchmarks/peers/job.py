@@ -12,7 +12,8 @@ from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
+NETS = Path(__file__).resolve().parents[1] / "nets"
+ZOO = Path(__file__).resolve().parents[3] / "shared" / "zoo"
 BENCH_NETS = ("lenet", "resnet20", "face20", "mobileface", "resnet50")
 ZOO_NETS = {
     "alexnet": ("BVLC__caffe/alexnet_deploy.prototxt", 32),
@@ -33,9 +34,9 @@ def benchmark_net(name: str, batch_size: int | None = None) -> pb.NetParameter:
     """A classifier with Input blobs `data` and `label`, from a known name or a prototxt's path.
 
     Dropout is left out, since no two frameworks draw the same masks."""
-    path = SHARED / "bench" / f"{name}.prototxt" if name in BENCH_NETS else Path(name)
+    path = NETS / f"{name}.prototxt" if name in BENCH_NETS else Path(name)
     if name in ZOO_NETS:
-        path, batch_size = SHARED / "zoo" / ZOO_NETS[name][0], batch_size or ZOO_NETS[name][1]
+        path, batch_size = ZOO / ZOO_NETS[name][0], batch_size or ZOO_NETS[name][1]
     source, *layers = read_net(path).layer
     shapes = source.input_param.shape or source.dummy_data_param.shape
     if not shapes or layers[-1].type not in ("Softmax", "SoftmaxWithLoss"):

@@ -9,7 +9,7 @@ import pytest
 from caffepy.devices.cpu.device import CpuDevice
 from tests.support.cli import refused, run
 from tests.support.layers import layer
-from tests.support.paths import SHARED, needs_shared
+from tests.support.paths import BENCHMARK_NETS
 from tests.support.training import saved_weights, write_images, write_job
 
 MIB = 2**20
@@ -140,10 +140,9 @@ def test_the_table_and_the_plot(tmp_path):
     assert "live bytes" in (tmp_path / "plan.svg").read_text()
 
 
-@needs_shared
 @pytest.mark.parametrize(
     "net, phase, saving", [("resnet50", "TRAIN", 0.3), ("resnet50", "TEST", 0.8), ("mobileface", "TEST", 0.8)]
 )
 def test_savings_against_caffes_blobs(plan, net, phase, saving):
-    report = plan((SHARED / "bench" / f"{net}.prototxt").read_text(), "--phase", phase)
+    report = plan((BENCHMARK_NETS / f"{net}.prototxt").read_text(), "--phase", phase)
     assert report["activations"] <= (1 - saving) * report["activations_unplanned"]

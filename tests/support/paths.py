@@ -1,4 +1,4 @@
-"""Material that a plain clone lacks, and the marks that skip the tests needing it."""
+"""Places in the checkout, material that a plain clone lacks, and the marks that skip the tests needing it."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+BENCHMARK_NETS = ROOT / "benchmarks" / "nets"
 SHARED = ROOT.parent / "shared"
 BVLC_CAFFE = Path(os.environ.get("CAFFEPY_BVLC_CAFFE", ROOT / "build" / "bvlc-caffe"))
 

@@ -14,7 +14,7 @@ from caffepy.schema import pb, read_net
 from caffepy.solver.training import Training
 from tests.support.cuda.described import DescribedCudnn
 from tests.support.cuda.fixtures import needs_wheels
-from tests.support.paths import SHARED, needs_shared
+from tests.support.paths import BENCHMARK_NETS
 
 pytestmark = needs_wheels
 PRECISIONS = [Precision.FP32, Precision.TF32, Precision.BF16]
@@ -63,12 +63,11 @@ def test_a_wrong_output_size_gets_no_plan(cudnn):
     assert not has_plan(cudnn, dataclasses.replace(problem, shapes=(x, w, (*rest, width + 1))))
 
 
-@needs_shared
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", PRECISIONS, ids=lambda each: each.name)
 @pytest.mark.parametrize("name", ["lenet", "resnet20", "face20", "mobileface", "resnet50"])
 def test_every_convolution_of_the_benchmark_nets(cudnn, name, precision):
-    net = read_net(SHARED / "bench" / f"{name}.prototxt")
+    net = read_net(BENCHMARK_NETS / f"{name}.prototxt")
     source = net.layer[0]
     for shape in source.input_param.shape or source.dummy_data_param.shape:
         shape.dim[0] = 256

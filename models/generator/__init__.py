@@ -1,0 +1,1 @@
+"""The source of the generated nets. ../generate.py writes them."""

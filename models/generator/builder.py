@@ -1,0 +1,144 @@
+"""Builds the text of a net's prototxt."""
+
+import re
+from collections.abc import Iterable
+
+LINE_WIDTH = 110
+MSRA = 'weight_filler { type: "msra" }'
+XAVIER = 'weight_filler { type: "xavier" }'
+TRAIN, TEST = "include { phase: TRAIN }", "include { phase: TEST }"
+
+
+def filled(pieces: Iterable[str], indent: str) -> list[str]:
+    """As many pieces to a line as fit. Lines after the first are indented."""
+    first, *others = pieces
+    lines = [first]
+    for piece in others:
+        if len(longer := f"{lines[-1]} {piece}") <= LINE_WIDTH:
+            lines[-1] = longer
+        else:
+            lines.append(indent + piece)
+    return lines
+
+
+def wrapped(head: list[str], fields: list[str]) -> list[str]:
+    """The lines of a layer. One that is too long has its blobs first, and then its fields."""
+    if len(line := " ".join([*head, *fields, "}"])) <= LINE_WIDTH:
+        return [line]
+    *others, last = [head, *map(settings, fields)]
+    last[-1] += " }"
+    return [line for pieces in [*others, last] for line in filled(pieces, "  " if pieces is head else "    ")]
+
+
+def settings(field: str) -> list[str]:
+    """Cuts a field before each of its settings but the first, and never inside a nested message."""
+    unclosed = field.removesuffix(" }")
+    pieces = re.split(r"(?<=[^{ ]) (?=\w+(?::| \{))(?![^{]*\})", "  " + unclosed)
+    pieces[-1] += field.removeprefix(unclosed)
+    return pieces
+
+
+class Net:
+    """Each method adds layers, and gives the name of the resulting blob."""
+
+    no_decay = "param { decay_mult: 0 }"
+    batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 }"
+
+    def __init__(self, name: str) -> None:
+        self.lines = ["# Written by models/generate.py.", f'name: "{name}"', ""]
+
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    def comment(self, text: str) -> None:
+        self.lines += ["", f"# {text}"]
+
+    def layer(self, name: str, kind: str, bottoms: list[str], tops: list[str], *fields: str) -> str:
+        blobs = [f'bottom: "{blob}"' for blob in bottoms] + [f'top: "{blob}"' for blob in tops]
+        head = [f'layer {{ name: "{name}" type: "{kind}"', *blobs]
+        self.lines += wrapped(head, [field.strip() for field in fields if field])
+        return tops[0]
+
+    def data(self, phase: str, source: str, batch_size: int, transform: str, more: str = "") -> str:
+        shuffle = " shuffle: true" if phase == TRAIN else ""
+        fields = f'data_param {{ source: "{source}" batch_size: {batch_size}{shuffle}{more} }}'
+        return self.layer(
+            "data", "Data", [], ["data", "label"], phase, f"transform_param {{ {transform} }}", fields
+        )
+
+    def conv(
+        self,
+        name: str,
+        x: str,
+        channels: int,
+        kernel: int,
+        stride: int = 1,
+        *,
+        pad: int | None = None,
+        group: int = 1,
+        bias: bool = False,
+        filler: str = MSRA,
+    ) -> str:
+        pad = kernel // 2 if pad is None else pad
+        fields = [
+            f"num_output: {channels} kernel_size: {kernel}",
+            f"stride: {stride}" if stride > 1 else "",
+            f"pad: {pad}" if pad else "",
+            f"group: {group}" if group > 1 else "",
+            "" if bias else "bias_term: false",
+            filler,
+        ]
+        return self.layer(
+            name, "Convolution", [x], [name], f"convolution_param {{ {' '.join(filter(None, fields))} }}"
+        )
+
+    def norm(self, x: str, top: str = "", *, start_at_zero: bool = False) -> str:
+        """BatchNorm and Scale, in place unless `top` is given."""
+        top = top or x
+        filler = " filler { value: 0 }" if start_at_zero else ""
+        self.layer(f"{top}_bn", "BatchNorm", [x], [top], self.batch_norm_fields)
+        fields = f"{self.no_decay} {self.no_decay} scale_param {{ bias_term: true{filler} }}"
+        return self.layer(f"{top}_scale", "Scale", [top], [top], fields)
+
+    def relu(self, x: str) -> str:
+        return self.layer(f"{x}_relu", "ReLU", [x], [x])
+
+    def prelu(self, x: str) -> str:
+        return self.layer(f"{x}_prelu", "PReLU", [x], [x], self.no_decay)
+
+    def pool(self, name: str, x: str, fields: str) -> str:
+        return self.layer(name, "Pooling", [x], [name], f"pooling_param {{ {fields} }}")
+
+    def add(self, name: str, x: str, y: str) -> str:
+        return self.layer(name, "Eltwise", [x, y], [name])
+
+    def dense(self, name: str, x: str, outputs: int, *, bias: bool = True) -> str:
+        fields = f"num_output: {outputs}{'' if bias else ' bias_term: false'} {XAVIER}"
+        return self.layer(name, "InnerProduct", [x], [name], f"inner_product_param {{ {fields} }}")
+
+    def classifier(self, x: str, classes: int) -> None:
+        self.comment("Classifier")
+        logits = self.dense("logits", x, classes)
+        self.layer("loss", "SoftmaxWithLoss", [logits, "label"], ["loss"])
+        self.layer("accuracy", "Accuracy", [logits, "label"], ["accuracy"], TEST)
+
+    def faces(self, batch_size: int) -> str:
+        transform = "rgb: true mean_value: 127.5 std_value: 127.5 mirror: true"
+        return self.data(
+            TRAIN, "data/faces/train.rec", batch_size, transform, " new_height: 112 new_width: 112"
+        )
+
+    def margin_head(self, embedding: str, classes: int = 93431, margin: str = "scale: 64 m2: 0.5") -> None:
+        self.comment(
+            "Margin head, sharded over the ranks. Set num_output to the number of classes in your data."
+        )
+        weights = 'bias_term: false weight_filler { type: "gaussian" std: 0.01 }'
+        self.layer(
+            "head",
+            "InnerProductSoftmaxWithLoss",
+            [embedding, "label"],
+            ["loss", "accuracy"],
+            f"inner_product_param {{ num_output: {classes} {weights} }}",
+            f"margin_param {{ {margin} }}",
+            "need_model_parallel: true",
+        )
