@@ -64,31 +64,33 @@ class AffineLayer(Layer):
         affine, x = self.affine, self._matrix(t, bottoms[0])
         channels = (x.shape[1],)
         a, b = (None if p is None else p.data for p in (affine.gamma, affine.beta))
-        self._statistics = statistics = affine.statistics(t, x) if affine.statistics else None
-        self._inverse_deviation = None
+        saved = t.saved[self]
+        saved.statistics = statistics = affine.statistics(t, x) if affine.statistics else None
+        saved.inverse_deviation = None
         if statistics:
             given = {"mean": statistics.mean, "variance": statistics.variance, "gamma": a, "beta": b}
-            a, b, self._inverse_deviation = (t.empty(channels, t.real) for _ in range(3))
-            computed = {"a": a, "b": b, "inverse_deviation": self._inverse_deviation}
+            a, b, saved.inverse_deviation = (t.empty(channels, t.real) for _ in range(3))
+            computed = {"a": a, "b": b, "inverse_deviation": saved.inverse_deviation}
             t.kernel("affine_coefficients", x.shape[1], eps=statistics.eps, **given, **computed)
-        self._activation: dict[str, Any] = {"activated": affine.activation is not None}
+        saved.activation = {"activated": affine.activation is not None}
         if isinstance(affine.activation, Parameter):
-            self._activation["slope"] = t.standard(affine.activation.data.broadcast(channels))
+            saved.activation["slope"] = t.standard(affine.activation.data.broadcast(channels))
         else:
-            self._activation["leak"] = affine.activation
+            saved.activation["leak"] = affine.activation
         residual = self._matrix(t, bottoms[1]) if affine.residual else None
-        self._inputs = {"x": x, "residual": residual, "a": a, "b": b}
-        self._y = t.like(x, reuse=True)
-        t.kernel("affine_forward", x.shape, y=self._y, **self._inputs, **self._activation)
-        return [self._blob(t, self._y, bottoms[0])]
+        saved.inputs = {"x": x, "residual": residual, "a": a, "b": b}
+        saved.y = t.like(x, reuse=True)
+        t.kernel("affine_forward", x.shape, y=saved.y, **saved.inputs, **saved.activation)
+        return [self._blob(t, saved.y, bottoms[0])]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        affine, statistics = self.affine, self._statistics
-        x, factor, dy = self._inputs["x"], self._inputs["a"], self._matrix(t, b.dy)
+        affine, saved = self.affine, t.saved[self]
+        statistics = saved.statistics
+        x, factor, dy = saved.inputs["x"], saved.inputs["a"], self._matrix(t, b.dy)
         from_batch = statistics is not None and statistics.samples > 0
         parts = {"dgamma": affine.gamma, "dbeta": affine.beta, "dslope": affine.activation}
         learned = {name: p for name, p in parts.items() if isinstance(p, Parameter) and b.learns(p)}
-        gate = self._gate(reads_x=from_batch or "dgamma" in learned)
+        gate = self._gate(saved, reads_x=from_batch or "dgamma" in learned)
         # The gradient before the activation is stored only where it is itself a result.
         stores_dz = bool(gate) and (affine.residual or (factor is None and b.wanted[0]))
         dz = t.like(dy, reuse=True) if stores_dz else None
@@ -103,7 +105,7 @@ class AffineLayer(Layer):
                 dy=dy,
                 dz=dz,
                 mean=mean,
-                inverse_deviation=self._inverse_deviation,
+                inverse_deviation=saved.inverse_deviation,
                 correction=correction,
                 samples=statistics.samples if statistics else 0,
                 **operands,
@@ -124,15 +126,15 @@ class AffineLayer(Layer):
         gradients = zip((dx, dy), b.wanted, strict=False)
         return [self._blob(t, gradient, b.x) if wanted else None for gradient, wanted in gradients]
 
-    def _gate(self, reads_x: bool) -> dict[str, Any]:
+    def _gate(self, saved: Any, reads_x: bool) -> dict[str, Any]:
         """The operands from which backward finds the activation's slope, keeping the least memory alive."""
         slope = self.affine.activation
         if slope is None:
             return {}
         output_shows_sign = not isinstance(slope, Parameter) and slope >= 0
         if output_shows_sign and (self.affine.residual or not reads_x):
-            return self._activation | {"output": self._y}
-        return self._activation | self._inputs
+            return saved.activation | {"output": saved.y}
+        return saved.activation | saved.inputs
 
     def _matrix(self, t: Trace, blob: Tensor) -> Tensor:
         return t.rows(blob, 1) if self._by_channel(blob) else blob.view(-1, self._free_width(blob))

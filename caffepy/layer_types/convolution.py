@@ -48,7 +48,7 @@ class _Convolving(Layer):
         self._y_shape = (images, results, h.steps, w.steps)
 
     def load_weights(self, t: Trace) -> None:
-        self.w = t.cast(t.reshape(self.weight.data, self._w_shape), t.storage)
+        t.saved[self].w = t.cast(t.reshape(self.weight.data, self._w_shape), t.storage)
 
     def source_images(self, t: Trace, source: Tensor) -> Tensor:
         pixels = unfold(t, t.rows(source, self.along), self.axes, len(self.axes) - 2)
@@ -58,16 +58,18 @@ class _Convolving(Layer):
         return t.from_rows(t.rows(result, self.along), self._y_shape, 1)
 
     def convolve(self, t: Trace, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        y = t.conv(Direction.FORWARD, self.geometry, x, self.w, t.empty(self._y_shape), bias)
+        y = t.conv(Direction.FORWARD, self.geometry, x, t.saved[self].w, t.empty(self._y_shape), bias)
         return t.from_rows(t.rows(y, 1), self.result_shape, self.along)
 
     def convolve_transposed(self, t: Trace, y: Tensor) -> Tensor:
         """The source, as a matrix with a row per pixel."""
-        x = t.conv(Direction.BACKWARD_DATA, self.geometry, t.empty(self._x_shape), self.w, y)
+        x = t.conv(Direction.BACKWARD_DATA, self.geometry, t.empty(self._x_shape), t.saved[self].w, y)
         return fold(t, t.rows(x, 1), self.axes, len(self.axes) - 2)
 
     def learn_weights(self, t: Trace, b: Backward, x: Tensor, y: Tensor) -> None:
-        b.accumulate(self.weight, t.conv(Direction.BACKWARD_WEIGHTS, self.geometry, x, t.like(self.w), y))
+        b.accumulate(
+            self.weight, t.conv(Direction.BACKWARD_WEIGHTS, self.geometry, x, t.like(t.saved[self].w), y)
+        )
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
         return [

@@ -33,14 +33,14 @@ class Eltwise(Layer):
         if self.operation == _PROD:
             return [reduce(t.multiply, bottoms)]
         y, weight = bottoms[0], self.coefficients[0]
-        self.leaders = []
+        t.saved[self].leaders = leaders = []
         for x, coefficient in zip(bottoms[1:], self.coefficients[1:], strict=True):
             if self.operation == _SUM:
                 y, weight = t.combine(weight, y, coefficient, x), 1
             else:
-                self.leaders.append(y)
+                leaders.append(y)
                 y = t.like(x)
-                t.kernel("maximum", x.size, x=self.leaders[-1], z=x, y=y)
+                t.kernel("maximum", x.size, x=leaders[-1], z=x, y=y)
         return [y]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
@@ -56,7 +56,7 @@ class Eltwise(Layer):
         gradients: list[Tensor | None] = []
         dy = b.dy
         for i in range(len(b.bottoms) - 1, 0, -1):
-            own, rest = (b.bottoms[i], t.like(dy)), (self.leaders[i - 1], t.like(dy))
+            own, rest = (b.bottoms[i], t.like(dy)), (t.saved[self].leaders[i - 1], t.like(dy))
             # As in Caffe on the CPU, the second bottom wins a tie and later ones lose it.
             (x, dx), (z, dz) = (rest, own) if i == 1 else (own, rest)
             t.kernel("maximum_backward", dy.size, x=x, z=z, dy=dy, dx=dx, dz=dz)

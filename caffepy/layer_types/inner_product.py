@@ -27,18 +27,20 @@ class InnerProduct(Layer):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         if self.spec.inner_product_param.normalize:
             rescale_stored_rows(t, self.weight.data)
-        self.x = t.reshape(bottoms[0], self.matrix_shape)
+        saved = t.saved[self]
+        saved.x = t.reshape(bottoms[0], self.matrix_shape)
         w = t.cast(self.weight.data, t.storage)
-        self.w = w.T if self.spec.inner_product_param.transpose else w
-        y = t.gemm(self.x, self.w.T, bias=self.bias.data if self.bias else None)
+        saved.w = w.T if self.spec.inner_product_param.transpose else w
+        y = t.gemm(saved.x, saved.w.T, bias=self.bias.data if self.bias else None)
         return [t.reshape(y, self.top_shape)]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        saved = t.saved[self]
         dy = t.reshape(b.dy, (self.matrix_shape[0], self.top_shape[-1]))
         if self.bias and b.learns(self.bias):
             b.accumulate(self.bias, t.sum_columns(dy))
-        dx = t.reshape(t.gemm(dy, self.w), b.x.shape) if b.wanted[0] else None
+        dx = t.reshape(t.gemm(dy, saved.w), b.x.shape) if b.wanted[0] else None
         if b.learns(self.weight):
-            left, right = (self.x, dy) if self.spec.inner_product_param.transpose else (dy, self.x)
+            left, right = (saved.x, dy) if self.spec.inner_product_param.transpose else (dy, saved.x)
             b.accumulate(self.weight, t.gemm(left.T, right, dtype=t.real))
         return [dx]

@@ -61,21 +61,22 @@ class Scale(_LinedUp):
             low = param.min_value if param.HasField("min_value") else -inf
             high = param.max_value if param.HasField("max_value") else inf
             t.kernel("clamp_parameter", gamma.data.size, w=gamma.data, low=low, high=high)
-        self.x, self.factor = self.alignment.matrix(t, bottoms[0]), gamma.data if gamma else bottoms[1]
-        y = self.alignment.apply(t, self.x, self.factor, beta.data if beta else None)
+        saved = t.saved[self]
+        saved.x, saved.factor = self.alignment.matrix(t, bottoms[0]), gamma.data if gamma else bottoms[1]
+        y = self.alignment.apply(t, saved.x, saved.factor, beta.data if beta else None)
         return [self.alignment.blob(t, y, bottoms[0])]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
         if self.as_affine():
             return super().backward(t, b)
         gamma, beta, alignment = self.affine.gamma, self.affine.beta, self.alignment
-        dy = alignment.matrix(t, b.dy)
+        saved, dy = t.saved[self], alignment.matrix(t, b.dy)
         if beta and b.learns(beta):
             b.accumulate(beta, alignment.total(t, dy))
         if gamma and b.learns(gamma):
-            b.accumulate(gamma, alignment.total(t, dy, self.x))
-        dfactor = [alignment.total(t, dy, self.x)] if not gamma and b.wanted[1] else []
-        dx = alignment.blob(t, alignment.apply(t, dy, self.factor), b.x) if b.wanted[0] else None
+            b.accumulate(gamma, alignment.total(t, dy, saved.x))
+        dfactor = [alignment.total(t, dy, saved.x)] if not gamma and b.wanted[1] else []
+        dx = alignment.blob(t, alignment.apply(t, dy, saved.factor), b.x) if b.wanted[0] else None
         return [dx, *dfactor]
 
 
@@ -127,12 +128,12 @@ class Axpy(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         alignment, (a, x, y) = self.alignment, bottoms
-        self.x = alignment.matrix(t, x)
-        return [alignment.blob(t, alignment.apply(t, self.x, a, None, alignment.matrix(t, y)), x)]
+        t.saved[self].x = matrix = alignment.matrix(t, x)
+        return [alignment.blob(t, alignment.apply(t, matrix, a, None, alignment.matrix(t, y)), x)]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
         alignment, a, dy = self.alignment, b.bottoms[0], self.alignment.matrix(t, b.dy)
-        da = alignment.total(t, dy, self.x).view(*a.shape) if b.wanted[0] else None
+        da = alignment.total(t, dy, t.saved[self].x).view(*a.shape) if b.wanted[0] else None
         dx = alignment.blob(t, alignment.apply(t, dy, a), b.dy) if b.wanted[1] else None
         return [da, dx, b.dy]
 
