@@ -1,5 +1,6 @@
 """A footprint as JSON, as a table and as a picture."""
 
+from caffepy.diagnose.work import Card, bytes_moved, device_ops, flops
 from caffepy.program import Role
 from caffepy.program.ops import Stage
 from caffepy.program.packing import live_bytes
@@ -17,19 +18,22 @@ _KEYS = (
     "runtime",
     "peak",
     "unified",
+    "host_peak",
+    "snapshot_bytes",
 )
 _COLLECTIVES = {"ReduceBucket": "gradients"}
 _LARGEST_SHOWN = 6
 
 
-def as_json(footprint: Footprint) -> dict[str, object]:
+def as_json(footprint: Footprint, card: Card | None = None) -> dict[str, object]:
     return {key: getattr(footprint, key) for key in _KEYS} | {
+        **_work(footprint, card),
         "communicated": footprint.communicated.total(),
         "estimated": ["workspace", "runtime"] if footprint.on_gpu else [],
     }
 
 
-def as_table(footprint: Footprint) -> str:
+def as_table(footprint: Footprint, card: Card | None = None) -> str:
     f, job = footprint, footprint.graph.context.job
     ranks = f"each of {job.ranks} ranks" if job.ranks > 1 else "one rank"
     saving = 1 - f.activations / max(f.activations_unplanned, 1)
@@ -55,6 +59,10 @@ def as_table(footprint: Footprint) -> str:
     ]
     if f.unified:
         rows.append(("unified memory", f.unified, "besides; it moves between card and host"))
+    if f.on_gpu:
+        rows.append(("on the host", f.host_peak, "besides, roughly: libraries and prefetched batches"))
+    if f.snapshot_bytes:
+        rows.append(("a snapshot", f.snapshot_bytes, "on disk, for the whole job"))
     buffers = sorted([*f.lasting_buffers, *f.plan.offsets], key=lambda buffer: -buffer.nbytes)[
         :_LARGEST_SHOWN
     ]
@@ -66,7 +74,9 @@ def as_table(footprint: Footprint) -> str:
         + f" {repeats} ops run twice to fit the budget." * bool(repeats),
         _section("Largest tensors", [(b.role.value, b.nbytes, b.name) for b in buffers]),
     ]
-    return "\n\n".join([*sections, _section("Communicated each step", sent)] if sent else sections)
+    if sent:
+        sections.append(_section("Communicated each step", sent))
+    return "\n\n".join([*sections, _work_text(footprint, card)])
 
 
 def plot_plan(footprint: Footprint, path: str) -> None:
@@ -91,6 +101,32 @@ def plot_plan(footprint: Footprint, path: str) -> None:
             )
         axes.stairs(live_bytes(plan.blocks) / MIB, color="black", linewidth=0.8, label="live bytes")
         axes.legend()
+
+
+def _work(footprint: Footprint, card: Card | None) -> dict[str, float]:
+    ops, precision = device_ops(footprint.passes), footprint.graph.context.job.target.precision
+    work: dict[str, float] = {
+        "device_ops": len(ops),
+        "bytes_moved": sum(map(bytes_moved, ops)),
+        "flops": sum(map(flops, ops)),
+    }
+    if card:
+        work["modelled_step_seconds"] = sum(card.seconds(op, precision) for op in ops)
+    return work
+
+
+def _work_text(footprint: Footprint, card: Card | None) -> str:
+    work = _work(footprint, card)
+    text = (
+        f"A step has {work['device_ops']:,} ops, which move {work['bytes_moved'] / 1e9:,.2f} GB "
+        f"and multiply matrices for {work['flops'] / 1e9:,.1f} GFLOP."
+    )
+    if card:
+        text += (
+            f"\nOn an {card.name} they would take {1000 * work['modelled_step_seconds']:,.1f} ms. "
+            "That is a model, not a measurement, and leaves out communication and the wait for data."
+        )
+    return text
 
 
 def _section(title: str, rows: list[tuple[str, int, str]]) -> str:

@@ -1,4 +1,4 @@
-"""Show the memory that a job will need on each rank, without running it.
+"""Show the memory and the work of each rank of a job, without running it.
 
 Needs no GPU, no MPI and no weights. A --model in TRAIN is planned for SGD with momentum.
 
@@ -12,6 +12,7 @@ import re
 from dataclasses import replace
 
 from caffepy.cli.flags import add_device_flags, positive_int, sample_shape
+from caffepy.cli.running import add_state_flags, apply_state_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ranks", type=positive_int, metavar="N", help="ranks in the job (one for each --gpu id)"
     )
+    add_state_flags(parser)
     add_device_flags(parser)
+    parser.add_argument(
+        "--card", type=str.lower, metavar="NAME", help="a100, h100 or h200: model a step's time on that GPU"
+    )
     parser.add_argument(
         "--device-memory", type=_size, metavar="SIZE", help="such as 80G: find the largest batch"
     )
     parser.add_argument(
         "--input-shape", type=sample_shape, metavar="C,H,W", help="stands in for data that is absent"
     )
-    parser.add_argument("--json", action="store_true", help="print bytes as JSON")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument("--plot", metavar="FILE", help="draw buffer lifetimes against offsets")
 
 
@@ -37,6 +42,7 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.devices import planning_target
     from caffepy.diagnose import summary
     from caffepy.diagnose.dry_run import DryRun
+    from caffepy.diagnose.work import CARDS
     from caffepy.runtime.opening import device_request
     from caffepy.schema import pb, read_net, read_solver
     from caffepy.solver.memory.budget import advice
@@ -44,14 +50,23 @@ def run(args: argparse.Namespace) -> None:
 
     if args.solver and args.phase == "TEST":
         args.usage_error("--phase TEST goes with --model; a solver's test nets are always counted")
+    if args.card is not None and args.card not in CARDS:
+        args.usage_error(f"--card is one of {', '.join(CARDS)}, not '{args.card}'")
+    if args.card and args.cpu:
+        args.usage_error("--card plans for a GPU; leave out --cpu")
+    card = CARDS.get(args.card)
     solver = read_solver(args.solver) if args.solver else pb.SolverParameter(net=args.model, momentum=0.9)
     request = device_request(args.cpu, args.gpu, solver)
+    if card:
+        request = replace(request, mode="gpu")
     ranks = args.ranks or (len(args.gpu) if isinstance(args.gpu, list) else request.ranks)
     threads = max(1, request.threads * request.ranks // ranks)
     target = planning_target(replace(request, threads=threads))
-    plan = DryRun(read_net(args.model) if args.phase == "TEST" else solver, target, ranks, args.input_shape)
+    net = read_net(args.model) if args.phase == "TEST" else None
+    apply_state_flags(args, net.state if net else solver.train_state)
+    plan = DryRun(net or solver, target, ranks, args.input_shape)
     footprint = plan.footprint()
-    report, text = summary.as_json(footprint), summary.as_table(footprint)
+    report, text = summary.as_json(footprint, card), summary.as_table(footprint, card)
     if limit := args.device_memory:
         report["max_batch_size"] = batch = plan.max_batch_size(limit)
         report["advice"] = tips = advice(footprint, limit) if footprint.peak > limit else []

@@ -7,6 +7,7 @@ from functools import cached_property
 from math import prod
 
 from caffepy.devices.cuda.target import NCCL_BYTES, RUNTIME_BYTES
+from caffepy.devices.cuda.transfers import STAGING_BYTES
 from caffepy.graph import Graph, trace_fill
 from caffepy.program import Buffer, Program, Role
 from caffepy.program.ops import Collective
@@ -14,11 +15,13 @@ from caffepy.program.packing import pack
 from caffepy.program.planner import Plan, find_blocks, plan_memory
 from caffepy.schema import pb
 from caffepy.solver.training import Training
+from caffepy.solver.updates import HISTORY_BLOBS
 
 MIB = 2**20
 
 # Resident memory on Linux, measured: the interpreter with our libraries, and what more each of these takes.
 _INTERPRETER, _MPI, _DATA_LIBRARIES, _PER_LAYER = 57 * MIB, 16 * MIB, 24 * MIB, 20_000
+_CUDA_LIBRARIES = 1024 * MIB  # an estimate of what the driver, cuBLAS and cuDNN keep on the host
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Footprint:
     graph: Graph
     passes: Sequence[Program]  # those of one step, in order
     tests: Sequence[tuple[Graph, Program]] = ()
+    snapshot_bytes: int = 0  # of all ranks together
 
     @staticmethod
     def of(training: Training) -> "Footprint":
@@ -35,7 +39,7 @@ class Footprint:
         predictors = [embedder.predictor for embedder in training.verifications.embedders.values()]
         tests = [(test.graph, test.forward.program) for test in training.tests]
         tests += [(predictor.graph, predictor.forward.program) for predictor in predictors]
-        return Footprint(training.graph, passes, tests)
+        return Footprint(training.graph, passes, tests, _snapshot_bytes(training))
 
     @property
     def on_gpu(self) -> bool:
@@ -91,16 +95,9 @@ class Footprint:
 
     @property
     def runtime(self) -> int:
-        several_ranks = self.graph.context.job.ranks > 1
         if self.on_gpu:
-            return RUNTIME_BYTES + NCCL_BYTES * several_ranks
-        layers = len(self.graph.layers) + sum(len(graph.layers) for graph, _ in self.tests)
-        return (
-            _INTERPRETER
-            + _MPI * several_ranks
-            + _DATA_LIBRARIES * bool(self.graph.data_layers)
-            + _PER_LAYER * layers
-        )
+            return RUNTIME_BYTES + NCCL_BYTES * (self.graph.context.job.ranks > 1)
+        return self._interpreter_bytes
 
     @property
     def unified(self) -> int:
@@ -124,12 +121,31 @@ class Footprint:
         return self.outside_arena + self.arena
 
     @property
+    def host_peak(self) -> int:
+        """The rank's resident memory. Beside a GPU, that has room for all of the unified memory."""
+        if not self.on_gpu:
+            return self.peak
+        graphs = [self.graph, *(graph for graph, _ in self.tests)]
+        batches = sum(layer.host_bytes for graph in graphs for layer in graph.data_layers)
+        return self._interpreter_bytes + _CUDA_LIBRARIES + STAGING_BYTES + batches + self.unified
+
+    @property
     def communicated(self) -> Counter[str]:
         """Bytes that this rank hands to each kind of collective in a step."""
         totals: Counter[str] = Counter()
         for op in (op for program in self.passes for op in program.ops if isinstance(op, Collective)):
             totals[op.name] += max(op.source.nbytes, op.target.nbytes)
         return totals
+
+    @property
+    def _interpreter_bytes(self) -> int:
+        layers = len(self.graph.layers) + sum(len(graph.layers) for graph, _ in self.tests)
+        return (
+            _INTERPRETER
+            + _MPI * (self.graph.context.job.ranks > 1)
+            + _DATA_LIBRARIES * bool(self.graph.data_layers)
+            + _PER_LAYER * layers
+        )
 
     @cached_property
     def _fill(self) -> Program:
@@ -163,6 +179,15 @@ def size_text(nbytes: float) -> str:
     if nbytes >= 10 * 1024 * MIB:
         return f"{nbytes / 1024 / MIB:,.1f} GiB"
     return f"{nbytes / MIB:,.{0 if nbytes >= 100 * MIB else 1}f} MiB"
+
+
+def _snapshot_bytes(training: Training) -> int:
+    """A caffemodel holds a shared blob once for each layer that uses it, and a solver state just once."""
+    graph, param = training.graph, training.param
+    weights = sum(prod(each.shape) for layer in graph.layers for each in layer.parameters)
+    diffs = weights if param.snapshot_diff else 0
+    history = HISTORY_BLOBS[param.type] * sum(prod(each.shape) for each in graph.parameters)
+    return (weights + diffs + history) * graph.context.job.target.precision.real.itemsize
 
 
 def _roles(buffers: Iterable[Buffer]) -> set[Role]:
