@@ -1,7 +1,7 @@
 """A model, not a measurement: where a face net and its sharded head stop scaling on a cluster of H100s.
 
-The bytes, operations and memory come from tracing models/iresnet50 for each job, as the dry run does. The
-rates are assumptions, set by the flags. The step is modelled as
+The bytes, operations and memory come from tracing models/iresnet50 for each job, as the dry run does, and
+each op takes the time that `dry-run --card` gives it. The networks' rates are assumptions. The step is modelled as
 
     backbone + head + exchanges inside the head + the gradient transfer that backward cannot hide
 
@@ -17,8 +17,9 @@ from pathlib import Path
 from caffepy import log
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.diagnose.dry_run import DryRun
+from caffepy.diagnose.work import CARDS, device_ops
 from caffepy.program import Precision
-from caffepy.program.ops import Collective, Gemm, Kernel, Op, ReduceBucket
+from caffepy.program.ops import Collective, ReduceBucket, Stage
 from caffepy.schema import pb, read_net
 from caffepy.solver.memory import Footprint
 
@@ -27,7 +28,7 @@ BATCH = 128
 GPUS_PER_NODE = 8
 GPU_BYTES = 80e9
 HEADS = {"replicated": (False, 1.0), "sharded": (True, 1.0), "sharded, 10% sampled": (True, 0.1)}
-BACKWARD_SHARE = 2 / 3
+CARD = CARDS["h100"]
 # Bytes a second out of a node.
 NETWORKS = {"8 x 400 Gbit/s": 400e9, "100 Gbit/s": 12.5e9, "10 Gbit/s": 1.25e9}
 
@@ -45,27 +46,24 @@ class Cluster:
         across = nbytes * (nodes - 1) / nodes / self.network
         return float(inside + across + self.rates.latency * 1e-6 * log2(self.gpus))
 
-    def seconds(self, op: Op) -> float:
-        """An op runs at the rate of arithmetic or of memory, whichever is slower."""
-        if isinstance(op, Collective):
-            ways = 1 if op.source.nbytes != op.target.nbytes else 2
-            return ways * self.one_way(max(op.source.nbytes, op.target.nbytes))
-        operations = 2 * op.c.size * op.a.shape[1] if isinstance(op, Gemm) else 0
-        sizes = [tensor.nbytes for tensor in (*op.reads, *op.writes)]
-        if op.name in ("take_rows", "update_rows") and isinstance(op, Kernel):  # only some rows of its tables
-            sizes = [min(size, 4 * op.arguments["rows"] * op.arguments["cols"]) for size in sizes]
-        return float(max(operations / (self.rates.tflops * 1e12), sum(sizes) / (self.rates.memory * 1e9)))
+    def seconds(self, op: Collective) -> float:
+        ways = 1 if op.source.nbytes != op.target.nbytes else 2
+        return ways * self.one_way(max(op.source.nbytes, op.target.nbytes))
 
     def step(self, footprint: Footprint) -> tuple[float, float, float, float]:
         """The seconds of the backbone, the head, its exchanges, and the gradients left unhidden."""
         (program,) = footprint.passes
-        backbone = BATCH / self.rates.images
-        buckets = [self.seconds(op) for op in program.ops if isinstance(op, ReduceBucket)]
-        head = [op for op in program.ops if op.layer == "head" and not isinstance(op, ReduceBucket)]
-        exchanges = sum(self.seconds(op) for op in head if isinstance(op, Collective))
+        times = {op: CARD.seconds(op, Precision.BF16) for op in device_ops([program])}
+        head = sum(seconds for op, seconds in times.items() if op.layer == "head")
+        backward = sum(
+            seconds for op, seconds in times.items() if op.layer != "head" and op.stage is Stage.BACKWARD
+        )
+        collectives = [op for op in program.ops if isinstance(op, Collective)]
+        buckets = [self.seconds(op) for op in collectives if isinstance(op, ReduceBucket)]
+        exchanges = sum(self.seconds(op) for op in collectives if not isinstance(op, ReduceBucket))
         # The last bucket cannot start before backward ends.
-        unhidden = max([*buckets[-1:], sum(buckets) - BACKWARD_SHARE * backbone, 0])
-        return backbone, sum(map(self.seconds, head)) - exchanges, exchanges, unhidden
+        unhidden = max([*buckets[-1:], sum(buckets) - backward, 0])
+        return sum(times.values()) - head, head, exchanges, unhidden
 
 
 def trace(gpus: int, classes: int, sharded: bool = True, sample_rate: float = 1) -> Footprint:
@@ -100,9 +98,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--images", type=float, default=2000, help="the backbone's images/s on one GPU")
-    parser.add_argument("--tflops", type=float, default=500, help="of large bfloat16 products")
-    parser.add_argument("--memory", type=float, default=2500, help="GB/s of device memory")
     parser.add_argument("--nvlink", type=float, default=350, help="GB/s each way inside a node")
     parser.add_argument("--latency", type=float, default=5, help="microseconds for each doubling of the GPUs")
     parser.add_argument("--quick", action="store_true", help="fewer rows")
@@ -110,6 +105,10 @@ def main() -> None:
     sizes = (8, 512) if rates.quick else (8, 64, 512)
     assumed = " ".join(f"--{name} {value:g}" for name, value in vars(rates).items() if name != "quick")
     print(f"Modelled, not measured. Assumed: {assumed}")
+    backbone = Cluster(1, 1, rates).step(trace(1, 1000))[0]
+    print(
+        f"The backbone alone on an {CARD.name}: {1000 * backbone:.1f} ms, or {BATCH / backbone:,.0f} images/s"
+    )
 
     header("GPUs, 100,000 classes", "gradients, MiB", *(f"efficiency at {name}" for name in NETWORKS))
     for gpus in sizes:

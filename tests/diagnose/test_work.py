@@ -11,15 +11,15 @@ from caffepy.devices.cuda.segment import Segment
 from caffepy.program import Precision
 from caffepy.schema import read_solver
 from caffepy.solver.solver import Solver
-from tests.support.cli import refused, run
+from tests.support.cli import run
 from tests.support.cuda.fixtures import machine  # noqa: F401
 from tests.support.layers import layer
 from tests.support.training import write_job
 
 SOURCE = layer(
     "DummyData",
-    'dummy_data_param { shape { dim: 4 dim: 8 dim: 6 dim: 6 } shape { dim: 4 } data_filler { type: "gaussian" }'
-    " data_filler { value: 1 } }",
+    "dummy_data_param { shape { dim: 4 dim: 8 dim: 6 dim: 6 } shape { dim: 4 }"
+    ' data_filler { type: "gaussian" } data_filler { value: 1 } }',
     "",
     "x label",
 )
@@ -100,8 +100,8 @@ def test_a_card_adds_a_modelled_time(tmp_path):
     assert 2e-6 * fast["device_ops"] < fast["modelled_step_seconds"] < slow["modelled_step_seconds"]
     assert fast["estimated"] and "modelled_step_seconds" not in report(solver)
     assert "a model, not a measurement" in run("dry-run", "--solver", solver, "--card", "h100").stdout
-    assert "a100, h100, h200" in refused("dry-run", "--solver", solver, "--card", "h1000")
-    assert "--cpu" in refused("dry-run", "--solver", solver, "--card", "h100", "--cpu")
+    assert "a100, h100, h200" in run("dry-run", "--solver", solver, "--card", "h1000", status=2).stderr
+    assert "--cpu" in run("dry-run", "--solver", solver, "--card", "h100", "--cpu", status=2).stderr
 
 
 @pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
