@@ -7,10 +7,12 @@ struct add_product_terms : Grid {
   In<T> addend;
   In<real> bias;
   i64 stride;
+  i64 height, batch_stride;  // of the matrices of a batch, if their rows are not evenly spaced
   template <class I> FN void at(i64 r, I c) const {
-    auto sum = y[r * stride + c];
-    if (addend) sum += addend[r * stride + c];
-    y.set(r * stride + c, bias ? sum + bias[c] : sum);
+    const i64 row = height ? r / height * batch_stride + r % height * stride : r * stride;
+    auto sum = y[row + c];
+    if (addend) sum += addend[row + c];
+    y.set(row + c, bias ? sum + bias[c] : sum);
   }
 };
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -86,29 +87,38 @@ class Product(Op):
 
 @dataclass(frozen=True)
 class MatrixLayout:
-    """A matrix as row-major BLAS sees it."""
+    """A matrix, or a batch of them along a first axis, as row-major BLAS sees it."""
 
     transposed: bool
     leading: int
+    batch_stride: int  # 0 if one matrix serves the whole batch
 
     @staticmethod
     def of(matrix: Tensor) -> "MatrixLayout":
-        (rows, cols), (row_stride, col_stride) = matrix.shape, matrix.strides
+        (rows, cols), (row_stride, col_stride) = matrix.shape[-2:], matrix.strides[-2:]
+        batch_stride = matrix.strides[0] if prod(matrix.shape[:-2]) > 1 else 0
         if col_stride == 1 or cols == 1:
-            return MatrixLayout(False, row_stride if rows > 1 else cols)
+            return MatrixLayout(False, row_stride if rows > 1 else cols, batch_stride)
         if row_stride == 1 or rows == 1:
-            return MatrixLayout(True, col_stride)
+            return MatrixLayout(True, col_stride, batch_stride)
         raise ValueError(f"neither axis of {matrix} is contiguous")
 
 
 @dataclass(eq=False)
 class Gemm(Product):
-    """c = alpha * a @ b. The factors may be transposed views; c may be float32 when they are bfloat16."""
+    """c = alpha * a @ b. The factors may be transposed views; c may be float32 when they are bfloat16.
+
+    With three axes, [batch, m, n] = [batch, m, k] @ [batch, k, n] is that many separate products. A factor
+    with only two axes, or with a stride of 0 along the batch, is the same in all of them."""
 
     a: Tensor
     b: Tensor
     c: Tensor
     alpha: float = 1.0
+
+    @property
+    def batch(self) -> int:
+        return prod(self.c.shape[:-2])
 
     @property
     def output(self) -> Tensor:

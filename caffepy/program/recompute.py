@@ -39,7 +39,7 @@ def op_cost(op: Op) -> float:
     """A rough time, in units of one byte moved."""
     flops = 0
     if isinstance(op, Gemm):
-        flops = 2 * op.c.size * op.a.shape[1]
+        flops = 2 * op.c.size * op.a.shape[-1]
     elif isinstance(op, Conv):
         flops = 2 * op.y.size * prod(op.w.shape[1:])
     return flops / _FLOPS_PER_BYTE + sum(x.nbytes for x in op.reads + op.writes)

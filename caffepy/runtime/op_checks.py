@@ -7,7 +7,7 @@ import numpy as np
 
 from caffepy.devices import Device, DeviceRequest, open_device
 from caffepy.program import Job, Precision, Role, Shape, Tensor, Trace, dtypes
-from caffepy.program.ops import ConvGeometry, Direction, Join
+from caffepy.program.ops import ConvGeometry, Direction, Gemm, Join
 from caffepy.runtime.runtime import Runtime
 
 # Of the largest error, as a share of the largest value.
@@ -83,6 +83,31 @@ def matrix_products(t: CheckTrace, m: int, n: int, k: int) -> list[Tensor]:
     ]
 
 
+def batched_products(t: CheckTrace, batch: int, m: int, n: int, k: int) -> list[Tensor]:
+    """Packed, turned and broadcast factors, and matrices whose rows take turns, as attention's heads do."""
+
+    def product(a: Tensor, b: Tensor, c: Tensor, **terms: Tensor) -> Tensor:
+        t.emit(Gemm(a, b, c, 0.5, addend=terms.get("addend"), bias=terms.get("bias")))
+        return c
+
+    def interleaved(x: Tensor) -> Tensor:
+        return x.permute((1, 0, 2))
+
+    dtype = t.storage if t.job.target.multiplies_bfloat16 else t.real
+
+    def given(*shape: int) -> Tensor:
+        return t.cast(t.input(*shape), dtype)
+
+    a, b, bias = given(batch, m, k), given(batch, n, k).permute((0, 2, 1)), t.input(n, dtype=t.real)
+    shape, total = (batch, m, n), t.scale(given(m, batch, n), 0.5)
+    product(a, given(k, n), interleaved(total), addend=interleaved(total), bias=bias)
+    return [
+        product(a, b, t.empty(shape, dtype), addend=given(*shape), bias=bias),
+        product(given(k, m).T.broadcast(a.shape, 1), interleaved(given(k, batch, n)), t.empty(shape, t.real)),
+        total,
+    ]
+
+
 def convolutions(t: CheckTrace, image: Shape, filters: Shape, geometry: ConvGeometry) -> list[Tensor]:
     """Each direction three times: plain, with an addend, and adding to its own output."""
     sides = zip(image[2:], filters[2:], geometry.stride, geometry.pad, geometry.dilation, strict=True)
@@ -133,6 +158,7 @@ CHECKS: dict[str, Check] = {
     "matrix products": partial(matrix_products, m=33, n=24, k=50),
     "matrix by vector": partial(matrix_products, m=17, n=1, k=9),
     "vector by vector": partial(matrix_products, m=1, n=7, k=1),
+    "batched products": partial(batched_products, batch=5, m=9, n=16, k=11),
     "convolution 3x3": _convolving((2, 16, 9, 8), (8, 16, 3, 3), ConvGeometry(pad=(1, 1))),
     "convolution 1x1, stride 2": _convolving((3, 8, 6, 7), (16, 8, 1, 1), ConvGeometry((2, 2))),
     "convolution 7x7 of 3 channels": _convolving((2, 3, 14, 13), (8, 3, 7, 7), ConvGeometry((2, 2), (3, 3))),

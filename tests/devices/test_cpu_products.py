@@ -92,6 +92,31 @@ def test_gemm_of_lopsided_shapes(dtype, shape):
         check_gemm(rng, dtype, *shape, transposed, threads=4)
 
 
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"),
+    [(1, 5, 6, 7), (4, 5, 6, 7), (301, 17, 20, 16), (2, 70, 90, 130), (7, 70, 90, 130), (9, 2, 300, 260)],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_batch_of_products(dtype, batch, m, n, k, threads):
+    rng = np.random.default_rng(10)
+
+    def matrices(*shape, order):
+        stored = fenced(rng.standard_normal([(batch, *shape)[axis] for axis in order]).astype(dtype))
+        return stored.transpose(np.argsort(order))
+
+    def factor(*shape):
+        each = matrices(*shape, order=pick(rng, (0, 1, 2), (0, 2, 1), (1, 0, 2)))
+        return pick(rng, each, each, each[0], np.broadcast_to(each[0], each.shape))
+
+    for addend_kind, order in itertools.product(ADDENDS, [(0, 1, 2), (1, 0, 2)]):
+        a, b, c = factor(m, k), factor(k, n), matrices(m, n, order=order)
+        addend = {"none": None, "output": c, "other": matrices(m, n, order=order)}[addend_kind]
+        bias = rng.standard_normal(n).astype(dtype)
+        expected = -0.5 * a.astype(float) @ b.astype(float) + bias + (0 if addend is None else addend)
+        run(Gemm(*map(as_tensor, (a, b, c)), -0.5, addend=as_tensor(addend), bias=as_tensor(bias)), threads)
+        assert_close(c, np.broadcast_to(expected, c.shape), (a.strides, b.strides, c.strides))
+
+
 def reference_products(x, w, y, geometry):
     """What each direction writes, from arrays in NHWC order."""
     (pad_h, pad_w), groups = geometry.pad, geometry.groups

@@ -30,7 +30,9 @@ def _arguments(op: Gemm | Conv, address: Address) -> bytes:
     if isinstance(op, Gemm):
         a, b, c = map(MatrixLayout.of, operands)
         layout = (a.leading, b.leading, c.leading, a.transposed, b.transposed)
-        return struct.pack("6Q8qd", *pointers, *op.c.shape, op.a.shape[1], *layout, op.alpha)
+        sizes = (*op.c.shape[-2:], op.a.shape[-1])
+        batch = (op.batch, a.batch_stride, b.batch_stride, c.batch_stride)
+        return struct.pack("6Q8qd4q", *pointers, *sizes, *layout, op.alpha, *batch)
     shapes = (*op.x.shape, *op.y.shape[1:], *op.w.shape[2:])
     geometry = op.geometry
     return struct.pack(

@@ -3,6 +3,7 @@
 from ctypes import POINTER, byref, c_char_p, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
+from math import prod
 from typing import Any
 
 from caffepy.devices.base import Address
@@ -54,7 +55,7 @@ TYPES = {
 
 @dataclass(frozen=True)
 class MatrixProduct:
-    """c = alpha * a @ b, or c += that. With three axes, the first counts independent products."""
+    """c = alpha * a @ b, or c += that. The axes are those of a Gemm."""
 
     a: Tensor
     b: Tensor
@@ -82,17 +83,16 @@ class Cublas:
     def bind(self, product: MatrixProduct, address: Address, *, tf32: bool) -> Step:
         # cuBLAS is column-major, so it is asked for the transpose of c, from b's and a's in that order.
         operands = (product.b, product.a, product.c)
-        batches = product.c.shape[0] if len(product.c.shape) == 3 else 1
-        matrices = [x.select(0, 0) if len(x.shape) == 3 else x for x in operands]
-        layouts = [MatrixLayout.of(matrix) for matrix in matrices]
+        batch = prod(product.c.shape[:-2])
+        layouts = [MatrixLayout.of(x) for x in operands]
         if layouts[2].transposed:
             raise ValueError(f"the rows of {product.c} are not contiguous")
         b, a, c = (
-            (address(x), TYPES[x.dtype], layout.leading, *(x.strides[:1] if batches > 1 else ()))
+            (address(x), TYPES[x.dtype], layout.leading, *([layout.batch_stride] if batch > 1 else []))
             for x, layout in zip(operands, layouts, strict=True)
         )
         operations = [Constant.CUBLAS_OP_T if x.transposed else Constant.CUBLAS_OP_N for x in layouts[:2]]
-        (rows, cols), depth = matrices[2].shape, matrices[1].shape[1]
+        (rows, cols), depth = product.c.shape[-2:], product.a.shape[-1]
         double = product.a.dtype == dtypes.FLOAT64
         alpha, beta = (
             byref((c_double if double else c_float)(x)) for x in (product.alpha, product.accumulate)
@@ -100,7 +100,7 @@ class Cublas:
         compute = Constant.CUBLAS_COMPUTE_64F if double else Constant.CUBLAS_COMPUTE_32F
         if tf32 and product.a.dtype == dtypes.FLOAT32:
             compute = Constant.CUBLAS_COMPUTE_32F_FAST_TF32
-        name, count = ("cublasGemmStridedBatchedEx", [batches]) if batches > 1 else ("cublasGemmEx", [])
+        name, count = ("cublasGemmStridedBatchedEx", [batch]) if batch > 1 else ("cublasGemmEx", [])
         arguments = (*operations, cols, rows, depth, alpha, *b, *a, beta, *c, *count, compute)
         return lambda stream: self._call(name, self._handle(stream), *arguments, Constant.CUBLAS_GEMM_DEFAULT)
 

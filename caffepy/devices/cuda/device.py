@@ -110,13 +110,17 @@ class CudaDevice(Device):
         in_place = op.addend is not None and address(op.addend) == address(op.output)
         if isinstance(op, Gemm):
             steps = self._bind(MatrixProduct(op.a, op.b, op.c, in_place, op.alpha), address)
-            cols, stride = op.c.shape[1], MatrixLayout.of(op.c).leading
+            (height, cols), layout = op.c.shape[-2:], MatrixLayout.of(op.c)
+            strides = {"stride": layout.leading}
+            if op.batch > 1 and layout.batch_stride != height * layout.leading:
+                strides |= {"height": height, "batch_stride": layout.batch_stride}
         else:
             steps = self._bind_convolution(op, address, in_place)
-            cols = stride = op.output.shape[1]
+            cols = op.output.shape[1]
+            strides = {"stride": cols}
         addend = None if in_place else op.addend
         if addend or op.bias:
-            extent = {"rows": op.output.size // cols, "cols": cols, "stride": stride}
+            extent = {"rows": op.output.size // cols, "cols": cols, **strides}
             terms = kernel_op(
                 "add_product_terms", op.output.dtype, y=op.output, addend=addend, bias=op.bias, **extent
             )

@@ -8,7 +8,6 @@ namespace {
 
 constexpr i64 kBlockElements = 256 * 1024 / sizeof(real);  // of packed b, which stays in the L2 cache
 constexpr i64 kBlockRows = 2 * kRowUnit, kBlockColumns = 256, kBlockDepth = 512;
-constexpr i64 kWorkPerThread = 1 << 18;  // multiply-adds that repay waking a thread
 
 // In a transposed a, each step of the sum misses the L1 cache. Only a wide tile has enough work to hide that.
 constexpr bool kPacksTransposed = kPanel < 32;
@@ -49,6 +48,7 @@ class Gemm {
   i64 bytes() const { return workspace.bytes(); }
 
   void run() const {
+    if (grid.size() == 1) return run_part(0);
     parallel_for(grid.size(), [&](i64 task) { run_part(task); });
     if (grid.depth == 1) return;
     parallel_for(grid.size(), [&](i64 task) {
@@ -143,13 +143,13 @@ class Gemm {
 
 }  // namespace
 
-void cp_gemm(const GemmArgs* args) {
-  if (has_few_rows(*args)) return multiply_few_rows(*args);
-  Gemm(*args, omp_get_max_threads()).run();
+void multiply_matrices(const GemmArgs& args, i64 threads) {
+  if (has_few_rows(args)) return multiply_few_rows(args, threads);
+  Gemm(args, threads).run();
 }
 
-i64 cp_gemm_workspace(const GemmArgs* args, i64 threads) {
-  return has_few_rows(*args) ? 0 : Gemm(*args, threads).bytes();
+i64 matrices_workspace(const GemmArgs& args, i64 threads) {
+  return has_few_rows(args) ? 0 : Gemm(args, threads).bytes();
 }
 
 }  // namespace products

@@ -47,9 +47,9 @@ void add_rows_of_b(const GemmArgs& g, i64 row, Range columns) {
 
 bool has_few_rows(const GemmArgs& g) { return g.m <= 3 && !g.trans_a && g.n * g.k >= 1 << 16; }
 
-void multiply_few_rows(const GemmArgs& g) {
-  const i64 block = even_block(ceil_div(g.n, omp_get_max_threads()), kBlockColumns, kLine);
-  parallel_for(ceil_div(g.n, block), [&](i64 task) {
+void multiply_few_rows(const GemmArgs& g, i64 threads) {
+  const i64 block = even_block(ceil_div(g.n, threads), kBlockColumns, kLine);
+  const auto multiply_columns = [&](i64 task) {
     const Range columns = block_of({0, g.n}, block, task), rows_of_b = g.trans_b ? columns : Range{0, g.k};
     for (i64 i = 0; i < g.m; ++i) {
       const i64 at = i * g.ldc + columns.begin;
@@ -58,7 +58,9 @@ void multiply_few_rows(const GemmArgs& g) {
     i64 row = rows_of_b.begin;
     for (; row + kStreams <= rows_of_b.end; row += kStreams) add_rows_of_b<kStreams>(g, row, columns);
     for (; row < rows_of_b.end; ++row) add_rows_of_b<1>(g, row, columns);
-  });
+  };
+  if (threads > 1) return parallel_for(ceil_div(g.n, block), multiply_columns);
+  for (i64 task = 0; task * block < g.n; ++task) multiply_columns(task);
 }
 
 }  // namespace products

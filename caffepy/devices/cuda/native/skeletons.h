@@ -174,9 +174,14 @@ template <int PowerOfTwo> FN void assume_multiple(i64& number) {
 }  // namespace cp
 
 // __grid_constant__ lets a kernel index its own arrays without first copying them to local memory.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define CP_IN_PLACE  // Pascal does without
+#else
+#define CP_IN_PLACE __grid_constant__
+#endif
 #define CP_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 #define CP_ENTRY(name, threads)                                            \
-  CP_KERNEL(threads) cp_##name(const __grid_constant__ cp::name given) { \
+  CP_KERNEL(threads) cp_##name(const CP_IN_PLACE cp::name given) {       \
     const auto& kernel = cp::with_facts(given);                            \
     cp::run(kernel, kernel);                                               \
   }
@@ -185,6 +190,6 @@ template <int PowerOfTwo> FN void assume_multiple(i64& number) {
 #define CP_Rows(name) CP_ENTRY(name, cp::kLargestTeam)
 #define CP_Sums(name)                                                                                \
   CP_ENTRY(name, cp::kBlock)                                                                         \
-  CP_KERNEL(cp::kBlock) cp_##name##_totals(const __grid_constant__ cp::name kernel, cp::i64 slices) { \
+  CP_KERNEL(cp::kBlock) cp_##name##_totals(const CP_IN_PLACE cp::name kernel, cp::i64 slices) {      \
     cp::finish_sums(kernel, kernel, slices);                                                         \
   }
