@@ -23,6 +23,11 @@ class Field:
     length: int = 0  # of an array
     members: tuple["Field", ...] = ()
 
+    @property
+    def prefix(self) -> str:
+        """Of its members' names as arguments: the `x` of a struct `next_` is given as `next_x`."""
+        return self.name if self.name.endswith("_") else ""
+
 
 _EXTENT = (Field("rows", "i64"), Field("cols", "i64"))
 _SKELETON_FIELDS = {
@@ -44,7 +49,7 @@ class Signature:
     @cached_property
     def arguments(self) -> dict[str, Field]:
         """Fields by name. Callers give the members of a nested struct as if they were the kernel's."""
-        return {field.name: field for field in _leaves(self.fields)}
+        return dict(_leaves(self.fields))
 
     def pack(self, values: Mapping[str, object], real: np.dtype) -> np.ndarray:
         """The C++ struct as a one-element array. Pointers are addresses; what is missing is zero."""
@@ -85,13 +90,19 @@ def _parse_fields(body: str, plain: Mapping[str, str]) -> tuple[Field, ...]:
     return tuple(fields)
 
 
-def _leaves(fields: tuple[Field, ...]) -> Iterator[Field]:
+def _leaves(fields: tuple[Field, ...], prefix: str = "") -> Iterator[tuple[str, Field]]:
     for field in fields:
-        yield from _leaves(field.members) if field.members else (field,)
+        if field.members:
+            yield from _leaves(field.members, prefix + field.prefix)
+        else:
+            yield prefix + field.name, field
 
 
-def _record(fields: tuple[Field, ...], values: Mapping[str, object]) -> tuple[object, ...]:
-    return tuple(_record(f.members, values) if f.members else values.get(f.name, 0) for f in fields)
+def _record(fields: tuple[Field, ...], values: Mapping[str, object], prefix: str = "") -> tuple[object, ...]:
+    return tuple(
+        _record(f.members, values, prefix + f.prefix) if f.members else values.get(prefix + f.name, 0)
+        for f in fields
+    )
 
 
 @cache

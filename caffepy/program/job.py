@@ -17,6 +17,7 @@ class Target(ABC):
 
     kind: ClassVar[str]
     multiplies_bfloat16: ClassVar[bool]
+    is_bandwidth_bound: ClassVar[bool] = False  # moving fewer bytes is worth some arithmetic or memory
 
     precision: Precision
 

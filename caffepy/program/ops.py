@@ -48,6 +48,9 @@ class Kernel(Op):
     signature: Signature
     dtype: np.dtype  # the kernel's T
     arguments: dict[str, Any]
+    in_place: bool = True  # whether its outputs' `may_reuse` holds
+    # If it also moves running statistics: a kernel that does not, for recomputation to repeat in its place.
+    repeated_as: "Kernel | None" = None
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ _BLOCK = 256
 _WARP = 32
 _LARGEST_TEAM = 512
 _RESIDENT_THREADS = 1 << 18  # about what a large GPU holds at once
+_MOST_ROWS_EACH = 8
 _LONGEST_X, _LONGEST_Y = 2**31 - 1, 2**16 - 1
 # Rows kernels whose row is one `team.each`, so that many blocks can share it.
 _DIVISIBLE_ROWS = {"copy_strided"}
@@ -35,7 +36,9 @@ def geometry(op: Kernel) -> Geometry:
         return _teams(rows, chunks, op.name in _DIVISIBLE_ROWS)
     width = min(_tile_width(chunks, _BLOCK), _BLOCK)
     height = _BLOCK // width
-    grid = (min(_ceil(rows, height), _LONGEST_X), min(_ceil(chunks, width), _LONGEST_Y))
+    # A thread loads its columns' values once for all its rows, but there must be threads enough to go round.
+    rows_each = min(_ceil(rows * chunks, 2 * _RESIDENT_THREADS), _MOST_ROWS_EACH)
+    grid = (min(_ceil(rows, height * rows_each), _LONGEST_X), min(_ceil(chunks, width), _LONGEST_Y))
     return Geometry(grid, (width, height))
 
 

@@ -17,6 +17,7 @@ NCCL_BYTES = 700 << 20
 class CudaTarget(Target):
     kind = "cuda"
     multiplies_bfloat16 = True
+    is_bandwidth_bound = True
 
     deterministic: bool = False
     workspace_mb: int = 300  # 0 is no cap
