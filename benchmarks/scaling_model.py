@@ -1,7 +1,7 @@
 """A model, not a measurement: where a face net and its sharded head stop scaling on a cluster of H100s.
 
 The bytes, operations and memory come from tracing models/iresnet50 for each job, as the dry run does, and
-each op takes the time that `dry-run --card` gives it. The networks' rates are assumptions. The step is modelled as
+each op takes the time that `dry-run --card` gives it. The networks' rates are assumptions. The step is
 
     backbone + head + exchanges inside the head + the gradient transfer that backward cannot hide
 
