@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,15 +10,13 @@ import pytest
 from caffepy.layer_types import Layer, registry
 from caffepy.program import Role, Tensor, dtypes
 from caffepy.schema import pb
-from caffepy.solver.snapshots.reader import FORMAT_VERSION
 from caffepy.weights import read_state, read_weights, stored
 from tests.support import cli
 from tests.support.cuda.fixtures import anywhere, needs_wheels  # noqa: F401
-from tests.support.paths import BVLC_CAFFE, needs_caffe
+from tests.support.paths import BVLC_CAFFE, ROOT, needs_caffe
 from tests.support.training import BODY, DATA, messages, saved_iterations, write_images, write_job
 
 LAYERS = ("conv", "bn", "relu", "fc")
-STORED = Path(__file__).with_name("stored_snapshots")
 WITH_BATCH_NORM = BODY.replace(
     'layer { name: "relu"',
     'layer { name: "bn" type: "BatchNorm" bottom: "conv" top: "conv" }\nlayer { name: "relu"',
@@ -182,22 +179,8 @@ def test_hdf5_snapshots_go_to_caffe_and_back(images, tmp_path):
     np.testing.assert_allclose(values(tmp_path, 5, ".h5"), [*(weights - 2 * history), *history], atol=1e-6)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_snapshot_of_each_version_resumes(images, tmp_path, version):
-    """Each is step 7 of the job below, with a file limit so low that it has companions."""
-    resumed = tmp_path / "resumed"
-    shutil.copytree(STORED / f"version_{version}", resumed)
-    assert read_state(resumed / "run_iter_7.solverstate").header.run.format_version == version
-    log = train(write_job(resumed, images, max_iter=8, random_seed=None), "--snapshot", "auto")
-    assert f"Resuming from {resumed}/run_iter_7.solverstate" in log
-    state = read_state(resumed / "run_iter_8.solverstate").header
-    assert (state.run.seed, state.run.layer[0].position) == (7, 8 * 8)
-    weights, history = np.split(values(resumed, 8), 2)
-    np.testing.assert_allclose(np.split(values(resumed, 7), 2)[0] - weights, history, atol=1e-6)
-
-
 def test_the_two_files_of_a_snapshot_are_not_confused(images, tmp_path):
     words = ("train", "--cpu", "--solver", write_job(tmp_path, images))
-    stem = STORED / "version_1" / "run_iter_7"
+    stem = ROOT / "tests/releases/0.1.0/snapshots/sgd/run_iter_3"
     assert "pass them to --weights" in cli.refused(*words, "--snapshot", f"{stem}.caffemodel")
     assert "resume with --snapshot" in cli.refused(*words, "--weights", f"{stem}.solverstate")
