@@ -30,6 +30,7 @@ from peers import (
     is_installed,
     write_job,
 )
+from peers.turns import print_heads, print_row
 
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.devices.cpu.library import instruction_set
@@ -140,13 +141,9 @@ def replay_seconds_per_op(folder: Path) -> float:
         return statistics.median(peer.step(50).seconds) / len(peer.ask("work"))
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
 def compare(args: argparse.Namespace, folder: Path) -> None:
     rate, bandwidth = machine_rates(args.threads)
-    print(f"{args.threads} x {instruction_set()}: {rate / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s.\n")
+    print(f"{args.threads} x {instruction_set()}: {rate / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s.")
     heads = [
         "net",
         "batch",
@@ -158,8 +155,7 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
         "over PyTorch",
     ]
     heads += ["floor ms", "time / floor", "loss difference", "first step after"]
-    print_row(*heads)
-    print_row(*["---"] * len(heads))
+    print_heads(*heads)
     ratios = []
     for name in args.nets:
         net = benchmark_net(name)

@@ -49,11 +49,14 @@ def test_losses_agree(peer, tmp_path):
         ("distillation.py --parts light teacher", "over their sum"),
         ("head.py --parts ranks", "classes a rank"),
         ("scaling_model.py", "GiB a GPU"),
+        ("compare.py .", "other, MiB"),
+        ("pycaffe.py --parts loop", "train, MiB"),
+        pytest.param("pycaffe.py --parts shapes", "| rnet | never recur |", marks=needs_caffe),
     ],
 )
 def test_quick_runs_print_their_tables(command, last_table):
     script, *flags = command.split()
     words = [sys.executable, ROOT / "benchmarks" / script, "--quick", *flags]
-    done = subprocess.run(words, capture_output=True, text=True)
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert any(map(str.isdigit, done.stdout.partition(last_table)[2]))

@@ -1,15 +1,12 @@
 """A folder from which every peer trains the same net on the same batch."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
 
-from caffepy.devices import DeviceRequest, open_device
+import caffepy
 from caffepy.errors import UserError
-from caffepy.graph import build_graph, trace_fill
-from caffepy.net.saving import save_weights
-from caffepy.program import Job
-from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text
 
 NETS = Path(__file__).resolve().parents[1] / "nets"
@@ -63,15 +60,26 @@ def benchmark_net(name: str, batch_size: int | None = None) -> pb.NetParameter:
     return net
 
 
+def write_weights(net: Path, weights: Path) -> None:
+    """As the net's fillers draw them."""
+    caffepy.set_random_seed(1)
+    caffepy.Net(str(net), caffepy.TRAIN).save(str(weights))
+
+
+def with_batch_size(net: pb.NetParameter, batch_size: int) -> pb.NetParameter:
+    resized = copy.deepcopy(net)
+    for shape in resized.layer[0].input_param.shape:
+        shape.dim[0] = batch_size
+    return resized
+
+
 def write_job(net: pb.NetParameter, folder: Path) -> None:
     """Writes net.prototxt, solver.prototxt, weights.caffemodel and batch.npz."""
+    # The weights are the same at any batch size, and a GPU's batch may not fit this machine's memory.
+    (folder / "net.prototxt").write_text(to_text(with_batch_size(net, 4)))
+    write_weights(folder / "net.prototxt", folder / "weights.caffemodel")
     (folder / "net.prototxt").write_text(to_text(net))
     (folder / "solver.prototxt").write_text(SOLVER)
-    device = open_device(DeviceRequest(mode="cpu"))
-    runtime = Runtime(device, Job(device.target, seed=1))
-    graph = build_graph(net, pb.NetState(phase=pb.TRAIN), runtime.job)
-    runtime.load(trace_fill(graph)).run()
-    save_weights(graph, runtime, folder / "weights.caffemodel")
 
     counts = [
         layer.convolution_param.num_output or layer.inner_product_param.num_output for layer in net.layer

@@ -15,6 +15,7 @@ from caffepy.errors import UserError
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CAFFE_PYTHON = Path(os.environ.get("CAFFEPY_BVLC_CAFFE", ROOT / "build" / "bvlc-caffe")) / "bin" / "python"
+INDUCTOR_CACHE = Path.home() / ".cache/caffepy/inductor"
 TORCH_EAGER = ("torch", "torch-channels-last")
 TORCH_COMPILED = ("torch-channels-last-compiled",)
 
@@ -34,21 +35,32 @@ def is_installed(kind: str) -> bool:
     return importlib.util.find_spec(kind.partition("-")[0]) is not None
 
 
+def peer_environment(threads: int, checkout: Path = ROOT) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+    return environment
+
+
+def peak_rss(process_id: int) -> int:
+    """In bytes, since the process began."""
+    words = Path(f"/proc/{process_id}/status").read_text().split()
+    return int(words[words.index("VmHWM:") + 1]) << 10
+
+
 class Peer:
-    """`kind` is "caffepy", "caffe", or one of TORCH_EAGER and TORCH_COMPILED.
+    """`kind` is "caffepy", "caffe", "pycaffe", "pycaffe-bvlc", or one of TORCH_EAGER and TORCH_COMPILED.
 
     `keep_freed_memory` is PyTorch's fastest setting; turn it off to measure memory."""
 
     def __init__(self, kind: str, job: Path, threads: int, *, keep_freed_memory: bool = True) -> None:
         self.kind, self._log = kind, job / f"{kind}.log"
-        framework = kind.partition("-")[0]
-        environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
-        environment |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
-        environment["PYTHONPATH"] = "" if kind == "caffe" else str(ROOT)
-        environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/caffepy/inductor"))
+        framework, python, environment = kind.partition("-")[0], sys.executable, peer_environment(threads)
+        environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(INDUCTOR_CACHE))
         if keep_freed_memory and kind != "caffepy":
             environment |= KEEP_FREED_MEMORY
-        python = CAFFE_PYTHON if kind == "caffe" else sys.executable
+        if kind in ("caffe", "pycaffe-bvlc"):
+            python, environment["PYTHONPATH"] = str(CAFFE_PYTHON), ""
         self.started = time.perf_counter()
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
@@ -66,9 +78,7 @@ class Peer:
         return Steps(**self.ask("step", count))
 
     def peak_rss(self) -> int:
-        """In bytes, since the process began."""
-        words = Path(f"/proc/{self._process.pid}/status").read_text().split()
-        return int(words[words.index("VmHWM:") + 1]) << 10
+        return peak_rss(self._process.pid)
 
     def ask(self, *order: object) -> Any:
         assert self._process.stdin and self._process.stdout

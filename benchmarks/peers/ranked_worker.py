@@ -5,27 +5,22 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+from caffepy_solver import job_solver
 
 from caffepy import comm
 from caffepy.diagnose.timing import Timeline
 from caffepy.program.ops import AwaitBuckets, ReduceBucket
 from caffepy.runtime.opening import device_request
 from caffepy.schema import read_net, read_solver
-from caffepy.solver.solver import Solver
 
 Orders = dict[str, Callable[[], object]]
 
 
 def caffepy_orders(comm_mode: str = "BATCH_WISE") -> Orders:
-    param = read_solver("solver.prototxt")
-    param.comm_mode = param.CommMode.Value(comm_mode)
-    param.weights.append("weights.caffemodel")
-    solver = Solver(param, device_request(cpu=True))
-    inputs = solver.training.graph.layers[0].tensors
-    for tensor, values in zip(inputs, np.load("batch.npz").values(), strict=True):
-        solver.runtime.memory.write(tensor, values)
+    solver = job_solver(Path(), device_request(cpu=True), comm_mode=comm_mode)
     (executable,) = solver.stepper.passes
     ops = executable.program.ops
     reductions = [index for index, op in enumerate(ops) if isinstance(op, ReduceBucket | AwaitBuckets)]

@@ -13,7 +13,7 @@ from tests.support import cuda
 from tests.support.cli import refused, run
 from tests.support.layers import layer
 from tests.support.mpi import run_ranks
-from tests.support.paths import BVLC_CAFFE, ROOT, needs_caffe
+from tests.support.paths import BVLC_CAFFE, needs_caffe, python_path
 from tests.support.training import saved_weights, write_images, write_job
 
 HERE = Path(__file__).parent
@@ -24,7 +24,7 @@ FC = layer(
 
 
 def assert_script_gives_the_recorded_results(folder, python, module, *flags, env=None):
-    environment = os.environ | {"PYTHONPATH": str(ROOT) if module == "caffepy" else ""} | (env or {})
+    environment = os.environ | {"PYTHONPATH": python_path() if module == "caffepy" else ""} | (env or {})
     command = [python, HERE / "script.py", module, "results.npz", *flags]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]

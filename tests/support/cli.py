@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 
 from caffepy.cli.main import main
-from tests.support.paths import ROOT
+from tests.support.paths import python_path
 
 
 @dataclass
@@ -45,7 +45,7 @@ def spawn(*words, ranks=None, status=0, cwd=None, env=None, timeout=120):
     done = subprocess.run(
         [*launcher, sys.executable, "-m", "caffepy", *map(str, words)],
         cwd=cwd,
-        env={**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), **(env or {})},
+        env={**os.environ, "PATH": path, "PYTHONPATH": python_path(), **(env or {})},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -46,7 +46,8 @@ def stand_ins(machine=None, *, reverse=False, cudnn=True):
 def environment(*, reverse=False, real=False):
     """Variables under which any Python process gets the stand-ins. With `real` it keeps its
     hardware instead, and its ranks may share one GPU."""
+    folders = [str(_HERE / "site"), str(_HERE.parents[2]), os.environ.get("PYTHONPATH")]
     return {
-        "PYTHONPATH": os.pathsep.join([str(_HERE / "site"), str(_HERE.parents[2])]),
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
         "CAFFEPY_TEST_GPU": "shared" if real else "reverse" if reverse else "forward",
     }
