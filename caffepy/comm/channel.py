@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,13 +34,8 @@ class Channel:
         self.rank = communicator.rank
         self.size = communicator.size
 
-    def duplicate(self) -> "Channel":
-        """The same ranks, for another thread or another order of calls."""
-        self.barrier("opening a communicator")
-        return Channel(self.communicator.Dup(), self.activity)
-
     def split(self, group: int) -> "Channel":
-        """The ranks that pass the same `group`."""
+        """The ranks that pass the same `group`, in a channel that another thread may use."""
         self.barrier("opening a communicator")
         return Channel(MPI.Intracomm(self.communicator.Split(group, self.rank)), self.activity)
 
@@ -48,7 +43,7 @@ class Channel:
         self._wait(self.communicator.Ibarrier(), operation)
 
     def allreduce(self, array: NDArray[Any], operation: str, op: Reduction = "sum") -> None:
-        for piece in _pieces(array):
+        for piece in _pieces(array) if self.size > 1 else ():
             self._meet(piece, operation)
             self._wait(self.communicator.Iallreduce(MPI.IN_PLACE, piece, _REDUCTIONS[op]), operation, piece)
 
@@ -57,14 +52,19 @@ class Channel:
             self._meet(piece, operation)
             self._wait(self.communicator.Ibcast(piece.view(np.uint8), root), operation, piece)
 
-    def allgather(self, part: NDArray[Any], whole: NDArray[Any], operation: str) -> None:
-        self._meet(whole, operation)
-        request = self.communicator.Iallgather(_flat(part).view(np.uint8), _flat(whole).view(np.uint8))
-        self._wait(request, operation, whole)
+    def allgather(self, whole: NDArray[Any], counts: Sequence[int], operation: str) -> None:
+        """In place: `whole` is the ranks' parts, of `counts` elements, end to end."""
+        if whole.size and self.size > 1:
+            self._meet(whole, operation)
+            self._wait(self.communicator.Iallgatherv(MPI.IN_PLACE, (whole, counts)), operation, whole)
 
-    def reduce_scatter(self, whole: NDArray[Any], part: NDArray[Any], operation: str) -> None:
-        self._meet(whole, operation)
-        self._wait(self.communicator.Ireduce_scatter_block(whole, part, MPI.SUM), operation, whole)
+    def reduce_scatter(self, whole: NDArray[Any], counts: Sequence[int], operation: str) -> None:
+        """In place, as `allgather`. Only this rank's part holds the sum afterwards."""
+        if whole.size and self.size > 1:
+            part = np.empty(counts[self.rank], whole.dtype)
+            self._meet(whole, operation)
+            self._wait(self.communicator.Ireduce_scatter(whole, part, counts, MPI.SUM), operation, whole)
+            whole[sum(counts[: self.rank]) :][: part.size] = part
 
     def broadcast_object(self, value: T, root: int, operation: str) -> T:
         with self.activity.waiting(operation):
@@ -108,13 +108,8 @@ def _leave() -> None:
     threading.Event().wait()
 
 
-def _flat(array: NDArray[Any]) -> NDArray[Any]:
+def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
     if not array.flags.c_contiguous:
         raise ValueError("a collective needs a contiguous array")
-    return array.reshape(-1)
-
-
-def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    flat = _flat(array)
-    step = _PIECE // flat.itemsize
-    return (flat[start : start + step] for start in range(0, flat.size, step))
+    flat, length = array.reshape(-1), _PIECE // array.itemsize
+    return (flat[start : start + length] for start in range(0, flat.size, length))

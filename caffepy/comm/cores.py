@@ -10,9 +10,7 @@ from caffepy.errors import UserError
 
 
 def usable_cores() -> frozenset[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(0))
-    return frozenset(range(os.cpu_count() or 1))
+    return frozenset(os.sched_getaffinity(0))
 
 
 def thread_count(neighbours: Sequence[frozenset[int]]) -> int:

@@ -1,113 +1,156 @@
-"""Summing over all ranks in two levels: inside each node, then across nodes.
+"""Collectives in two levels: inside each node, then across nodes by MPI.
 
-A buffer is cut into lanes. Inside a node, local rank k receives the sum of lane k; the owners of lane k on
-all nodes add theirs up over MPI; and every node then shares the lanes among its ranks. So each byte leaves a
-node once, and all its network ports carry some. There are as many lanes as the smallest node has ranks.
+A buffer goes piece by piece. A piece has as many slices as the smallest node has ranks, and the k-th rank of
+every node owns slice k. A node *collects* each slice on its owner, the owners *cross* the network with it,
+and the node *shares* the results. So a node's traffic does not grow with its ranks.
 """
 
-from collections.abc import Sequence
-from typing import Any, Generic, Protocol, TypeVar
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, Protocol
 
 import numpy as np
-from mpi4py import MPI
 from numpy.typing import NDArray
 
+from caffepy.comm.background import Background
 from caffepy.comm.channel import Channel
-from caffepy.comm.mpi_world import MpiWorld
+from caffepy.comm.collectives import Call, Collectives, describe
+from caffepy.comm.ranks import Reduction
+from caffepy.devices import Address
+from caffepy.program.ops import AllGather, AllReduce, Collective, ReduceScatter
 
-Buffer_contra = TypeVar("Buffer_contra", contravariant=True)
-Buffer = TypeVar("Buffer")
-
-# A container's /dev/shm is often just 64 MB.
-_STAGING_BYTES_PER_NODE = 24 << 20
-_STAGING_BYTES_PER_RANK = 4 << 20
-
-
-class NodeLevel(Protocol[Buffer_contra]):
-    """The exchange inside a node, on buffers of its own kind. Local rank k owns `lanes[k]`, if it exists."""
-
-    def reduce_scatter(
-        self, buffer: Buffer_contra, lanes: Sequence[slice], operation: str
-    ) -> NDArray[Any] | None:
-        """The node's sum of this rank's lane, in host memory; None if it owns no lane."""
-
-    def allgather(self, buffer: Buffer_contra, lanes: Sequence[slice], operation: str) -> None:
-        """Fills the buffer on every rank of the node from the arrays that `reduce_scatter` gave."""
+PIECE_BYTES = 16 << 20  # which also keeps MPI's counts within 32 bits
+_ALIGNMENT = 16  # of a slice: whole elements, and whole vectors for NCCL
 
 
-class Hierarchy(Generic[Buffer]):
-    def __init__(self, world: MpiWorld, node_level: NodeLevel[Buffer]) -> None:
-        self._node_level = node_level
-        self._lanes = min(world.node_sizes)
-        self._across = world.control.split(world.local_rank)
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of a buffer, which is reduced in place. Each range is one of addresses."""
 
-    def allreduce(self, buffer: Buffer, count: int, operation: str) -> None:
-        lanes = cut_into_lanes(count, self._lanes)
-        lane = self._node_level.reduce_scatter(buffer, lanes, operation)
-        if lane is not None and self._across.size > 1:
-            self._across.allreduce(lane, operation)
-        self._node_level.allgather(buffer, lanes, operation)
-
-
-def cut_into_lanes(count: int, lanes: int) -> list[slice]:
-    return [slice(count * lane // lanes, count * (lane + 1) // lanes) for lane in range(lanes)]
+    name: str
+    dtype: np.dtype
+    reduction: Reduction
+    slices: list[range]  # by owner
+    own_slice: range  # may be empty
+    given: range  # what the node's ranks have values for
+    wanted: range  # what they need back
+    cross: Callable[[NDArray[Any]], None]  # takes `own_slice` in host memory, and changes it in place
 
 
-class SharedMemory:
-    """The node level on CPUs. Ranks are added in order, so a sum does not depend on its bucket or lane."""
+class NodeLevel(Protocol):
+    capacity_bytes: int  # of a piece
+    needs_main_thread: bool  # to collect and to share
 
-    def __init__(self, node: Channel) -> None:
-        self._node = node
-        per_rank = min(_STAGING_BYTES_PER_RANK, _STAGING_BYTES_PER_NODE // (node.size + 1))
-        self.capacity_bytes = per_rank // 4096 * 4096
-        total = (node.size + 1) * self.capacity_bytes
-        self._window = MPI.Win.Allocate_shared(total if node.rank == 0 else 0, 1, comm=node.communicator)
-        self._window.Lock_all(MPI.MODE_NOCHECK)
-        # A row for each rank's terms, and one for the sums: neither is rewritten while it may still be read.
-        self._rows = np.asarray(self._window.Shared_query(0)[0], np.uint8).reshape(node.size + 1, -1)
+    def bind(self, piece: Piece) -> tuple[Call, Call, Call]:
+        """The calls that collect, cross and share."""
 
-    def reduce_scatter(
-        self, buffer: NDArray[Any], lanes: Sequence[slice], operation: str
-    ) -> NDArray[Any] | None:
-        me = self._node.rank
-        *terms, sums = self._rows.view(buffer.dtype)
-        for owner, lane in enumerate(lanes):
-            if owner != me:
-                terms[me][lane] = buffer[lane]
-        self._synchronize(operation)
-        if me >= len(lanes):
-            return None
-        terms[me] = buffer
-        total: NDArray[Any] = sums[lanes[me]]
-        first, *rest = (term[lanes[me]] for term in terms)
-        if not rest:
-            total[:] = first
-        # A diverged gradient is for the solver to report.
-        with np.errstate(all="ignore"):
-            for term in rest:
-                first = np.add(first, term, out=total)
-        return total
+    def copy(self, target: int, source: int, nbytes: int, /) -> None: ...
 
-    def allgather(self, buffer: NDArray[Any], lanes: Sequence[slice], operation: str) -> None:
-        self._synchronize(operation)
-        buffer[:] = self._rows[-1].view(buffer.dtype)[: buffer.size]
-
-    def _synchronize(self, operation: str) -> None:
-        self._window.Sync()
-        self._node.barrier(operation)
-        self._window.Sync()
+    def zero(self, span: range) -> None: ...
 
 
-class HostHierarchy:
-    """The two levels for arrays in host memory, of any length."""
+class Hierarchy:
+    """Serves one thread. `rank_nodes` gives the node of each rank."""
 
-    def __init__(self, world: MpiWorld) -> None:
-        self._node_level = SharedMemory(world.control.split(world.node))
-        self._hierarchy = Hierarchy[NDArray[Any]](world, self._node_level)
-        self._piece_bytes = min(world.allgather_object(self._node_level.capacity_bytes))
+    def __init__(self, ranks: Channel, rank_nodes: Sequence[int], level: NodeLevel) -> None:
+        self.level, self._ranks, self._node = level, ranks, rank_nodes[ranks.rank]
+        self._local_rank = rank_nodes[: ranks.rank].count(self._node)
+        self._node_sizes = [rank_nodes.count(node) for node in range(max(rank_nodes) + 1)]
+        self._in_order = list(rank_nodes) == sorted(rank_nodes)
+        self._across = ranks.split(self._local_rank)
+        self._piece_bytes = min(ranks.allgather_object(level.capacity_bytes, "opening a communicator"))
 
-    def allreduce(self, array: NDArray[Any], operation: str) -> None:
-        step = self._piece_bytes // array.itemsize
-        for start in range(0, array.size, step):
-            piece = array[start : start + step]
-            self._hierarchy.allreduce(piece, piece.size, operation)
+    def bind(self, op: Collective, address: Address) -> list[Call]:
+        """A gather adds each rank's bytes to the others' zeros. A scatter keeps one part of a sum."""
+        level, source, target = self.level, address(op.source), address(op.target)
+        start = address(op.workspace) if op.workspace else target
+        whole = range(start, start + max(op.source.nbytes, op.target.nbytes))
+        own_part = self._parts(whole, self._ranks.rank, self._ranks.rank + 1).start
+        before: list[Call] = []
+        after: list[Call] = []
+        if isinstance(op, AllGather):
+            before.append(partial(level.zero, self._node_parts(whole)[self._node]))
+            before.append(partial(level.copy, own_part, source, op.source.nbytes))
+        elif source != start:
+            before.append(partial(level.copy, start, source, op.source.nbytes))
+        if isinstance(op, ReduceScatter):
+            after.append(partial(level.copy, target, own_part, op.target.nbytes))
+        return [*before, *(call for piece in self.cut(op, whole) for call in level.bind(piece)), *after]
+
+    def cut(self, op: Collective, whole: range) -> Iterator[Piece]:
+        gathers, scatters = isinstance(op, AllGather), isinstance(op, ReduceScatter)
+        name, dtype = describe(op), np.dtype(np.uint8) if gathers else op.source.dtype
+        reduction = op.reduction if isinstance(op, AllReduce) else "sum"
+        node_parts, owners = self._node_parts(whole), min(self._node_sizes)
+        for start in whole[:: self._piece_bytes]:
+            span = range(start, min(start + self._piece_bytes, whole.stop))
+            slice_bytes = -(-len(span) // (owners * _ALIGNMENT)) * _ALIGNMENT
+            slices = [span[k * slice_bytes :][:slice_bytes] for k in range(owners)]
+            own_slice = span[self._local_rank * slice_bytes :][:slice_bytes]
+            cross = partial(self._across.allreduce, operation=name, op=reduction)
+            if self._in_order and (gathers or scatters):
+                counts = [len(overlap(own_slice, part)) // dtype.itemsize for part in node_parts]
+                by_parts = self._across.allgather if gathers else self._across.reduce_scatter
+                cross = partial(by_parts, counts=counts, operation=name)
+            ours = overlap(span, node_parts[self._node])
+            given, wanted = ours if gathers else span, ours if scatters else span
+            yield Piece(name, dtype, reduction, slices, own_slice, given, wanted, cross)
+
+    def _node_parts(self, whole: range) -> list[range]:
+        """Where the parts of each node's ranks lie: anywhere, if the ranks are dealt out in turn."""
+        bounds = pairwise([0, *accumulate(self._node_sizes)])
+        return [self._parts(whole, first, stop) if self._in_order else whole for first, stop in bounds]
+
+    def _parts(self, whole: range, first_rank: int, stop_rank: int) -> range:
+        part_bytes = len(whole) // self._ranks.size
+        return whole[first_rank * part_bytes : stop_rank * part_bytes]
+
+
+class TwoLevelCollectives(Collectives):
+    def __init__(self, ranks: Channel, rank_nodes: Sequence[int], new_level: Callable[[], NodeLevel]) -> None:
+        self._in_step, self._buckets = (Hierarchy(ranks, rank_nodes, new_level()) for _ in range(2))
+        self._activity = ranks.activity
+        self._background = Background()
+        self._postponed: list[Call] = []
+
+    def _bind_in_step(self, op: Collective, address: Address) -> Call:
+        return partial(_run, self._in_step.bind(op, address))
+
+    def _bind_bucket(self, op: Collective, address: Address) -> Call:
+        level, at = self._buckets.level, address(op.target)
+        pieces = [level.bind(piece) for piece in self._buckets.cut(op, range(at, at + op.target.nbytes))]
+
+        def start() -> None:
+            for collect, cross, share in pieces:
+                if level.needs_main_thread:
+                    collect()
+                    self._postponed.append(share)
+                calls = [cross] if level.needs_main_thread else [collect, cross, share]
+                self._background.submit(partial(self._transfer, calls, describe(op)))
+
+        return start
+
+    def _transfer(self, calls: list[Call], name: str) -> None:
+        start = time.perf_counter()
+        _run(calls)
+        if self.transfers is not None:
+            self.transfers.append((name, start, time.perf_counter()))
+
+    def _await_buckets(self) -> None:
+        self._activity.awaits_buckets = True
+        self._background.join()
+        self._activity.awaits_buckets = False
+        _run(self._postponed)
+        self._postponed.clear()
+
+
+def overlap(a: range, b: range) -> range:
+    return a[max(b.start - a.start, 0) : max(b.stop - a.start, 0)]
+
+
+def _run(calls: list[Call]) -> None:
+    for call in calls:
+        call()

@@ -22,14 +22,14 @@ class MpiWorld(World):
         self.control = Channel(everyone.Dup(), self.activity)
 
         node = MPI.Intracomm(everyone.Split_type(MPI.COMM_TYPE_SHARED, self.rank))
-        self.local_rank = node.rank
+        self.local_rank, self.local_size = node.rank, node.size
         leader = node.bcast(self.rank)
         node.Free()
         host = socket.gethostname()
         leaders, hosts, cores = zip(*everyone.allgather((leader, host, usable_cores())), strict=True)
         first_ranks = sorted(set(leaders))
-        self.node = first_ranks.index(leader)
-        self.node_sizes = tuple(leaders.count(first) for first in first_ranks)
+        self.rank_nodes = [first_ranks.index(first) for first in leaders]
+        self.node, self.nodes = self.rank_nodes[self.rank], len(first_ranks)
         self._neighbour_cores = [cores[rank] for rank in range(self.size) if hosts[rank] == host]
 
         self.watchdog = Watchdog(everyone.Dup(), hosts, self.activity)

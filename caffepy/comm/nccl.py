@@ -12,23 +12,24 @@ from contextlib import contextmanager
 from functools import partial
 
 from caffepy.comm.channel import Channel
-from caffepy.comm.collectives import Collectives, describe
+from caffepy.comm.collectives import Call, Collectives, describe
+from caffepy.comm.hierarchy import Piece, overlap
 from caffepy.devices import Address
 from caffepy.devices.cuda import libraries
 from caffepy.devices.cuda.context import Context, Event, Stream
 from caffepy.errors import UserError
-from caffepy.program import Tensor
-from caffepy.program.ops import AllGather, AllReduce, AwaitBuckets, Op, ReduceBucket, ReduceScatter
+from caffepy.program.ops import AllGather, AllReduce, Collective, ReduceScatter
 
 
 class Nccl:
     """A communicator over the ranks of a channel."""
 
-    def __init__(self, ranks: Channel) -> None:
+    def __init__(self, ranks: Channel, context: Context) -> None:
         nccl = libraries.nccl()
         if nccl is None:
             raise UserError(f"NCCL is not installed; {libraries.INSTALL}, or set comm_backend: MPI")
         self._nccl, self._activity = nccl, ranks.activity
+        self.stream = Stream(context, urgent=True)
         # Otherwise NCCL takes its buffers in the first collective, when the net may have left it no room.
         os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
         with self._calling("starting NCCL"):
@@ -40,37 +41,36 @@ class Nccl:
         # they need not collect theirs, and may be waiting in MPI_Finalize. So it is never collected.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._communicator))
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        """Calls made inside become one launch."""
+    def queue(self, op: Collective, source: int, target: int) -> None:
+        nccl, stream = self._communicator, self.stream.handle
+        with self._calling("a call to NCCL"):
+            if isinstance(op, AllGather):
+                nccl.allGather(source, target, op.source.nbytes, self._nccl.NCCL_UINT8, stream)
+            else:
+                reduce = nccl.reduceScatter if isinstance(op, ReduceScatter) else nccl.allReduce
+                how = self._constant(op.reduction if isinstance(op, AllReduce) else "sum")
+                reduce(source, target, op.target.size, self._constant(op.target.dtype.name), how, stream)
+
+    def reduce_slices(self, piece: Piece) -> None:
+        self._for_each_slice(self._communicator.reduce, piece, piece.given, self._constant(piece.reduction))
+
+    def broadcast_slices(self, piece: Piece) -> None:
+        self._for_each_slice(self._communicator.broadcast, piece, piece.wanted)
+
+    def _for_each_slice(
+        self, collective: Callable[..., None], piece: Piece, within: range, *how: int
+    ) -> None:
+        """The calls of a group become one launch."""
+        kind = self._constant(piece.dtype.name)
         with self._calling("a call to NCCL"):
             self._nccl.groupStart()
             try:
-                yield
+                for owner, whole_slice in enumerate(piece.slices):
+                    if span := overlap(whole_slice, within):
+                        count = len(span) // piece.dtype.itemsize
+                        collective(span.start, span.start, count, kind, *how, owner, self.stream.handle)
             finally:
                 self._nccl.groupEnd()
-
-    def all_reduce(self, source: int, target: int, like: Tensor, reduction: str, stream: Stream) -> None:
-        how = getattr(self._nccl, f"NCCL_{reduction.upper()}")
-        self._queue(self._communicator.allReduce, stream, source, target, like.size, self._type(like), how)
-
-    def all_gather(self, source: int, target: int, part: Tensor, stream: Stream) -> None:
-        self._queue(self._communicator.allGather, stream, source, target, part.nbytes, self._nccl.NCCL_UINT8)
-
-    def reduce_scatter(self, source: int, target: int, part: Tensor, stream: Stream) -> None:
-        kind, total = self._type(part), self._nccl.NCCL_SUM
-        self._queue(self._communicator.reduceScatter, stream, source, target, part.size, kind, total)
-
-    def reduce(self, at: int, like: Tensor, root: int, stream: Stream) -> None:
-        kind, total = self._type(like), self._nccl.NCCL_SUM
-        self._queue(self._communicator.reduce, stream, at, at, like.size, kind, total, root)
-
-    def broadcast(self, at: int, like: Tensor, root: int, stream: Stream) -> None:
-        self._queue(self._communicator.broadcast, stream, at, at, like.size, self._type(like), root)
-
-    def _queue(self, collective: Callable[..., None], stream: Stream, *arguments: int) -> None:
-        with self._calling("a call to NCCL"):
-            collective(*arguments, stream.handle)
 
     @contextmanager
     def _calling(self, task: str) -> Iterator[None]:
@@ -81,11 +81,11 @@ class Nccl:
         except self._nccl.NcclError as error:
             raise UserError(
                 f"{task} failed ({error}); NCCL_DEBUG=WARN shows why. A container may need a larger "
-                "--shm-size, and comm_backend: MPI does without NCCL"
+                "--shm-size, and srun --gres-flags=allow-task-sharing. comm_backend: MPI does without NCCL"
             ) from None
 
-    def _type(self, tensor: Tensor) -> int:
-        return int(getattr(self._nccl, f"NCCL_{tensor.dtype.name.upper()}"))
+    def _constant(self, name: str) -> int:
+        return int(getattr(self._nccl, f"NCCL_{name.upper()}"))
 
 
 class NcclCollectives(Collectives):
@@ -93,40 +93,27 @@ class NcclCollectives(Collectives):
 
     def __init__(self, ranks: Channel, context: Context) -> None:
         self._context = context
-        self._nccl = Nccl(ranks)
-        self._stream = Stream(context, urgent=True)
+        self._nccl = Nccl(ranks, context)
+        self._stream = self._nccl.stream
         self._timed: list[tuple[str, Event, Event]] = []
 
-    def bind(self, op: Op, address: Address) -> Callable[[], None]:
-        nccl = self._nccl
-        match op:
-            case AllReduce():
-                call = partial(
-                    nccl.all_reduce, address(op.source), address(op.target), op.target, op.reduction
-                )
-            case AllGather():
-                call = partial(nccl.all_gather, address(op.source), address(op.target), op.source)
-            case ReduceScatter():
-                call = partial(nccl.reduce_scatter, address(op.source), address(op.target), op.target)
-            case ReduceBucket():
-                return partial(self._start_bucket, address(op.target), op.target, describe(op))
-            case AwaitBuckets():
-                return self._await_buckets
-            case _:
-                raise TypeError(f"{op.name} is not a collective")
-        return partial(self._in_step, call)
+    def _bind_in_step(self, op: Collective, address: Address) -> Call:
+        return partial(self._in_step, op, address(op.source), address(op.target))
 
-    def _in_step(self, call: Callable[[Stream], None]) -> None:
+    def _bind_bucket(self, op: Collective, address: Address) -> Call:
+        return partial(self._start_bucket, op, address(op.target))
+
+    def _in_step(self, op: Collective, source: int, target: int) -> None:
         self._stream.follow(self._context.main)
-        call(self._stream)
+        self._nccl.queue(op, source, target)
         self._context.main.follow(self._stream)
 
-    def _start_bucket(self, at: int, bucket: Tensor, name: str) -> None:
+    def _start_bucket(self, op: Collective, at: int) -> None:
         self._stream.follow(self._context.main)
         start = None if self.transfers is None else self._now()
-        self._nccl.all_reduce(at, at, bucket, "sum", self._stream)
+        self._nccl.queue(op, at, at)
         if start:
-            self._timed.append((name, start, self._now()))
+            self._timed.append((describe(op), start, self._now()))
 
     def _await_buckets(self) -> None:
         self._context.main.follow(self._stream)

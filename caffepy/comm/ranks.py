@@ -21,20 +21,13 @@ class World:
     rank = 0
     size = 1
     local_rank = 0
+    local_size = 1
     node = 0
-    node_sizes: tuple[int, ...] = (1,)
+    nodes = 1
 
     def __init__(self) -> None:
         self.activity = Activity()
         self._neighbour_cores = [usable_cores()]
-
-    @property
-    def nodes(self) -> int:
-        return len(self.node_sizes)
-
-    @property
-    def local_size(self) -> int:
-        return self.node_sizes[self.node]
 
     def threads(self) -> int:
         """The compute threads of this rank: the ranks of a host divide its cores."""

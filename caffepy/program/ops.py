@@ -224,7 +224,7 @@ class AllGather(Collective):
 
 @dataclass(eq=False)
 class ReduceScatter(Collective):
-    """Rank r's target is the r-th slice of the sum of the sources."""
+    """Rank r's target is the r-th slice of the sum of the sources. The workspace can hold the whole sum."""
 
 
 @dataclass(eq=False)

@@ -237,7 +237,7 @@ class Trace(Recorder):
             return x
         source = self._summable(x)
         y = self.empty((x.shape[0] // self.job.ranks, *x.shape[1:]), source.dtype)
-        self.emit(ReduceScatter(source, y))
+        self.emit(ReduceScatter(source, y, workspace=self.like(source)))
         return self.cast(y, x.dtype)
 
     def _summable(self, x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, cast
 
 from caffepy import comm, log
-from caffepy.comm.collectives import Backend, open_collectives
+from caffepy.comm.backends import Backend, open_collectives
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.program import Job, Precision
 from caffepy.runtime.runtime import Runtime

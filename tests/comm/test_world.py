@@ -9,17 +9,12 @@ from caffepy.comm.cores import fair_share
 from caffepy.errors import UserError
 from tests.support.mpi import needs_mpi, run_python, run_ranks
 
-# Empty, shorter than the number of lanes, and longer than the shared staging area.
-COUNTS = [0, 1, 3, 1001, 1_200_003]
-
 
 def terms(rank, count):
     return np.random.default_rng(rank).integers(-99, 99, count).astype(np.float32)
 
 
 def exchange():
-    from caffepy.comm.hierarchy import HostHierarchy
-
     world = comm.world()
     seen = {"place": (world.node, world.local_rank, world.local_size, world.nodes)}
     seen["objects"] = world.broadcast_object(world.rank, root=1), world.allgather_object(world.rank)
@@ -30,14 +25,6 @@ def exchange():
     array = terms(world.rank, 100_000)
     world.broadcast(array)
     seen["broadcast"] = np.array_equal(array, terms(0, 100_000))
-
-    hierarchy = HostHierarchy(world)
-    seen["wrong sums"] = []
-    for count in COUNTS:
-        array = terms(world.rank, count)
-        hierarchy.allreduce(array, "a test")
-        if not np.array_equal(array, sum(terms(rank, count) for rank in range(world.size))):
-            seen["wrong sums"].append(count)
 
     world.barrier()
     start = time.process_time()
@@ -59,7 +46,6 @@ def test_ranks_exchange_values_on_any_layout_of_nodes(nodes):
         assert seen["sum"] == [[size * (size + 1) // 2]] * 2
         assert (seen["max"], seen["min"]) == ([[size]] * 2, [[1]] * 2)
         assert seen["broadcast"]
-        assert seen["wrong sums"] == []
         assert seen["busy"] < 0.15, "a waiting rank must sleep"
 
 

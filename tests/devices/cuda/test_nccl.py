@@ -8,6 +8,7 @@ from caffepy.comm.activity import Activity
 from caffepy.comm.nccl import Nccl
 from caffepy.errors import UserError
 from caffepy.program import Role, Tensor, dtypes
+from caffepy.program.ops import AllReduce
 from tests.support.cuda import environment, nccl
 from tests.support.cuda.fixtures import gpu
 from tests.support.mpi import run_ranks
@@ -21,7 +22,7 @@ class Alone:
 
 
 def start_and_drop():
-    Nccl(Alone())
+    Nccl(Alone(), gpu().context)
     return os.environ["NCCL_RUNTIME_CONNECT"]
 
 
@@ -38,4 +39,4 @@ def test_a_failure_is_explained_and_a_wait_is_watched(failing, machine, monkeypa
     monkeypatch.setattr(nccl.NcclCommunicator, failing, fail)
     gradients = Tensor.allocate("gradients", (4,), dtypes.FLOAT32, Role.GRADIENT)
     with pytest.raises(UserError, match=r"NCCL failed \(unhandled system error\); NCCL_DEBUG=WARN"):
-        Nccl(Alone()).all_reduce(0, 0, gradients, "sum", gpu().context.main)
+        Nccl(Alone(), gpu().context).queue(AllReduce(gradients, gradients), 0, 0)

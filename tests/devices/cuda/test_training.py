@@ -209,7 +209,7 @@ def without_nccl(solvers):
     with mock.patch.object(libraries, "nccl", lambda: None):
         weights = train_on_gpus(solvers[:1])
         with pytest.raises(Exception, match=r"NCCL is not installed.*comm_backend: MPI"):
-            comm.collectives.open_collectives(comm.world(), gpu(gpu_ids=(comm.world().rank,)))
+            comm.backends.open_collectives(comm.world(), gpu(gpu_ids=(comm.world().rank,)))
     return weights
 
 

@@ -6,9 +6,9 @@ from tests.support.cuda import stand_ins
 
 mode = os.environ.get("CAFFEPY_TEST_GPU")
 if mode == "shared":
-    from caffepy.comm import sharing
+    from caffepy.comm import backends
 
-    sharing.refuse_shared_gpus = lambda world, card: None
+    backends.refuse_shared_gpus = lambda world, card: None
     # NCCL accepts two ranks on one GPU if it takes them for different hosts.
     os.environ["NCCL_HOSTID"] = f"rank-{os.getpid()}"
 else:
