@@ -24,7 +24,7 @@ def open_collectives(
         return None
     if timeout is not None:
         world.set_timeout(timeout)
-    return _open(world, device.context if isinstance(device, CudaDevice) else None, backend)
+    return _open(world, device.start_communicating() if isinstance(device, CudaDevice) else None, backend)
 
 
 @functools.cache

@@ -20,7 +20,9 @@ class Allocation:
 
 
 class Device(ABC):
-    """Work is done in the order it is asked for, but perhaps after the call has returned."""
+    """Work is done in the order it is asked for, but perhaps after the call has returned. That also holds
+    across the devices that one thread uses. A device serves one thread at a time, and shares no mutable
+    state with another."""
 
     target: Target
     description: str

@@ -8,6 +8,7 @@ from caffepy.devices.base import Device
 from caffepy.devices.cpu.device import CpuDevice, CpuTarget
 from caffepy.devices.cuda import discovery
 from caffepy.devices.cuda.device import CudaDevice
+from caffepy.devices.cuda.support import require_precision
 from caffepy.devices.cuda.target import CudaTarget
 from caffepy.errors import UserError
 from caffepy.program import Precision, Target
@@ -31,7 +32,9 @@ def open_device(request: DeviceRequest) -> Device:
     if not _uses_gpu(request):
         return CpuDevice(_cpu_target(request))
     place = (request.rank, request.ranks, request.local_rank, request.local_ranks)
-    return CudaDevice(_cuda_target(request), discovery.choose_gpu(request.gpu_ids, require_gpus(), *place))
+    device = CudaDevice(_cuda_target(request), discovery.choose_gpu(request.gpu_ids, require_gpus(), *place))
+    require_precision(device.card, request.precision)
+    return device
 
 
 def planning_target(request: DeviceRequest) -> Target:

@@ -47,7 +47,7 @@ def self_test(request: DeviceRequest) -> Iterator[Outcome]:
         exact = replace(request, precision=precision)
         device, tolerance = open_device(exact), TOLERANCES[precision]
         assert isinstance(device, CudaDevice)
-        count = device.gpu.launcher.load_all(precision.storage)
+        count = device.launcher.load_all(precision.storage)
         yield Outcome(f"{precision.name} compiling and loading", True, f"{count} kernels")
         for name, check in CHECKS.items():
             yield _outcome(f"{precision.name} {name}", partial(error_against_cpu, check, device), tolerance)

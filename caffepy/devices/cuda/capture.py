@@ -11,15 +11,16 @@ class CudaGraph:
     def __init__(self, context: Context, queue_work: Callable[[], None]) -> None:
         """Runs none of the work. Raises RuntimeError if it cannot be captured."""
         runtime, stream = context.runtime, context.main.handle
-        # Relaxed, as other threads go on calling CUDA meanwhile.
-        runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
-        try:
-            queue_work()
-        except BaseException:
-            with suppress(RuntimeError):
-                runtime.graphDestroy(runtime.streamEndCapture(stream))
-            raise
-        graph = runtime.streamEndCapture(stream)
+        with context.gpu.capture_lock:
+            # Relaxed, as other threads go on calling CUDA meanwhile.
+            runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
+            try:
+                queue_work()
+            except BaseException:
+                with suppress(RuntimeError):
+                    runtime.graphDestroy(runtime.streamEndCapture(stream))
+                raise
+            graph = runtime.streamEndCapture(stream)
         try:
             executable = runtime.graphInstantiate(graph)
         finally:

@@ -1,53 +1,50 @@
-"""One GPU's streams, events and memory."""
+"""The streams, events and memory that one net works with."""
 
 import ctypes
-import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from caffepy.devices.cuda.discovery import Card
+from caffepy.devices.cuda.gpu import Gpu
 from caffepy.errors import UserError
 
 _OUT_OF_MEMORY = 2
 
 
 class Context:
-    def __init__(self, cuda: Any, card: Card) -> None:
-        self.cuda = cuda
-        self.runtime = cuda.runtime
-        self.card = card
+    """A pair of streams on a GPU, for one thread at a time."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.runtime, self.card, self.retire_with = gpu.runtime, gpu.card, gpu.retire_with
         # Surrounds each wait for the GPU. Among several ranks, such a wait may be one for another rank.
         self.waiting: Callable[[], AbstractContextManager[None]] = nullcontext
-        self._retired: list[Callable[[], None]] = []
         try:
-            self.activate()
+            gpu.make_current()
             self.main = Stream(self)
         except self.runtime.CUDARuntimeError as error:
             raise UserError(
-                f"GPU {card.id} cannot be opened ({error}); see in nvidia-smi whether another process has it"
+                f"GPU {gpu.card.id} cannot be opened ({error}); "
+                "see in nvidia-smi whether another process has it"
             ) from None
         self.side = Stream(self)
 
     def activate(self) -> None:
-        """CUDA keeps a current GPU for each thread."""
-        self.runtime.setDevice(self.card.id)
-
-    def retire_with(self, owner: object, release: Callable[[], None]) -> None:
-        """Calls `release` once `owner` is gone and the GPU is idle. The garbage collector may
-        strike in the middle of a graph capture, so it must not call CUDA itself."""
-        weakref.finalize(owner, self._retired.append, release).atexit = False
+        """Comes before any work. That will follow what this thread has queued in another context, since
+        nets may share weights: a test net must not start before the update that was asked for first."""
+        self.gpu.make_current()
+        previous = getattr(self.gpu.this_thread, "context", self)
+        if previous is not self:
+            with self.gpu.capture_lock:  # another thread may have taken that context over
+                self.main.follow(previous.main)
+        self.gpu.this_thread.context = self
 
     def release_retired(self) -> None:
-        if self._retired:
-            due = [self._retired.pop() for _ in range(len(self._retired))]
+        if self.gpu.has_retired:
             with self.waiting():
-                self.runtime.deviceSynchronize()
-            for release in due:
-                release()
+                self.gpu.release_retired()
 
     def free_bytes(self) -> int:
         self.release_retired()
@@ -101,7 +98,7 @@ class Stream:
 
 
 # An op bound to memory. Calling it queues the op on a stream.
-Step = Callable[[Stream], None]
+Launch = Callable[[Stream], None]
 
 
 class OutOfMemory(UserError):

@@ -8,7 +8,7 @@ from typing import Any
 
 from caffepy.devices.base import Address
 from caffepy.devices.cuda import libraries
-from caffepy.devices.cuda.context import Context, DeviceMemory, Step, Stream
+from caffepy.devices.cuda.context import Context, DeviceMemory, Launch, Stream
 from caffepy.errors import UserError
 from caffepy.program import Tensor, dtypes
 from caffepy.program.ops import MatrixLayout
@@ -80,7 +80,7 @@ class Cublas:
         self._context = context
         self._handles: dict[Stream, tuple[c_void_p, DeviceMemory]] = {}
 
-    def bind(self, product: MatrixProduct, address: Address, *, tf32: bool) -> Step:
+    def bind(self, product: MatrixProduct, address: Address, *, tf32: bool) -> Launch:
         # cuBLAS is column-major, so it is asked for the transpose of c, from b's and a's in that order.
         operands = (product.b, product.a, product.c)
         batch = prod(product.c.shape[:-2])
@@ -108,7 +108,8 @@ class Cublas:
         """Each stream has its own, with a workspace that graphs can keep pointing at."""
         if stream not in self._handles:
             handle, workspace = c_void_p(), DeviceMemory(self._context, WORKSPACE_BYTES)
-            self._call("cublasCreate_v2", byref(handle))
+            with self._context.gpu.capture_lock:
+                self._call("cublasCreate_v2", byref(handle))
             self._call("cublasSetStream_v2", handle, stream.handle)  # first, as it discards the workspace
             self._call("cublasSetWorkspace_v2", handle, workspace.address, WORKSPACE_BYTES)
             self._call("cublasSetMathMode", handle, Constant.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)

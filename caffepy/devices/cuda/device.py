@@ -1,60 +1,51 @@
 """A GPU as the runtime sees it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
 from caffepy.devices.base import Address, Allocation, Device
-from caffepy.devices.cuda import libraries
-from caffepy.devices.cuda.context import Context, DeviceMemory, Step
-from caffepy.devices.cuda.cublas import Cublas, MatrixProduct
-from caffepy.devices.cuda.discovery import describe
-from caffepy.devices.cuda.engines import Engines, open_cudnn
-from caffepy.devices.cuda.launches import Launcher
+from caffepy.devices.cuda.context import Context, DeviceMemory, Launch
+from caffepy.devices.cuda.cublas import MatrixProduct
 from caffepy.devices.cuda.patches import as_matrix_products, kernel_op
+from caffepy.devices.cuda.plans import DATA_TYPES, Problem
+from caffepy.devices.cuda.resources import resource_pool
 from caffepy.devices.cuda.segment import BoundOp, Segment
+from caffepy.devices.cuda.support import has_tensor_cores
 from caffepy.devices.cuda.target import CudaTarget
-from caffepy.devices.cuda.transfers import Transfers
-from caffepy.errors import UserError
-from caffepy.program import Precision, Tensor
+from caffepy.program import Precision, Shape, Tensor
 from caffepy.program.ops import Conv, Gemm, Join, Kernel, MatrixLayout, Op
 
-_AMPERE = 80
-
-
-class Gpu:
-    """What all the nets of a process share of one GPU."""
-
-    def __init__(self, cuda: Any, gpu_id: int) -> None:
-        self.context = Context(cuda, describe(gpu_id))
-        self.launcher = Launcher(self.context)
-        self.cublas = Cublas(self.context)
-        self.transfers = Transfers(self.context)
-
-    @cached_property
-    def engines(self) -> Engines | None:
-        cudnn = open_cudnn(self.context)
-        return Engines(self.context, cudnn) if cudnn else None
-
-
-_open_gpu = cache(Gpu)
+# Enough for a training batch, a test batch and a last, short one. A convolution that sees more shapes is
+# a detector's, and a shape will not last long enough to repay the timing of engines.
+_SHAPES_WORTH_TIMING = 3
 
 
 class CudaDevice(Device):
+    """It has streams, handles and staging buffers of its own, so two devices can work in two threads."""
+
     target: CudaTarget
 
     def __init__(self, target: CudaTarget, gpu_id: int) -> None:
         self.target = target
-        self.gpu = _open_gpu(libraries.cupy(), gpu_id)
-        self.context = self.gpu.context
-        card = self.context.card
-        self.has_tensor_cores = card.capability >= _AMPERE  # those for TF32 and bfloat16
-        if target.precision is Precision.BF16 and not self.has_tensor_cores:
-            raise UserError(f"GPU {gpu_id} ({card.name}) cannot multiply bfloat16; use precision: FP32")
+        self._pool = resource_pool(gpu_id)
+        self.launcher = self._pool.launcher
+        self.card = card = self._pool.gpu.card
+        self.has_tensor_cores = has_tensor_cores(card)
         self._tf32 = target.precision is not Precision.FP32 and self.has_tensor_cores
+        self._inputs_seen: defaultdict[tuple[str, int], set[Shape]] = defaultdict(set)
+        self.resources = self._pool.lend(self)
         self.description = f"GPU {gpu_id} ({card.name}, {card.memory_bytes >> 20:,} MiB)"
+
+    @property
+    def context(self) -> Context:
+        return self.resources.context
+
+    def start_communicating(self) -> Context:
+        """Moves this device, before it compiles anything, to the context that has the rank's collectives."""
+        self.resources = self._pool.for_communicating()
+        return self.context
 
     def allocate(self, nbytes: int, *, managed: bool = False) -> Allocation:
         self.context.activate()
@@ -68,15 +59,15 @@ class CudaDevice(Device):
 
     def upload(self, address: int, values: np.ndarray) -> None:
         self.context.activate()
-        self.gpu.transfers.upload(address, values)
+        self.resources.transfers.upload(address, values)
 
     def download(self, address: int, nbytes: int) -> np.ndarray:
         self.context.activate()
-        return self.gpu.transfers.download(address, nbytes)
+        return self.resources.transfers.download(address, nbytes)
 
     def download_later(self, address: int, nbytes: int) -> Callable[[], np.ndarray]:
         self.context.activate()
-        return self.gpu.transfers.download_later(address, nbytes)
+        return self.resources.transfers.download_later(address, nbytes)
 
     def synchronize(self) -> None:
         self.context.activate()
@@ -84,38 +75,38 @@ class CudaDevice(Device):
 
     def compile(self, ops: Sequence[Op], address: Address) -> Callable[[], None]:
         self.context.activate()
-        self.gpu.launcher.load((op for op in ops if isinstance(op, Kernel)), address)
+        self.launcher.load((op for op in ops if isinstance(op, Kernel)), address)
         prefetches = [self._prefetches(op, address) for op in ops]
         bound = [
             BoundOp(prefetch + self._bind(op, address), op.aside, isinstance(op, Join))
             for op, prefetch in zip(ops, prefetches, strict=True)
         ]
         # A prefetch cannot be part of a graph.
-        return Segment(self.context, bound, capture=any(op.steps for op in bound) and not any(prefetches))
+        return Segment(self.context, bound, capture=any(op.launches for op in bound) and not any(prefetches))
 
-    def _bind(self, op: Op | MatrixProduct, address: Address) -> list[Step]:
+    def _bind(self, op: Op | MatrixProduct, address: Address) -> list[Launch]:
         match op:
             case Kernel():
-                return self.gpu.launcher.bind(op, address)
+                return self.launcher.bind(op, address)
             case MatrixProduct():
-                return [self.gpu.cublas.bind(op, address, tf32=self._tf32)]
+                return [self.resources.cublas.bind(op, address, tf32=self._tf32)]
             case Gemm() | Conv():
                 return self._bind_product(op, address)
             case Join():
                 return []
         raise TypeError(f"a GPU cannot run {op.name}")
 
-    def _bind_product(self, op: Gemm | Conv, address: Address) -> list[Step]:
+    def _bind_product(self, op: Gemm | Conv, address: Address) -> list[Launch]:
         """The libraries can add to their output. Any other addend, and the bias, take a pass of their own."""
         in_place = op.addend is not None and address(op.addend) == address(op.output)
         if isinstance(op, Gemm):
-            steps = self._bind(MatrixProduct(op.a, op.b, op.c, in_place, op.alpha), address)
+            launches = self._bind(MatrixProduct(op.a, op.b, op.c, in_place, op.alpha), address)
             (height, cols), layout = op.c.shape[-2:], MatrixLayout.of(op.c)
             strides = {"stride": layout.leading}
             if op.batch > 1 and layout.batch_stride != height * layout.leading:
                 strides |= {"height": height, "batch_stride": layout.batch_stride}
         else:
-            steps = self._bind_convolution(op, address, in_place)
+            launches = self._bind_convolution(op, address, in_place)
             cols = op.output.shape[1]
             strides = {"stride": cols}
         addend = None if in_place else op.addend
@@ -124,25 +115,30 @@ class CudaDevice(Device):
             terms = kernel_op(
                 "add_product_terms", op.output.dtype, y=op.output, addend=addend, bias=op.bias, **extent
             )
-            steps += self._bind(terms, address)
-        return steps
+            launches += self._bind(terms, address)
+        return launches
 
-    def _bind_convolution(self, op: Conv, address: Address, accumulate: bool) -> list[Step]:
-        if engines := self.gpu.engines:
-            deterministic = self.target.deterministic
-            step = engines.bind(
-                op, address, accumulate=accumulate, tf32=self._tf32, deterministic=deterministic
-            )
-            if step:
-                return [step]
-        return [step for part in as_matrix_products(op, accumulate) for step in self._bind(part, address)]
+    def _bind_convolution(self, op: Conv, address: Address, accumulate: bool) -> list[Launch]:
+        if op.x.dtype in DATA_TYPES and (engines := self.resources.engines):
+            addresses = [address(x) for x in (op.x, op.w, op.y)]
+            problem = Problem.of(op, addresses, accumulate, self._tf32, self.target.deterministic)
+            if launch := engines.bind(problem, op, address, timed=self._is_worth_timing(op)):
+                return [launch]
+        parts = as_matrix_products(op, accumulate)
+        return [launch for part in parts for launch in self._bind(part, address)]
 
-    def _prefetches(self, op: Op, address: Address) -> list[Step]:
+    def _is_worth_timing(self, op: Conv) -> bool:
+        seen = self._inputs_seen[op.layer, op.node]
+        if len(seen) < _SHAPES_WORTH_TIMING:
+            seen.add(op.x.shape)
+        return op.x.shape in seen and not self.target.deterministic
+
+    def _prefetches(self, op: Op, address: Address) -> list[Launch]:
         """Brings an op's managed operands in whole, which is far quicker than page by page.
         One so large that it would push the others out is left to the pages that the op touches."""
         card, runtime = self.context.card, self.context.runtime
 
-        def prefetch(start: int, nbytes: int) -> Step:
+        def prefetch(start: int, nbytes: int) -> Launch:
             return lambda stream: runtime.memPrefetchAsync(start, nbytes, card.id, stream.handle)
 
         spans = {(address(x), _span(x)) for x in op.tensors if card.pages_on_demand and _is_managed(x)}

@@ -30,14 +30,10 @@ def library_lines() -> list[str]:
             "CUDA of CuPy": version_text(cuda.runtime.runtimeGetVersion()),
             "NVRTC": compiler.nvrtc_version(cuda.nvrtc),
             "cuBLAS": cublas.version(blas) if blas else missing,
-            "cuDNN": _dotted(Cudnn(dnn).version) if dnn else missing,
-            "NCCL": _dotted(nccl.get_version()) if nccl else missing,
+            "cuDNN": libraries.dotted(Cudnn(dnn).version) if dnn else missing,
+            "NCCL": libraries.dotted(nccl.get_version()) if nccl else missing,
         }
     )
-
-
-def _dotted(version: int) -> str:
-    return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
 
 
 def _table(rows: dict[str, object]) -> list[str]:

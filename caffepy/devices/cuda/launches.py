@@ -10,42 +10,41 @@ from caffepy import kernels
 from caffepy.devices.base import Address, kernel_arguments
 from caffepy.devices.cuda import compiler, libraries
 from caffepy.devices.cuda.compiler import Unit
-from caffepy.devices.cuda.context import Context, Step, Stream
+from caffepy.devices.cuda.context import Launch, Stream
 from caffepy.devices.cuda.geometry import Geometry, geometry, totals_geometry
+from caffepy.devices.cuda.gpu import Gpu
 from caffepy.devices.cuda.tailoring import known_facts
 from caffepy.errors import UserError
 from caffepy.program.ops import Kernel
 
 
 class Launcher:
-    def __init__(self, context: Context) -> None:
-        self._driver, self._nvrtc = context.cuda.driver, context.cuda.nvrtc
-        self._capability = capability = context.card.capability
+    """Shared by all the devices on one GPU."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._driver, self._nvrtc = gpu.cuda.driver, gpu.cuda.nvrtc
         self._modules: dict[Unit, int] = {}
-        version = compiler.nvrtc_version(self._nvrtc)
-        if capability not in (known := self._nvrtc.getSupportedArchs()):
-            remedy = "the cuda12 extra" if capability < min(known) else "the cuda13 extra with --upgrade"
-            raise UserError(
-                f"NVRTC {version} cannot compile for {context.card.name} (sm_{capability}); "
-                f"uninstall CuPy and install {remedy}"
-            )
 
     def load(self, ops: Iterable[Kernel], address: Address) -> None:
         self._load({_unit(op, kernel_arguments(op, address)) for op in ops})
 
     def load_all(self, dtype: np.dtype) -> int:
         """Gives the number of kernels."""
+        self._gpu.make_current()
         self._load({Unit(signature.header, dtype) for signature in kernels.signatures().values()})
         return len(kernels.signatures())
 
     def _load(self, units: set[Unit]) -> None:
-        if not (missing := list(units - self._modules.keys())):
+        if not (missing := [unit for unit in units if unit not in self._modules]):
             return
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             binaries = list(pool.map(self._compile, missing))
         for unit, binary in zip(missing, binaries, strict=True):
             try:
-                self._modules[unit] = self._driver.moduleLoadData(binary)
+                with self._gpu.capture_lock:
+                    if unit not in self._modules:  # another thread may have been quicker
+                        self._modules[unit] = self._driver.moduleLoadData(binary)
             except self._driver.CUDADriverError as error:
                 raise UserError(
                     f"the driver does not load the kernels of {unit.header.name} ({error}); if the GPU has "
@@ -53,21 +52,21 @@ class Launcher:
                 ) from None
 
     def _compile(self, unit: Unit) -> bytes:
-        return compiler.cubin(self._nvrtc, unit, self._capability)
+        return compiler.cubin(self._nvrtc, unit, self._gpu.card.capability)
 
-    def bind(self, op: Kernel, address: Address) -> list[Step]:
+    def bind(self, op: Kernel, address: Address) -> list[Launch]:
         if not op.arguments.get("cols", 1):
             return []
         struct, shape = kernel_arguments(op, address), geometry(op)
         unit = _unit(op, struct)
         self._load({unit})
-        steps = [self._launch(unit, op.name, shape, struct)]
+        launches = [self._launch(unit, op.name, shape, struct)]
         if op.signature.sums:
             slices = np.array([shape.grid[1]], np.int64)
-            steps.append(self._launch(unit, f"{op.name}_totals", totals_geometry(op), struct, slices))
-        return steps
+            launches.append(self._launch(unit, f"{op.name}_totals", totals_geometry(op), struct, slices))
+        return launches
 
-    def _launch(self, unit: Unit, name: str, shape: Geometry, *arguments: np.ndarray) -> Step:
+    def _launch(self, unit: Unit, name: str, shape: Geometry, *arguments: np.ndarray) -> Launch:
         function = self._driver.moduleGetFunction(self._modules[unit], f"cp_{name}")
 
         def launch(stream: Stream) -> None:

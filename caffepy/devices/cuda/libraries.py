@@ -7,7 +7,10 @@ from typing import Any
 
 from caffepy.errors import UserError
 
-INSTALL = "run pip install '.[cuda13]' in caffepy's checkout, or '.[cuda12]' if nvidia-smi shows CUDA 12"
+INSTALL = (
+    "run pip install '.[cuda13]' in caffepy's checkout, or '.[cuda12]' if nvidia-smi shows CUDA 12 "
+    "or a card older than Turing"
+)
 
 # For each function, its result type and then its argument types.
 Prototypes = Mapping[str, Sequence[Any]]
@@ -49,6 +52,11 @@ def shared_library(name: str) -> Any | None:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except DynamicLibNotFoundError:
         return None
+
+
+def dotted(version: int) -> str:
+    """cuDNN's or NCCL's version as text: 91002 is 9.10.2."""
+    return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
 
 
 def declare(library: Any, prototypes: Prototypes) -> Any:

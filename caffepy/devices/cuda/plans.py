@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from caffepy.devices.cuda.context import Launch, Stream
 from caffepy.devices.cuda.cudnn import Attribute, Constant, Cudnn, CudnnError, Descriptor, Kind, Type
 from caffepy.program import Shape, dtypes
 from caffepy.program.ops import Conv, ConvGeometry, Direction
@@ -61,9 +62,10 @@ class Plan:
     cudnn: Cudnn
     descriptor: Descriptor
     workspace_bytes: int
+    uses_tensor_cores: bool
 
-    def operands(self, addresses: Sequence[int], workspace: int) -> Descriptor:
-        return (
+    def bind(self, addresses: Sequence[int], workspace: int) -> Launch:
+        operands = (
             Descriptor(self.cudnn, Kind.VARIANT_PACK)
             .set(Attribute.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, *addresses)
             .set(Attribute.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *_IDS)
@@ -71,9 +73,11 @@ class Plan:
             .finalize()
         )
 
-    def execute(self, operands: Descriptor, stream: int) -> None:
-        handle = self.cudnn.handle(stream)
-        self.cudnn.call("cudnnBackendExecute", handle, self.descriptor.pointer, operands.pointer)
+        def launch(stream: Stream) -> None:
+            handle = self.cudnn.handle(stream.handle)
+            self.cudnn.call("cudnnBackendExecute", handle, self.descriptor.pointer, operands.pointer)
+
+        return launch
 
 
 def candidate_plans(cudnn: Cudnn, handle: int, problem: Problem) -> Iterator[Plan]:
@@ -89,7 +93,8 @@ def candidate_plans(cudnn: Cudnn, handle: int, problem: Problem) -> Iterator[Pla
     for config in _engine_configs(cudnn, handle, problem):
         try:
             [engine] = config.get_parts(Attribute.ENGINECFG_ENGINE, Kind.ENGINE, 1)
-            if barred.intersection(engine.get(Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, 32)):
+            notes = engine.get(Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, 32)
+            if barred.intersection(notes):
                 continue
             plan = (
                 Descriptor(cudnn, Kind.EXECUTION_PLAN)
@@ -101,7 +106,7 @@ def candidate_plans(cudnn: Cudnn, handle: int, problem: Problem) -> Iterator[Pla
             continue  # the heuristics also name engines that turn the problem down
         [nbytes] = plan.get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, Type.INT64, 1)
         if nbytes <= problem.workspace_bytes:
-            yield Plan(cudnn, plan, nbytes)
+            yield Plan(cudnn, plan, nbytes, Constant.NUMERICAL_NOTE_TENSOR_CORE in notes)
 
 
 def _engine_configs(cudnn: Cudnn, handle: int, problem: Problem) -> Iterator[Descriptor]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from caffepy import log
 from caffepy.devices.cuda.capture import CudaGraph
-from caffepy.devices.cuda.context import Context, Step
+from caffepy.devices.cuda.context import Context, Launch
 
 
 @dataclass(frozen=True)
 class BoundOp:
-    steps: list[Step]
+    launches: list[Launch]
     aside: bool = False
     joins: bool = False
 
@@ -49,8 +49,8 @@ class Segment:
                 side_is_behind, side_has_work = False, True
             else:
                 side_is_behind = True
-            for step in op.steps:
-                step(side if op.aside else main)
+            for launch in op.launches:
+                launch(side if op.aside else main)
         if side_has_work:
             main.follow(side)
 

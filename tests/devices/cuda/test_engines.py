@@ -62,6 +62,19 @@ def test_a_second_process_does_not_time_the_engines_again():
     assert executed(Precision.TF32) == ["tensor core"] * 27
 
 
+def test_a_layer_whose_shape_keeps_changing_takes_the_first_engine_untimed(machine, tmp_path):
+    device, cudnn = gpu(Precision.TF32), machine.libraries["cudnn"]
+    memory, tried = device.allocate(1 << 20), []
+    for width in (5, 6, 7, 8, 9, 5):
+        t = CheckTrace(Job(device.target))
+        convolutions(t, (1, 8, 5, width), (8, 8, 3, 3), ConvGeometry())
+        cudnn.executed.clear()
+        device.compile([next(op for op in t.ops if isinstance(op, Conv))], lambda tensor: memory.address)
+        tried.append("tensor core" in cudnn.executed)
+    assert tried == [True, True, True, False, False, False]
+    assert len(list(tmp_path.rglob("*.engine"))) == 3
+
+
 def test_with_no_usable_engine_the_patches_take_over(capsys):
     assert not executed(Precision.FP32, ENGINES[:5])
     assert "no cuDNN engine takes its conv_forward" in capsys.readouterr().err
@@ -86,7 +99,7 @@ def test_every_engine_that_could_win_is_right(name, place, precision, monkeypatc
     try_out, runnable = engines.Engines._try_out, []
 
     def rigged(self, *arguments, timed):
-        costs = try_out(self, *arguments, timed=False)
+        costs = try_out(self, *arguments, timed=True)
         running = [index for index, cost in enumerate(costs) if cost < math.inf]
         runnable.append(len(running))
         return [index != running[turn % len(running)] for index in range(len(costs))]
@@ -96,7 +109,7 @@ def test_every_engine_that_could_win_is_right(name, place, precision, monkeypatc
     with place():
         device, turn = gpu(precision), 0
         while turn < max(runnable, default=1):
-            monkeypatch.setattr(device.gpu.engines, "_chosen", {})
+            monkeypatch.setattr(device.resources.engines, "_chosen", {})
             assert error_against_cpu(check, device) < TOLERANCES[precision], f"candidate {turn}"
             turn += 1
     assert turn > 1

@@ -8,6 +8,7 @@ from caffepy.devices import DeviceRequest, gpu_count, open_device
 from caffepy.devices.cuda import discovery, libraries
 from caffepy.errors import UserError
 from caffepy.program import Precision
+from caffepy.runtime.op_checks import CHECKS, error_against_cpu
 from tests.support import cli
 from tests.support.cuda.fixtures import gpu, needs_wheels
 from tests.support.mpi import run_python
@@ -98,15 +99,42 @@ def test_no_cublas(machine):
         gpu()
 
 
-def test_old_cards(machine, monkeypatch):
+@pytest.fixture
+def installed(machine, monkeypatch):
+    """Makes the stand-ins pass for a card, and for the libraries of a CUDA and a cuDNN version."""
     properties = machine.runtime.getDeviceProperties(0)
-    monkeypatch.setattr(
-        machine.runtime, "getDeviceProperties", lambda gpu: properties | {"major": 7, "minor": 5 * gpu}
-    )
-    with pytest.raises(UserError, match=r"cannot compile for .*sm_70.*cuda12"):
-        gpu(gpu_ids=(0,))
-    with pytest.raises(UserError, match="cannot multiply bfloat16; use precision: FP32"):
-        gpu(Precision.BF16, gpu_ids=(1,))
+    capabilities = {12: (50, 60, 61, 70, 75, 80, 90, 100), 13: (75, 80, 90, 100)}
+
+    def install(capability, cuda, cudnn):
+        card = properties | {"major": capability // 10, "minor": capability % 10}
+        monkeypatch.setattr(machine.runtime, "getDeviceProperties", lambda gpu: card)
+        monkeypatch.setattr(machine.nvrtc, "getSupportedArchs", lambda: capabilities[cuda])
+        machine.libraries["cudnn"].version = cudnn
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("card", "precision", "message"),
+    [
+        ((70, 13, 92000), None, r"cannot compile for .*sm_70.*uninstall.*\[cuda12\]"),
+        ((70, 12, 91100), None, r"cuDNN 9.11.0 does not support .*sm_70.*nvidia-cudnn-cu12<9.11"),
+        ((61, 12, 92000), None, r"cuDNN 9.20.0 does not support .*sm_61.*nvidia-cudnn-cu12<9.11"),
+        ((100, 12, 90100), None, r"cuDNN 9.1.0 does not support .*sm_100.*--upgrade"),
+        ((120, 13, 92000), None, r"cannot compile for .*sm_120.*--upgrade"),
+        ((37, 12, 91002), None, "too old for CUDA 12; pass --cpu"),
+        ((75, 13, 92000), Precision.BF16, "cannot multiply bfloat16; use precision: FP32"),
+    ],
+)
+def test_a_card_that_cannot_be_served_is_refused_at_once(card, precision, message, installed):
+    installed(*card)
+    with pytest.raises(UserError, match=message):
+        gpu(precision)
+
+
+def test_an_old_card_multiplies_in_full_precision_when_asked_for_tf32(installed):
+    installed(61, 12, 91002)
+    assert error_against_cpu(CHECKS["matrix products"], gpu(Precision.TF32)) < 3e-6
 
 
 def test_planning_for_a_gpu_needs_no_cuda_package():

@@ -59,11 +59,12 @@ class Cudnn(NativeLibrary):
     def __init__(self, runtime):
         super().__init__("cudnn")
         self._runtime = runtime
+        self.version = 90000
         self.engines = ENGINES
         self.executed = []
 
     def cudnnGetVersion(self):
-        return 90000
+        return self.version
 
     def cudnnGetErrorString(self, status):
         return b"status %d" % status

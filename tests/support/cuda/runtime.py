@@ -169,7 +169,7 @@ class Runtime:
 
     @typed
     def memPrefetchAsync(self, devPtr: int, count: int, dstDevice: int, stream: int):
-        self.forbid_capture("prefetching")
+        assert self[stream].capture is None, "prefetching during a capture"
         assert self.memory.kind(devPtr, count) == "managed" and dstDevice == self[stream].gpu
         self.prefetched.append((devPtr, count))
 
