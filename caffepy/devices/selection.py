@@ -20,7 +20,7 @@ class DeviceRequest:
     gpu_ids: tuple[int, ...] = ()  # empty: the k-th rank of a node takes GPU k
     precision: Precision | None = None  # unset: FP32 on a CPU, TF32 on a GPU
     deterministic: bool = False
-    workspace_mb: int = 300  # for cuDNN; 0 is no cap
+    workspace_mb: int | None = None  # a cap for cuDNN; 0 is none; unset: chosen for each convolution
     threads: int = 1
     rank: int = 0
     ranks: int = 1

@@ -31,7 +31,7 @@ def device_request(
         if solver.HasField("precision")
         else None,
         deterministic=solver.deterministic,
-        workspace_mb=solver.richness,
+        workspace_mb=solver.richness if solver.HasField("richness") else None,
         threads=world.threads(),
         rank=world.rank,
         ranks=world.size,

@@ -1,23 +1,34 @@
 """The real cuDNN plans our convolutions, from our descriptors and within our workspace."""
 
-import dataclasses
+from dataclasses import replace
+from itertools import islice
 
 import pytest
 
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.devices.cuda.cudnn import Cudnn
+from caffepy.devices.cuda.engines import _CANDIDATES
 from caffepy.devices.cuda.plans import Problem, candidate_plans
+from caffepy.diagnose.dry_run import DryRun
+from caffepy.diagnose.work import device_ops
 from caffepy.program import Job, Precision
 from caffepy.program.ops import Conv, Direction
 from caffepy.runtime.op_checks import CHECKS, CheckTrace
+from caffepy.runtime.opening import device_request
 from caffepy.schema import pb, read_net
-from caffepy.solver.training import Training
 from tests.support.cuda.described import DescribedCudnn
 from tests.support.cuda.fixtures import needs_wheels
-from tests.support.paths import BENCHMARK_NETS
+from tests.support.paths import BENCHMARK_NETS, ROOT
 
 pytestmark = needs_wheels
 PRECISIONS = [Precision.FP32, Precision.TF32, Precision.BF16]
+NETS = [
+    *(
+        BENCHMARK_NETS / f"{name}.prototxt"
+        for name in ("lenet", "resnet20", "face20", "mobileface", "resnet50")
+    ),
+    *sorted(ROOT.glob("models/*/net.prototxt")),
+]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +53,7 @@ def problems(ops, precision):
 
 def has_plan(cudnn, problem):
     plan = next(candidate_plans(cudnn, 0, problem), None)
-    return plan is not None and plan.operands([1 << 20, 2 << 20, 3 << 20], 4 << 20) is not None
+    return plan is not None and plan.bind([1 << 20, 2 << 20, 3 << 20], 4 << 20) is not None
 
 
 def check_problems(precision):
@@ -60,17 +71,43 @@ def test_the_self_test_s_convolutions(cudnn, precision):
 def test_a_wrong_output_size_gets_no_plan(cudnn):
     problem = check_problems(Precision.TF32)[0]
     x, w, (*rest, width) = problem.shapes
-    assert not has_plan(cudnn, dataclasses.replace(problem, shapes=(x, w, (*rest, width + 1))))
+    assert not has_plan(cudnn, replace(problem, shapes=(x, w, (*rest, width + 1))))
+
+
+def training_ops(path, precision, **fields):
+    """Of one step at batch 256."""
+    solver = pb.SolverParameter(net_param=read_net(path), lr_policy="fixed", **fields)
+    target = planning_target(replace(device_request(gpu="all", solver=solver), precision=precision))
+    images = (3, 224, 224) if path.parent.name == "resnet50" else (3, 112, 112)
+    return device_ops(DryRun(solver, target, 1, sample_shape=images).footprint(256).passes)
+
+
+def has_tensor_core_plan(cudnn, problem):
+    return any(plan.uses_tensor_cores for plan in islice(candidate_plans(cudnn, 0, problem), _CANDIDATES))
+
+
+def losing_tensor_cores(cudnn, ops, precision):
+    """The problems that would have such an engine, but for their workspace."""
+    return [
+        problem
+        for problem in problems(ops, precision)
+        if problem.geometry.groups == 1  # cuDNN prefers other engines for depthwise convolutions
+        and not has_tensor_core_plan(cudnn, problem)
+        and has_tensor_core_plan(cudnn, replace(problem, workspace_bytes=1 << 50))
+    ]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", PRECISIONS, ids=lambda each: each.name)
-@pytest.mark.parametrize("name", ["lenet", "resnet20", "face20", "mobileface", "resnet50"])
-def test_every_convolution_of_the_benchmark_nets(cudnn, name, precision):
-    net = read_net(BENCHMARK_NETS / f"{name}.prototxt")
-    source = net.layer[0]
-    for shape in source.input_param.shape or source.dummy_data_param.shape:
-        shape.dim[0] = 256
-    training = Training(pb.SolverParameter(net_param=net, base_lr=0.1, lr_policy="fixed"), job(precision))
-    ops = training.step.passes[0].program.ops
+@pytest.mark.parametrize("path", NETS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_convolution_of_our_nets_has_a_plan_and_keeps_its_tensor_cores(cudnn, path, precision):
+    ops = training_ops(path, precision)
     assert [problem for problem in problems(ops, precision) if not has_plan(cudnn, problem)] == []
+    assert losing_tensor_cores(cudnn, ops, precision) == []
+
+
+def test_a_richness_that_is_set_caps_even_a_first_convolution(cudnn):
+    path = BENCHMARK_NETS / "face20.prototxt"
+    ops = training_ops(path, Precision.TF32, richness=100)
+    assert max(op.workspace.nbytes for op in ops if isinstance(op, Conv)) == 100 << 20
+    assert {problem.shapes[0][1] for problem in losing_tensor_cores(cudnn, ops, Precision.TF32)} == {3}
