@@ -1,5 +1,6 @@
 // A softmax over classes that arrive a tile at a time. A tile of logits has a row for each sample.
 #pragma once
+#include "classifier.h"
 #include "margin.h"
 #include "random.h"
 
@@ -58,11 +59,12 @@ struct mark_columns : Map {
   }
 };
 
+// A bias for each column of a tile, which rules out the empty ones.
 struct mask_absent : Map {
-  In<i32> indices;
+  TileClasses tile;
   In<real> bias;
   Out<real> y;
-  FN void at(i64 i) const { y.set(i, indices[i] < 0 ? kMasked : bias ? bias[indices[i]] : 0); }
+  FN void at(i64 i) const { y.set(i, tile.row_of(i) < 0 ? kMasked : bias ? bias[tile.row_of(i)] : 0); }
 };
 
 // `seen` has three rows: for each sample the largest logit of the wrong classes so far, their sum of

@@ -8,9 +8,9 @@ struct fold_rivals : Rows {
   In<i32> columns;
   InOut<real> scores;
   InOut<i32> rivals;
-  i64 start;
+  i64 start, stride;
   template <class Team> FN void row(Team team, i64 r) const {
-    auto product = products + r * cols;
+    auto product = products + r * stride;
     auto score = [&](auto c) {
       return select(is(c, columns[r] - start), kLowest, half_lengths ? product[c] - half_lengths[c] : product[c]);
     };

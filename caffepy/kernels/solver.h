@@ -12,10 +12,10 @@ struct Rule {
   // Moves w[i] against its gradient, and gives the step taken.
   template <class I> FN Value<I> apply(I i, Value<I> g) const {
     using V = Value<I>;
+    V weight = w[i], h = history[i], step;  // before any branch, so that a GPU has all loads in flight at once
     if (errors[0]) return real(0);
     if (!all_finite(g)) return fail(errors, site), real(0);
     real rate = rates[0] * rate_multiplier;
-    V weight = w[i], h = history[i], step;
     V penalty = decay * (l1 ? select(weight > real(0), real(1), select(weight < real(0), real(-1), real(0))) : weight);
     g *= clip ? gradient_scale * clip[0] : gradient_scale;
     if (type != kAdamW) g += penalty;
@@ -46,7 +46,7 @@ struct Rule {
 
 struct update : Map {
   Rule rule;
-  In<real> gradient;
+  In<T> gradient;
   Out<real> step;
   template <class I> FN void at(I i) const {
     auto taken = rule.apply(i, gradient[i]);
@@ -57,7 +57,8 @@ struct update : Map {
 // Updates only some rows: those at `indices`, whose gradients come packed, or those `touched`.
 struct update_rows : Grid {
   Rule rule;
-  In<real> gradient, touched;
+  In<T> gradient;
+  In<real> touched;
   In<i32> indices;
   Out<real> step;
   template <class I> FN void at(i64 r, I c) const {

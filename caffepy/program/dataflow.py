@@ -27,7 +27,7 @@ class Dataflow:
                 self._reads[x.buffer.root()[0]].append((index, x))
             for x in op.writes:
                 self._writes[x.buffer.root()[0]].append((index, x))
-            if index and _is_wall_between(program.ops[index - 1], op):
+            if index and is_wall_between(program.ops[index - 1], op):
                 self._walls.append(index)
 
     def readers(self, x: Tensor) -> list[int]:
@@ -64,7 +64,7 @@ def in_place_of(old: Op, new: _SomeOp, target: Target) -> _SomeOp:
     return new
 
 
-def _is_wall_between(before: Op, after: Op) -> bool:
+def is_wall_between(before: Op, after: Op) -> bool:
     """Python may read any parameter, a run may stop where forward ends, and ops set aside keep together."""
     forward_ends = (before.stage is Stage.FORWARD) != (after.stage is Stage.FORWARD)
     waits = isinstance(before, Host | Join) or isinstance(after, Host | Join)
@@ -72,16 +72,16 @@ def _is_wall_between(before: Op, after: Op) -> bool:
 
 
 def _touching(uses: dict[Buffer, list[tuple[int, Tensor]]], x: Tensor) -> list[int]:
-    start, end = _byte_range(x)
+    start, end = byte_range(x)
     found = []
     for index, other in uses.get(x.buffer.root()[0], ()):
-        other_start, other_end = _byte_range(other)
+        other_start, other_end = byte_range(other)
         if other_start < end and start < other_end:
             found.append(index)
     return list(dict.fromkeys(found))
 
 
-def _byte_range(x: Tensor) -> tuple[int, int]:
+def byte_range(x: Tensor) -> tuple[int, int]:
     """From the first byte of `x` to just past its last, within its root buffer."""
     start = x.buffer.root()[1] + x.byte_offset
     last_element = sum((size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True))

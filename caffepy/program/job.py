@@ -18,8 +18,16 @@ class Target(ABC):
     kind: ClassVar[str]
     multiplies_bfloat16: ClassVar[bool]
     is_bandwidth_bound: ClassVar[bool] = False  # moving fewer bytes is worth some arithmetic or memory
+    tile_bytes: ClassVar[int]  # of one tile, where a large tensor is made and used a tile at a time
+    kept_tiles_bytes: ClassVar[int]  # of such tiles, to keep for backward and not compute again
+    merged_elements: ClassVar[int]  # the most that one launch over many small tensors takes
 
     precision: Precision
+
+    @property
+    def product_multiple(self) -> int:
+        """Matrix products are fastest if their sizes are multiples of this."""
+        return 1
 
     @abstractmethod
     def workspace(self, op: Op) -> int:

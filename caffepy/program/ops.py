@@ -66,8 +66,13 @@ class Kernel(Op):
 
     def _pointers_except(self, access: str) -> list[Tensor]:
         fields = self.signature.arguments
-        given = self.arguments.items()
-        return [value for name, value in given if isinstance(value, Tensor) and fields[name].access != access]
+        pointers = []
+        for name, value in self.arguments.items():
+            if isinstance(value, Tensor) and fields[name].access != access:
+                pointers.append(value)
+            elif isinstance(value, list) and fields[name].access not in ("", access):
+                pointers += [each for each in value if isinstance(each, Tensor)]
+        return pointers
 
 
 @dataclass(eq=False, kw_only=True)

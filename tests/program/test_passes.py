@@ -38,6 +38,7 @@ def test_on_equals_off(name):
     for seed in range(200, 204):
         for precision in (Precision.FP64, Precision.BF16):
             (on, ops_on), (off, ops_off) = (train(seed, disabled, precision) for disabled in ([], [name]))
-            np.testing.assert_array_equal(on, off)
+            # For bfloat16 operands, the compiler may fuse other multiplications with their additions.
+            np.testing.assert_allclose(on, off, rtol=0, atol=0 if precision is Precision.FP64 else 1e-7)
             changed += ops_on != ops_off
     assert changed, "the pass finds nothing to do in these nets"

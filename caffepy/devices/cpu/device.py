@@ -24,6 +24,9 @@ _HUGE_PAGE = 2 << 20
 class CpuTarget(Target):
     kind = "cpu"
     multiplies_bfloat16 = False
+    tile_bytes = 2 << 20  # stays in the caches
+    kept_tiles_bytes = 64 << 20
+    merged_elements = 1 << 13  # a larger gradient is best used while it is in cache, and then freed
 
     threads: int = 1
 

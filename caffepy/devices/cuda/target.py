@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from caffepy.devices.cuda import cublas, transfers
 from caffepy.devices.cuda.geometry import sums_workspace
 from caffepy.devices.cuda.patches import smallest_workspace
-from caffepy.program import Target, Tensor
+from caffepy.program import Precision, Target, Tensor
 from caffepy.program.ops import Conv, Direction, Kernel, Op
 
 # Estimates of what a rank holds on its GPU outside any plan. The first term is CUDA's context and code.
@@ -20,9 +20,17 @@ class CudaTarget(Target):
     kind = "cuda"
     multiplies_bfloat16 = True
     is_bandwidth_bound = True
+    tile_bytes = 128 << 20  # fills the device
+    kept_tiles_bytes = 1 << 30
+    merged_elements = 1 << 24
 
     deterministic: bool = False
     workspace_mb: int | None = None  # the user's cap, if any; 0 is no cap
+
+    @property
+    def product_multiple(self) -> int:
+        """Tensor cores load 16 bytes at a time, but take float64 as it comes."""
+        return 1 if self.precision is Precision.FP64 else 16 // self.precision.storage.itemsize
 
     def workspace(self, op: Op) -> int:
         if isinstance(op, Kernel) and op.signature.sums:

@@ -107,6 +107,7 @@ class LvqLoss(Layer):
                 scores=scores,
                 rivals=nearest,
                 start=tile.start,
+                stride=tile.padded_size,
             )
         t.kernel(
             "keep_nearest_rivals",

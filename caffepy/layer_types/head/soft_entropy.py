@@ -31,7 +31,7 @@ class SoftCrossEntropy:
             "fold_soft_targets",
             logits.shape,
             z=logits,
-            targets=self._targets(tile),
+            targets=self._padded_targets(t, tile),
             seen=self._seen,
             **self._form,
         )
@@ -57,6 +57,19 @@ class SoftCrossEntropy:
 
     def gradient(self, t: Trace, tile: Tile, logits: Tensor, addend: Tensor | None) -> Tensor:
         dz = t.like(addend, reuse=True) if addend else t.empty(logits.shape)
-        operands = {"z": logits, "targets": self._targets(tile), "weights": self._weights, **self._totals}
+        operands = {
+            "z": logits,
+            "targets": self._padded_targets(t, tile),
+            "weights": self._weights,
+            **self._totals,
+        }
         t.kernel("soft_target_gradient", logits.shape, addend=addend, dz=dz, **operands, **self._form)
         return dz
+
+    def _padded_targets(self, t: Trace, tile: Tile) -> Tensor:
+        targets = self._targets(tile)
+        if targets.shape[1] == tile.padded_size:
+            return targets
+        padded = t.full((targets.shape[0], tile.padded_size), 0, t.real)
+        t.copy(targets, padded.narrow(1, 0, tile.size))
+        return padded

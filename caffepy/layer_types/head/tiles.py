@@ -2,31 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from caffepy.layer_types.base import Backward
 from caffepy.layer_types.head.columns import Columns
 from caffepy.layer_types.parameters import Parameter, Rows
-from caffepy.layer_types.rows import UnitRows, take_rows
+from caffepy.layer_types.rows import EPSILON, UnitRows
 from caffepy.program import Tensor, Trace
 from caffepy.schema import pb
 
-# A CPU's tile stays in its caches; a GPU's has to fill the device.
-_TILE_MB = {"cpu": 2, "cuda": 128}
-_KEPT_MB = {"cpu": 64, "cuda": 1024}
 _MOST_TILES = 256  # bounds the length of the program
 _TILE_STEP = 64
+_MASKED = -1e30  # the logit of an empty column, as in kernels/head.h
 
 
 @dataclass(frozen=True)
 class Tile:
     start: int  # its first column
     size: int
+    padded_size: int  # with the empty columns that bring its products to a size that the device likes
     rows: Rows  # of the local weights
 
 
-def cut_tiles(t: Trace, param: pb.ClassTileParameter, columns: Columns, height: int) -> list[Tile]:
-    """Tiles for a walk that holds `height` values for each class of a tile."""
-    fitting = (_TILE_MB[t.job.target.kind] << 20) // (max(height, 1) * t.real.itemsize)
+def cut_tiles(t: Trace, param: pb.ClassTileParameter, columns: Columns, features: Tensor) -> list[Tile]:
+    target, (samples, width) = t.job.target, features.shape
+    bytes_per_class = max(samples * t.real.itemsize, width * t.storage.itemsize, 1)  # its logits, or weights
+    fitting = target.tile_bytes // bytes_per_class
     # An odd multiple of the step, as rows a power of two apart would compete for cache lines.
     size = param.classes or (max(fitting, columns.count // _MOST_TILES) // _TILE_STEP | 1) * _TILE_STEP
     size = max(size, columns.count // (4 * _MOST_TILES))
@@ -34,13 +35,8 @@ def cut_tiles(t: Trace, param: pb.ClassTileParameter, columns: Columns, height: 
     for start in range(0, columns.count, size):
         count = min(size, columns.count - start)
         rows = columns.sampled.narrow(0, start, count) if columns.sampled else range(start, start + count)
-        tiles.append(Tile(start, count, rows))
+        tiles.append(Tile(start, count, count + -count % target.product_multiple, rows))
     return tiles
-
-
-def kept_bytes(kind: str, param: pb.ClassTileParameter) -> float:
-    """How much of the logits a training pass keeps for backward, on this kind of device."""
-    return (param.kept_mb if param.HasField("kept_mb") else _KEPT_MB[kind]) * 2**20
 
 
 @dataclass(frozen=True)
@@ -56,16 +52,17 @@ class TiledLogits:
     def __init__(
         self, t: Trace, classifier: Classifier, x: Tensor, columns: Columns, param: pb.ClassTileParameter
     ) -> None:
-        self.tiles = cut_tiles(t, param, columns, max(x.shape))
+        self.tiles = cut_tiles(t, param, columns, x)
         self._classifier = classifier
         self._unit_x = UnitRows.of(t, t.cast(x, t.real)) if classifier.cosine_scale else None
         self._x = t.cast(self._unit_x.values, t.storage) if self._unit_x else x
         self._alpha = classifier.cosine_scale or 1
         self._kept: dict[Tile, Tensor] = {}
-        self._kept_columns = kept_bytes(t.job.target.kind, param) / (max(x.shape[0], 1) * t.real.itemsize)
+        kept_bytes = param.kept_mb * 2**20 if param.HasField("kept_mb") else t.job.target.kept_tiles_bytes
+        self._kept_columns = kept_bytes / (max(x.shape[0], 1) * t.real.itemsize)
 
     def forward(self, t: Trace) -> Iterator[tuple[Tile, Tensor]]:
-        """Each tile with its logits, samples x classes, as `real`. An empty column's are hugely negative."""
+        """Each tile with its logits, which may be kept for `backward`."""
         for tile in self.tiles:
             logits = self.logits(t, tile)
             if tile.start + tile.size <= self._kept_columns:
@@ -73,36 +70,85 @@ class TiledLogits:
             yield tile, logits
 
     def logits(self, t: Trace, tile: Tile) -> Tensor:
-        return self._product(t, tile, self._load(t, tile)[0])
+        """Samples x the tile's padded size, as `real`. An empty column's logits are hugely negative."""
+        return self._product(t, tile, self._load(t, tile))
 
     def backward(self, t: Trace, b: Backward, gradient_of: Callable[[Tile, Tensor], Tensor]) -> Tensor | None:
         """Passes on `gradient_of(tile, logits)`, which has the storage type, to the parameters a tile at
         a time. Gives this shard's part of the gradient of `x`, if the layer's first bottom needs it."""
         weights, bias = self._classifier.weights, self._classifier.bias
-        dx = t.full(self._x.shape, 0, t.real) if b.wanted[0] else None
-        for tile in self.tiles:
-            w, unit_w = self._load(t, tile)
-            dz = gradient_of(tile, self._kept.get(tile) or self._product(t, tile, w))
-            if dx:  # first, as the tile's weights may be updated the moment their gradient is known
-                t.gemm(dz, w, alpha=self._alpha, addend=dx, out=dx)
-            if bias and b.learns(bias):
-                b.accumulate_rows(bias, tile.rows, t.sum_columns(dz))
-            if b.learns(weights):
-                dw = t.gemm(dz.T, self._x, alpha=self._alpha, dtype=t.real)
-                b.accumulate_rows(weights, tile.rows, unit_w.backward(t, dw) if unit_w else dw)
-        return self._unit_x.backward(t, dx) if dx and self._unit_x else dx
+        dx, needs_dx = t.empty(self._x.shape, t.real), b.wanted[0]
 
-    def _load(self, t: Trace, tile: Tile) -> tuple[Tensor, UnitRows | None]:
-        data, rows = self._classifier.weights.data, tile.rows
-        w = take_rows(t, data, rows) if isinstance(rows, Tensor) else data.narrow(0, rows.start, len(rows))
-        unit = UnitRows.of(t, w) if self._classifier.cosine_scale else None
-        return t.cast(unit.values if unit else w, t.storage), unit
+        def add_to_dx(tile: Tile, dz: Tensor, w: Tensor) -> None:
+            t.gemm(dz, w, alpha=self._alpha, addend=dx if tile.start else None, out=dx)
+
+        # The kernel that takes a gradient back through the unit length can load the weights on its way.
+        learning_loads = self._classifier.cosine_scale and b.learns(weights)
+        for tile in self.tiles:
+            w, logits = None, self._kept.get(tile)
+            if logits is None:
+                w = self._load(t, tile)
+                logits = self._product(t, tile, w)
+            elif needs_dx and not learning_loads:
+                w = self._load(t, tile)
+            dz = gradient_of(tile, logits)
+            if needs_dx and w:  # first, as the weights may be updated the moment their gradient is known
+                add_to_dx(tile, dz, w)
+            if bias and b.learns(bias):
+                b.accumulate_rows(bias, tile.rows, t.sum_columns(dz).narrow(0, 0, tile.size))
+            if b.learns(weights) and (loaded := self._learn(t, b, tile, dz, loads=needs_dx and not w)):
+                add_to_dx(tile, dz, loaded)
+        if not needs_dx:
+            return None
+        if not self.tiles:
+            t.fill(dx)
+        return self._unit_x.backward(t, dx) if self._unit_x else dx
+
+    def _learn(self, t: Trace, b: Backward, tile: Tile, dz: Tensor, *, loads: bool) -> Tensor | None:
+        """Hands on the gradient of the tile's weights. With `loads`, gives what `_load` would have."""
+        dy = t.gemm(dz.T, self._x, alpha=self._alpha)
+        unit = t.like(dy, reuse=True) if loads else None
+        if self._classifier.cosine_scale:
+            in_place = dy.dtype == t.real and not unit
+            gradient = t.like(dy, reuse=True) if in_place else t.empty(dy.shape, t.real)
+            operands = {"dy": dy, "unit": unit, "gradient": gradient}
+            t.kernel("unit_classes_backward", dy.shape, **operands, **self._classes(tile))
+        else:
+            gradient = t.cast(dy, t.real)
+        b.accumulate_rows(self._classifier.weights, tile.rows, gradient.narrow(0, 0, tile.size))
+        return unit
+
+    def _load(self, t: Trace, tile: Tile) -> Tensor:
+        """The tile's weights as the products take them. They are copied only if they must be."""
+        classes, to_unit = self._classes(tile), bool(self._classifier.cosine_scale)
+        stored: Tensor = classes["w"]
+        is_plain_range = isinstance(tile.rows, range) and tile.size == tile.padded_size
+        if is_plain_range and stored.dtype == t.storage and not to_unit:
+            return stored
+        w = t.empty((tile.padded_size, stored.shape[1]))
+        t.kernel("load_classes", w.shape, y=w, to_unit=to_unit, **classes)
+        return w
+
+    def _classes(self, tile: Tile) -> dict[str, Any]:
+        """The arguments that the kernels of classifier.h have in common."""
+        w, indices = _stored_rows(self._classifier.weights, tile)
+        return {"w": w, "indices": indices, "size": tile.size, "eps": EPSILON}
 
     def _product(self, t: Trace, tile: Tile, w: Tensor) -> Tensor:
-        stored = self._classifier.bias.data if self._classifier.bias else None
-        if isinstance(tile.rows, Tensor):
-            bias: Tensor | None = t.empty((tile.size,), t.real)
-            t.kernel("mask_absent", tile.size, indices=tile.rows, bias=stored, y=bias)
-        else:
-            bias = stored and stored.narrow(0, tile.start, tile.size)
-        return t.gemm(self._x, w.T, alpha=self._alpha, bias=bias, dtype=t.real)
+        padding = tile.padded_size - tile.size
+        bias = _stored_rows(self._classifier.bias, tile)[0] if self._classifier.bias else None
+        indices = tile.rows if isinstance(tile.rows, Tensor) else None
+        if indices or (bias and padding):
+            stored, bias = bias, t.empty((tile.padded_size,), t.real)
+            t.kernel("mask_absent", bias.size, indices=indices, size=tile.size, bias=stored, y=bias)
+        logits = t.gemm(self._x, w.T, alpha=self._alpha, bias=bias, dtype=t.real)
+        if padding and not bias:  # cheaper than a bias, which takes a pass over all the logits
+            t.fill(logits.narrow(1, tile.size, padding), _MASKED)
+        return logits
+
+
+def _stored_rows(parameter: Parameter, tile: Tile) -> tuple[Tensor, Tensor | None]:
+    """The tile's range of a parameter; or, if the tile is sampled, all of it and the indices."""
+    if isinstance(tile.rows, Tensor):
+        return parameter.data, tile.rows
+    return parameter.data.narrow(0, tile.start, tile.size), None
