@@ -31,12 +31,12 @@ def apply_state_flags(args: argparse.Namespace, state: "pb.NetState") -> "pb.Net
 
 def request_devices(args: argparse.Namespace, solver: "pb.SolverParameter") -> "DeviceRequest":
     """Started alone but given several GPUs, the command starts over with a rank for each."""
-    from caffepy.comm.launcher import launch, relaunch
+    from caffepy.comm.launcher import may_relaunch, relaunch
     from caffepy.devices import selection
     from caffepy.runtime.opening import device_request
 
     request = device_request(args.cpu, args.gpu, solver)
-    if request.mode != "cpu" and not launch() and (args.gpu == "all" or len(request.gpu_ids) > 1):
+    if request.mode != "cpu" and may_relaunch() and (request.all_gpus or len(request.gpu_ids) > 1):
         present = selection.gpu_count()
         if present and (ranks := len(request.gpu_ids) or present) > 1:
             relaunch(ranks, ["-m", "caffepy", *sys.argv[1:]])

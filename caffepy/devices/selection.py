@@ -26,6 +26,7 @@ class DeviceRequest:
     ranks: int = 1
     local_rank: int = 0
     local_ranks: int = 1
+    all_gpus: bool = False  # each GPU of the node was named
 
 
 def open_device(request: DeviceRequest) -> Device:

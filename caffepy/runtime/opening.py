@@ -6,7 +6,9 @@ from typing import Literal, cast
 
 from caffepy import comm, log
 from caffepy.comm.backends import Backend, open_collectives
-from caffepy.devices import DeviceRequest, open_device
+from caffepy.devices import Device, DeviceRequest, open_device
+from caffepy.devices.cuda.device import CudaDevice
+from caffepy.devices.selection import gpu_count
 from caffepy.program import Job, Precision
 from caffepy.runtime.runtime import Runtime
 from caffepy.schema import pb
@@ -37,6 +39,7 @@ def device_request(
         ranks=world.size,
         local_rank=world.local_rank,
         local_ranks=world.local_size,
+        all_gpus=gpu == "all",
     )
 
 
@@ -50,7 +53,23 @@ def open_runtime(
     log.info(
         f"Using {device.description}" + f" for the first of {world.size} ranks{nodes}" * (world.size > 1)
     )
+    _warn_of_idle_gpus(request, device, world)
     seed = world.broadcast_object(secrets.randbits(31) if seed is None else seed)
     backend = cast(Backend, _Solver.CommBackend.Name((solver or _Solver()).comm_backend))
     collectives = open_collectives(world, device, backend, solver.comm_timeout if solver else None)
     return Runtime(device, Job(device.target, world.rank, world.size, seed), collectives)
+
+
+def _warn_of_idle_gpus(request: DeviceRequest, device: Device, world: comm.World) -> None:
+    """A list as long as the job names a GPU for each rank; any other names GPUs on every node."""
+    if not isinstance(device, CudaDevice) or len(request.gpu_ids) == world.size:
+        named = 0
+    else:
+        named = gpu_count() if request.all_gpus else len(request.gpu_ids)
+    for gpus, ranks in world.allgather_object((named, world.local_size)):
+        if gpus > ranks:
+            log.warning(
+                f"Using only {ranks} of the {gpus} GPUs that --gpu or device_id names on a node, as a rank "
+                f"drives one GPU. To use them all, have mpirun or srun start {gpus} ranks on that node"
+            )
+            return

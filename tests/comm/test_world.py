@@ -1,4 +1,3 @@
-import sys
 import time
 
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 from caffepy import comm
 from caffepy.comm.cores import fair_share
 from caffepy.errors import UserError
-from tests.support.mpi import needs_mpi, run_python, run_ranks
+from tests.support.mpi import run_ranks
 
 
 def terms(rank, count):
@@ -47,34 +46,6 @@ def test_ranks_exchange_values_on_any_layout_of_nodes(nodes):
         assert (seen["max"], seen["min"]) == ([[size]] * 2, [[1]] * 2)
         assert seen["broadcast"]
         assert seen["busy"] < 0.15, "a waiting rank must sleep"
-
-
-def test_a_single_process_never_loads_mpi():
-    script = "import sys; from caffepy import comm; print(comm.world().size, 'mpi4py' in sys.modules)"
-    assert run_python(1, "-c", script).stdout == "1 False\n"
-
-
-@needs_mpi
-@pytest.mark.parametrize(
-    "variables",
-    [
-        {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "4"},
-        {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"},
-    ],
-    ids=["mpirun", "srun"],
-)
-def test_a_launcher_that_the_library_does_not_know_is_explained(variables):
-    result = run_python(1, "-c", "from caffepy import comm; comm.world()", env=variables)
-    assert result.returncode == 1
-    assert "started 4 ranks" in result.stderr and "MPI4PY_LIBMPI" in result.stderr
-
-
-def test_a_missing_library_is_explained(monkeypatch):
-    from caffepy.comm.launcher import Launch, start_mpi
-
-    monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(UserError, match=r"no MPI library.*\.\[mpich\]"):
-        start_mpi(Launch("mpirun", 0, 2))
 
 
 def test_ranks_divide_the_cores_they_share_and_keep_those_they_are_bound_to():

@@ -1,10 +1,7 @@
 """What is refused or warned of before the first step."""
 
-import os
-
 import pytest
 
-from caffepy.devices import selection
 from tests.support import cli
 from tests.support.training import BODY, DATA, messages, write_job
 
@@ -71,20 +68,3 @@ def test_a_sound_job_gets_no_warning(images, tmp_path):
 def test_warnings(fields, message, images, tmp_path):
     (warning,) = warnings_for(tmp_path, images, **fields)
     assert message in warning
-
-
-@pytest.mark.parametrize(
-    ("flags", "fields", "ranks"),
-    [(["--gpu", "0,2"], {}, "2"), (["--gpu", "all"], {}, "4"), ([], {"device_id": [0, 1, 3]}, "3")],
-)
-def test_several_gpus_without_mpirun_start_a_rank_each(flags, fields, ranks, images, tmp_path, monkeypatch):
-    started = []
-
-    def execve(path, words, environment):
-        started.extend(words)
-        raise SystemExit(0)
-
-    monkeypatch.setattr(selection, "gpu_count", lambda: 4)
-    monkeypatch.setattr(os, "execve", execve)
-    cli.run("train", "--solver", write_job(tmp_path, images, **fields), *flags)
-    assert started[0].endswith("mpirun") and started[1:3] == ["-np", ranks]

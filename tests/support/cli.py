@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 
 from caffepy.cli.main import main
+from tests.support import mpi
 from tests.support.paths import python_path
 
 
@@ -40,12 +41,11 @@ def refused(*words):
 
 def spawn(*words, ranks=None, status=0, cwd=None, env=None, timeout=120):
     """Runs a command in a new process, or under mpirun if `ranks` is given, and checks its status."""
-    launcher = ["mpirun", "-np", str(ranks)] if ranks else []
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(
-        [*launcher, sys.executable, "-m", "caffepy", *map(str, words)],
+        [*mpi.launcher(ranks or 1), sys.executable, "-m", "caffepy", *map(str, words)],
         cwd=cwd,
-        env={**os.environ, "PATH": path, "PYTHONPATH": python_path(), **(env or {})},
+        env=mpi.environment({"PATH": path, "PYTHONPATH": python_path(), **(env or {})}),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

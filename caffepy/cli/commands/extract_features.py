@@ -57,6 +57,6 @@ def _read_caffes_form(args: argparse.Namespace) -> None:
         args.usage_error("the type of database is lmdb or leveldb, and the device is CPU or GPU")
     args.batches = int(batches)
     if device[:1] == ["GPU"]:
-        args.gpu = [int(device[1])] if device[1:] else "all"
+        args.gpu = [int(gpu_id) for gpu_id in device[1:]]
     elif device:
         args.cpu = True
