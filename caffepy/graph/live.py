@@ -166,7 +166,7 @@ class _LiveTracer(NetTracer):
     def follow(self, graph: Graph, old: Node, new: Node) -> None:
         """Takes up a graph in which one node was replaced, and lets go of that node's memory."""
         self.graph, self._losses = graph, []
-        del self._bottoms[old]
+        del self._bottoms[old], self._ran_as[old]
         for top in set(old.tops) - set(new.tops):
             del self.values[top]
             self._diffs.pop(top, None)

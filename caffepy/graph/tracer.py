@@ -4,9 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
+import numpy as np
+
+from caffepy.graph.derived import DerivedLayer, is_derived
 from caffepy.graph.gradients import Gradients
 from caffepy.graph.graph import Graph, Node, Value
-from caffepy.layer_types import Backward
+from caffepy.graph.representation import exact_values, values_in_any_layout
+from caffepy.layer_types import Backward, Layer
 from caffepy.layer_types.fillers import fill
 from caffepy.program import Program, Tensor, Trace, dtypes, passes
 from caffepy.program.ops import Join, Stage
@@ -26,7 +30,10 @@ class NetTracer:
         self.trace = Trace(graph.context.job, replicas=graph.context.replicas, persistent=persistent)
         self.values: dict[Value, Tensor] = {}
         self.gradients: dict[Value, Tensor] = {}
+        self.exact = exact_values(graph) if self.trace.storage != self.trace.real else set()
+        self._in_any_layout = set() if persistent else values_in_any_layout(graph)
         self._bottoms: dict[Node, list[Tensor]] = {}
+        self._ran_as: dict[Node, tuple[Layer | DerivedLayer, np.dtype]] = {}  # and in which storage type
         self._gathered = graph.gathered_nodes()
         self._losses: list[tuple[float, Tensor]] = []
         self._aside: set[Value] = set()  # whose ops may still be running beside the others
@@ -68,18 +75,18 @@ class NetTracer:
     def forward_node(self, node: Node) -> None:
         t, layer = self.trace, node.layer
         self._join(node.bottoms)
-        bottoms = [
-            t.standard(self.values[value], layer.bottom_type(i, t)) for i, value in enumerate(node.bottoms)
-        ]
-        self._bottoms[node] = bottoms
-        start, tops = len(t.ops), layer.forward(t, list(bottoms))
+        runner, storage = DerivedLayer(layer) if is_derived(layer) else layer, self._storage_type(node)
+        self._ran_as[node] = runner, storage
+        with t.storing(storage):
+            bottoms = self._bottoms[node] = [self._bottom(node, index) for index in range(len(node.bottoms))]
+            start, tops = len(t.ops), runner.forward(t, list(bottoms))
         if not t.aside and any(op.aside for op in t.ops[start:]):
             self._aside.update(node.tops)
         for value, top in zip(node.tops, tops, strict=True):
             if top.shape != value.shape:
                 raise ValueError(f"layer '{layer.name}' promised shape {value.shape} but gave {top.shape}")
-            self.values[value] = top = t.standard(top)
-            is_unified = any(layer.spec.use_unify_mem) and t.job.target.kind != "cpu"
+            self.values[value] = top = t.packed(top) if value in self._in_any_layout else t.standard(top)
+            is_unified = any(layer.spec.use_unify_mem) and t.job.target.has_own_memory
             if is_unified and all(top.buffer is not x.buffer for x in bottoms):
                 top.buffer.managed = top.buffer.persistent = True
             if value.loss_weight:
@@ -93,6 +100,26 @@ class NetTracer:
             self._add_gradient(value, self.trace.full(value.shape, value.loss_weight, self.trace.real))
         return self.gradients.get(value)
 
+    def _storage_type(self, node: Node) -> np.dtype:
+        """`real` where the node makes an exact value of something that has not been rounded yet."""
+        t, layer = self.trace, node.layer
+        if layer.is_loss or self.exact.isdisjoint(node.tops):
+            return t.storage
+        operands = [index for index in range(len(node.bottoms)) if index not in layer.label_bottoms]
+        is_unrounded = any(self.values[node.bottoms[index]].dtype != t.storage for index in operands)
+        stays_exact = (is_unrounded or not operands) and not any(map(layer.multiplies, operands))
+        return t.real if stays_exact else t.storage
+
+    def _bottom(self, node: Node, index: int) -> Tensor:
+        t, layer, x = self.trace, node.layer, self.values[node.bottoms[index]]
+        if index in layer.label_bottoms and x.dtype == dtypes.BFLOAT16:
+            layer.warn(
+                f"the labels in '{node.bottoms[index].name}' come out of a product in BF16, which rounds "
+                "whole numbers above 256; if they get that large, set precision: TF32"
+            )
+        dtype = layer.bottom_type(index, t)
+        return t.laid_out_as(x, x, dtype) if layer.keeps_layouts and x.is_packed else t.standard(x, dtype)
+
     def _join(self, needed: Iterable[Value]) -> None:
         if self._aside.intersection(needed):
             self.trace.emit(Join())
@@ -103,9 +130,11 @@ class NetTracer:
     ) -> None:
         t, start = self.trace, len(self.trace.ops)
         tops = [self.values[top] for top in node.tops]
-        results = node.layer.backward(
-            t, Backward(self._bottoms[node], tops, top_gradients, wanted, parameters)
-        )
+        runner, storage = self._ran_as[node]
+        with t.storing(storage):
+            results = runner.backward(
+                t, Backward(self._bottoms[node], tops, top_gradients, wanted, parameters)
+            )
         buffers = [gradient.buffer for gradient in results if gradient]
         for index, (value, gradient) in enumerate(zip_longest(node.bottoms, results)):
             if gradient and wanted[index]:
@@ -117,8 +146,11 @@ class NetTracer:
                 self._add_gradient(value, gradient, start if unshared else None)
 
     def _add_gradient(self, value: Value, gradient: Tensor, fresh_since: int | None = None) -> None:
-        t, dtype = self.trace, self.values[value].dtype
-        gradient = t.standard(gradient, dtype if dtype in dtypes.FLOATS else t.storage)
+        t, x = self.trace, self.values[value]
+        dtype = x.dtype if x.dtype in dtypes.FLOATS else t.storage
+        gradient = (
+            t.laid_out_as(gradient, x, dtype) if value in self._in_any_layout else t.standard(gradient, dtype)
+        )
         earlier = self.gradients.get(value)
         if earlier and not (fresh_since is not None and t.fold_addend(gradient, earlier, fresh_since)):
             gradient = t.add(gradient, earlier)

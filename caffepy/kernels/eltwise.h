@@ -24,6 +24,13 @@ struct divide_where_positive : Map {
   template <class I> FN void at(I i) const { y.set(i, select(z[i] > real(0), x[i] / z[i], real(0))); }
 };
 
+struct times_weight : Map {
+  In<T> x;
+  In<real> weight;
+  Out<T> y;
+  template <class I> FN void at(I i) const { y.set(i, weight[0] * x[i]); }
+};
+
 // y = factor[row] * x + addend
 struct scale_each_row : Grid {
   In<T> x, addend;

@@ -2,13 +2,6 @@
 #pragma once
 #include "curves.h"
 
-struct times_loss_weight : Map {
-  In<T> x;
-  In<real> weight;
-  Out<T> y;
-  template <class I> FN void at(I i) const { y.set(i, weight[0] * x[i]); }
-};
-
 struct hinge_terms : Grid {
   In<T> x;
   In<i32> labels;

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
+from caffepy import log
 from caffepy.errors import UserError
 from caffepy.layer_types.fillers import check_filler
 from caffepy.layer_types.parameters import Parameter, ParameterTable, Rows
@@ -98,6 +99,8 @@ class Layer:
     Bottoms and gradients arrive in the standard layout and are never written to. One layer serves
     several traces, so `forward` hands tensors to `backward` in `t.saved[self]`, not on `self`.
 
+    With no `backward`, the gradient is derived from the tape of `forward`: see `Trace.derive`.
+
     The objective is the mean of the ranks' losses. `backward` gives the gradient of their sum."""
 
     bottom_count: ClassVar[int | range] = 1
@@ -105,6 +108,8 @@ class Layer:
     is_loss: ClassVar[bool] = False  # the first top has weight 1 unless told otherwise, and need not be named
     label_bottoms: ClassVar[tuple[int, ...]] = ()  # arrive as int32, and take no gradient
     keeps_types: ClassVar[bool] = False  # other bottoms arrive as they are, not in the storage type
+    keeps_layouts: ClassVar[bool] = False  # bottoms arrive packed in any layout, and gradients as their tops
+    differentiable: ClassVar[bool | None] = None  # with no `backward`: whether to derive one; None: if it can
     gathers: ClassVar[bool | None] = None  # whether the tops hold all ranks' samples; None: as the bottoms
 
     def __init__(self, spec: pb.LayerParameter, context: NetContext) -> None:
@@ -135,6 +140,11 @@ class Layer:
         if index in self.label_bottoms:
             return dtypes.INT32
         return None if self.keeps_types else t.storage
+
+    def multiplies(self, bottom: int) -> bool:
+        """Whether a bottom goes into a product with a matrix of weights, where it may be rounded."""
+        has_matrix = any(sum(size > 1 for size in each.shape) > 1 for each in self.parameters)
+        return has_matrix and bottom not in self.label_bottoms
 
     def as_affine(self) -> "Affine | None":
         """This layer as a part of the per-channel kernel family, if it is one and so can be fused."""
@@ -178,6 +188,12 @@ class Layer:
 
     def error(self, message: str) -> UserError:
         return layer_error(self.spec, message)
+
+    def warn(self, message: str) -> None:
+        """Once in a job, for all layers that have the same to say."""
+        if message not in self.context.job.warned:
+            self.context.job.warned.add(message)
+            log.warning(str(self.error(message)))
 
     def require(self, condition: object, message: str) -> None:
         if not condition:

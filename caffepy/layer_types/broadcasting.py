@@ -9,19 +9,10 @@ from caffepy.program import Shape, Tensor, Trace
 _RUN_ROWS = 32
 
 
-def scale_each_row(
-    t: Trace, x: Tensor, factors: Tensor, addend: Tensor | None = None, out: Tensor | None = None
-) -> Tensor:
-    """factors[row] * x + addend, for a matrix x and `real` factors."""
-    y = out or t.like(x, reuse=True)
-    t.kernel("scale_each_row", x.shape, x=x, factor=factors, addend=addend, y=y)
-    return y
-
-
 def add_to_each_row(t: Trace, x: Tensor, bias: Tensor) -> Tensor:
     y = t.like(x, reuse=True)
     t.kernel("scale_row_groups", x.shape, x=x, b=bias, y=y, group_rows=x.shape[0])
-    return y
+    return t.derive(y, (x, lambda dy: dy), (bias, t.sum_columns))
 
 
 def sum_row_groups(t: Trace, x: Tensor, z: Tensor | None, groups: int, scale: float = 1) -> Tensor:

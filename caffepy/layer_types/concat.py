@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
@@ -12,7 +12,7 @@ class Concat(Layer):
     """The bottoms side by side along `axis`."""
 
     bottom_count = range(1, MANY)
-    keeps_types = True
+    keeps_types = keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.concat_param
@@ -33,16 +33,8 @@ class Concat(Layer):
         if len(bottoms) == 1:
             return bottoms
         types = {x.dtype for x in bottoms}
-        y = t.empty(self.top_shape, types.pop() if len(types) == 1 else t.real)
-        for x, part in zip(bottoms, self._parts(y), strict=True):
-            t.place(x, part)
+        row_major = all(x.is_row_major for x in bottoms) and not all(x.is_standard for x in bottoms)
+        y = t.empty(self.top_shape, types.pop() if len(types) == 1 else t.real, row_major=row_major)
+        for x, start in zip(bottoms, accumulate(self.sizes, initial=0), strict=False):
+            t.place(x, y.narrow(self.along, start, x.shape[self.along]))
         return [y]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return list(self._parts(b.dy))
-
-    def _parts(self, whole: Tensor) -> list[Tensor]:
-        starts = accumulate(self.sizes, initial=0)
-        return [
-            whole.narrow(self.along, start, size) for start, size in zip(starts, self.sizes, strict=False)
-        ]

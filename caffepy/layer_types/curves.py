@@ -3,27 +3,31 @@
 from math import log
 from typing import ClassVar
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace, dtypes
+
+_SLOPE_READS_OUTPUT = ("sigmoid_curve", "tanh_curve", "exp_curve")
 
 
 def as_floats(t: Trace, x: Tensor) -> Tensor:
     """Floats as they are, and integers in the widest float type, as they may be class ids."""
-    return x if x.dtype in dtypes.FLOATS else t.cast(x, t.real)
+    return x if x.dtype in dtypes.FLOATS else t.laid_out_as(x, x, t.real)
 
 
 def apply_curve(t: Trace, kernel: str, x: Tensor, dy: Tensor | None = None, **constants: float) -> Tensor:
-    """A kernel of curves.h: its value at x or, given dy, the gradient there."""
+    """A kernel of curves.h: its value at x or, given dy, the gradient there.
+
+    For the gradient, those in `_SLOPE_READS_OUTPUT` take their value in place of x."""
     y = t.like(dy or x, reuse=True)
     t.kernel(kernel, x.size, x=x, dy=dy, y=y, **constants)
-    return y
+    point = y if kernel in _SLOPE_READS_OUTPUT else x
+    return t.derive(y, (x, lambda gradient: apply_curve(t, kernel, point, gradient, **constants)))
 
 
 class Curve(Layer):
-    keeps_types = True
+    keeps_types = keeps_layouts = True
     kernel: ClassVar[str]
-    slope_reads_output: ClassVar[bool] = False
 
     def constants(self) -> dict[str, float]:
         return {}
@@ -33,26 +37,21 @@ class Curve(Layer):
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self._x = as_floats(t, bottoms[0])
-        return [apply_curve(t, self.kernel, self._x, None, **self._constants)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        point = b.y if self.slope_reads_output else self._x
-        return [apply_curve(t, self.kernel, point, b.dy, **self._constants)]
+        return [apply_curve(t, self.kernel, as_floats(t, bottoms[0]), None, **self._constants)]
 
 
 @register("Sigmoid")
 class Sigmoid(Curve):
     """1 / (1 + exp(-x))."""
 
-    kernel, slope_reads_output = "sigmoid_curve", True
+    kernel = "sigmoid_curve"
 
 
 @register("TanH")
 class TanH(Curve):
     """The hyperbolic tangent."""
 
-    kernel, slope_reads_output = "tanh_curve", True
+    kernel = "tanh_curve"
 
 
 @register("Swish")
@@ -107,19 +106,17 @@ class Threshold(Curve):
     """1 where x is above the threshold, otherwise 0. It passes no gradient."""
 
     kernel = "step_curve"
+    differentiable = False
 
     def constants(self) -> dict[str, float]:
         return {"threshold": self.spec.threshold_param.threshold}
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return []
 
 
 @register("Exp")
 class Exp(Curve):
     """base ^ (scale * x + shift)."""
 
-    kernel, slope_reads_output = "exp_curve", True
+    kernel = "exp_curve"
 
     def constants(self) -> dict[str, float]:
         param = self.spec.exp_param
@@ -149,9 +146,11 @@ class Power(Curve):
         param = self.spec.power_param
         return {"scale": param.scale, "shift": param.shift, "power": param.power}
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param = self.spec.power_param
-        return [t.scale(b.dy, param.scale)] if param.power == 1 else super().backward(t, b)
+        if param.power == 1:  # whose gradient needs no x
+            return [t.combine(param.scale, as_floats(t, bottoms[0]), shift=param.shift)]
+        return super().forward(t, bottoms)
 
 
 def _log_of_base(layer: Layer, base: float) -> float:

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
@@ -10,6 +10,8 @@ from caffepy.program import Shape, Tensor, Trace
 @register("Dropout")
 class Dropout(Layer):
     """In training, zeroes a share of the values and scales up the rest."""
+
+    keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.ratio = self.spec.dropout_param.dropout_ratio
@@ -19,15 +21,14 @@ class Dropout(Layer):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [self._mask(t, bottoms[0])]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self._mask(t, b.dy)]
-
     def _mask(self, t: Trace, x: Tensor) -> Tensor:
         if not self.training or not self.ratio or not x.size:
             return x
-        cols, pixels = (x.shape[1], prod(x.shape[2:])) if len(x.shape) == 4 else (prod(x.shape[1:]), 1)
+        is_image = len(x.shape) == 4 and x.is_standard
+        x = x if is_image else t.row_major(x)
+        cols, pixels = (x.shape[1], prod(x.shape[2:])) if is_image else (prod(x.shape[1:]), 1)
         y = t.like(x, reuse=True)
         random = t.random(f"dropout {self.name} {self.spec.top[0]}")
         place = {"pixels": pixels, "first_index": t.first_index(x.size)}
         t.kernel("dropout", (x.size // cols, cols), x=x, y=y, ratio=self.ratio, **place, **random)
-        return y
+        return t.derive(y, (x, lambda dy: self._mask(t, dy)))

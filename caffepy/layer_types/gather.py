@@ -1,6 +1,6 @@
 """Moving between each rank's own samples and the whole batch."""
 
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
@@ -32,9 +32,6 @@ class Gather(_Exchange):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [t.all_gather(x) if self.ranks > 1 else x for x in bottoms]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [t.reduce_scatter(dy) if dy and self.ranks > 1 else dy for dy in b.gradients]
-
 
 @register("Scatter")
 class Scatter(_Exchange):
@@ -50,18 +47,8 @@ class Scatter(_Exchange):
         return bottom_samples // self.ranks
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        # No gradient travels back: those of the ranks meet in Gather, and in the parameters' reduction.
         return [self._own(t, x) for x in bottoms]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        # Nothing travels: the ranks' gradients meet in Gather, and in the parameters' reduction.
-        return [dy and self._padded(t, dy, x.shape) for x, dy in zip(b.bottoms, b.gradients, strict=True)]
-
-    def _padded(self, t: Trace, dy: Tensor, shape: Shape) -> Tensor:
-        if self.ranks == 1:
-            return dy
-        dx = t.full(shape, 0, dy.dtype)
-        t.copy(dy, self._own(t, dx))
-        return dx
 
     def _own(self, t: Trace, x: Tensor) -> Tensor:
         count = x.shape[0] // self.ranks

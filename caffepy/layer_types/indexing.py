@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.broadcasting import add_to_each_row
 from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.layer_types.registry import register
@@ -15,19 +15,19 @@ from caffepy.program import Shape, Tensor, Trace, dtypes
 def take_rows(t: Trace, x: Tensor, indices: Tensor) -> Tensor:
     """x[indices] along the first axis, in which -1 gives zeros. The indices are flat."""
     extent = (indices.size, prod(x.shape[1:]))
-    x = t.standard(x, t.real if x.dtype in dtypes.FLOATS else dtypes.INT32)
-    y = t.empty((indices.size, *x.shape[1:]), x.dtype)
-    kernel = "take_integer_rows" if x.dtype == dtypes.INT32 else "take_rows"
-    t.kernel(kernel, extent, x=x, indices=indices, y=y)
-    return y
+    table = t.standard(x, t.real if x.dtype in dtypes.FLOATS else dtypes.INT32)
+    y = t.empty((indices.size, *x.shape[1:]), table.dtype)
+    kernel = "take_integer_rows" if table.dtype == dtypes.INT32 else "take_rows"
+    t.kernel(kernel, extent, x=table, indices=indices, y=y)
 
+    def backward(dy: Tensor) -> Tensor:
+        chains = {"indices": indices, "next": t.like(indices), "starts_chain": t.like(indices)}
+        t.kernel("link_repeated_indices", indices.size, **chains)
+        dx = t.full(x.shape, 0, dy.dtype)
+        t.kernel("take_rows_backward", extent, dy=dy, dx=dx, **chains)
+        return dx
 
-def take_rows_backward(t: Trace, dy: Tensor, indices: Tensor, rows: int) -> Tensor:
-    chains = {"indices": indices, "next": t.like(indices), "starts_chain": t.like(indices)}
-    t.kernel("link_repeated_indices", indices.size, **chains)
-    dx = t.full((rows, *dy.shape[1:]), 0, dy.dtype)
-    t.kernel("take_rows_backward", (indices.size, prod(dy.shape[1:])), dy=dy, dx=dx, **chains)
-    return dx
+    return t.derive(y, (table, backward))
 
 
 def _checked_indices(t: Trace, layer: Layer, raw: Tensor, limit: int, remedy: str) -> Tensor:
@@ -57,19 +57,10 @@ class Embed(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         remedy = "correct the data, or raise input_dim"
-        self.indices = _checked_indices(t, self, bottoms[0], self.table.shape[0], remedy)
-        rows = take_rows(t, self.table.data, self.indices)
+        indices = _checked_indices(t, self, bottoms[0], self.table.shape[0], remedy)
+        rows = take_rows(t, self.table.data, indices)
         rows = add_to_each_row(t, rows, self.bias.data) if self.bias else rows
         return [t.cast(rows, t.storage).view(*self.top_shape)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        dy = t.rows(b.dy, len(self.top_shape) - 1)
-        if self.bias and b.learns(self.bias):
-            b.accumulate(self.bias, t.sum_columns(dy))
-        if b.learns(self.table):
-            dtable = take_rows_backward(t, t.cast(dy, t.real), self.indices, self.table.shape[0])
-            b.accumulate(self.table, dtable)
-        return []
 
 
 @register("BatchReindex")
@@ -87,11 +78,7 @@ class BatchReindex(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         remedy = "indices count the samples of one rank's batch"
-        self.indices = _checked_indices(t, self, bottoms[1], bottoms[0].shape[0], remedy)
-        return [take_rows(t, bottoms[0], self.indices)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [take_rows_backward(t, b.dy, self.indices, b.x.shape[0])]
+        return [take_rows(t, bottoms[0], _checked_indices(t, self, bottoms[1], bottoms[0].shape[0], remedy))]
 
 
 @register("Filter")
@@ -117,15 +104,9 @@ class Filter(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         *blobs, selector = bottoms
-        self.indices = t.empty((self._samples,), dtypes.INT32)
-        t.host(partial(self._select, self._samples), [selector], [self.indices])
-        return [take_rows(t, x, self.indices) for x in blobs]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [
-            take_rows_backward(t, dy, self.indices, b.x.shape[0]) if dy and wanted else None
-            for dy, wanted in zip(b.gradients, b.wanted, strict=False)
-        ]
+        indices = t.empty((self._samples,), dtypes.INT32)
+        t.host(partial(self._select, self._samples), [selector], [indices])
+        return [take_rows(t, x, indices) for x in blobs]
 
     def _select(self, traced: int, selector: np.ndarray) -> list[np.ndarray]:
         indices = np.flatnonzero(selector)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from caffepy.errors import UserError
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.fillers import check_filler, fill
 from caffepy.layer_types.registry import register
 from caffepy.program import Role, Shape, Tensor, Trace
@@ -92,7 +92,3 @@ class LearnedBlob(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [t.copy(self.blob.data, t.empty(self.blob.shape, t.real))]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        b.accumulate(self.blob, b.dy)
-        return []

@@ -7,6 +7,7 @@ import numpy as np
 
 from caffepy.layer_types.base import Layer, Records
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.program.tape import Rule
 from caffepy.schema import pb
 
 Normalization = pb.LossParameter.NormalizationMode
@@ -86,6 +87,12 @@ def loss_share(t: Trace, mode: Normalization, outer: int, terms: int, counted: T
     divisor = outer if mode == pb.LossParameter.BATCH_SIZE else terms
     value = t.replicas if mode == pb.LossParameter.NONE else 1 / max(divisor, 1)
     return t.constant(np.array(value, t.real))
+
+
+def total_loss(t: Trace, terms: Tensor, share: Tensor, x: Tensor, gradient: Rule) -> Tensor:
+    """share * sum(terms), where `gradient` gives that of x from the one weight that all terms have."""
+    loss = t.multiply(t.sum(terms), share)
+    return t.derive(loss, (x, lambda dloss: gradient(t.multiply(dloss, share))))
 
 
 def _out_of_range(layer: Layer, classes: int, records: Records | None, label: int, index: int) -> str:

@@ -1,13 +1,20 @@
 """Caffe's losses other than SoftmaxWithLoss. All compute in the widest float type."""
 
+from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
 from caffepy.errors import UserError
-from caffepy.layer_types.base import Backward, Layer
-from caffepy.layer_types.broadcasting import scale_each_row
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.indexing import take_rows
-from caffepy.layer_types.labels import check_labels, class_axis, ignored_label, loss_share, normalization
+from caffepy.layer_types.labels import (
+    check_labels,
+    class_axis,
+    ignored_label,
+    loss_share,
+    normalization,
+    total_loss,
+)
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
@@ -21,7 +28,6 @@ class _Loss(Layer):
     is_loss = True
     keeps_types = True
     kernel: ClassVar[str]
-    share: Tensor
 
     def require_alike(self, first: Shape, second: Shape) -> None:
         alike = first and first[:1] == second[:1] and prod(first) == prod(second)
@@ -36,14 +42,22 @@ class _Loss(Layer):
     def per_sample(self, t: Trace, samples: int) -> Tensor:
         return loss_share(t, pb.LossParameter.BATCH_SIZE, samples, samples, None)
 
-    def terms(self, t: Trace, extent: int | Shape, y: Tensor, **operands: Any) -> Tensor:
-        self._extent, self._operands = extent, operands
-        t.kernel(self.kernel, extent, y=y, **operands)
-        return y
+    def total(
+        self, t: Trace, extent: int | Shape, terms: Tensor, share: Tensor, x: Tensor, **operands: Any
+    ) -> Tensor:
+        """Has the kernel write the terms, and gives the loss."""
+        t.kernel(self.kernel, extent, x=x, y=terms, **operands)
+        return total_loss(t, terms, share, x, partial(self.gradient, t, extent, x, operands))
 
-    def gradient(self, t: Trace, b: Backward, dx: Tensor) -> Tensor:
-        t.kernel(self.kernel, self._extent, y=dx, weight=t.multiply(b.dy, self.share), **self._operands)
+    def gradient(
+        self, t: Trace, extent: int | Shape, x: Tensor, operands: dict[str, Any], weight: Tensor
+    ) -> Tensor:
+        dx = self.new_gradient(t, x)
+        t.kernel(self.kernel, extent, x=x, y=dx, weight=weight, **operands)
         return dx
+
+    def new_gradient(self, t: Trace, x: Tensor) -> Tensor:
+        return t.like(x, reuse=True)
 
 
 def _as_real(t: Trace, x: Tensor, shape: Shape) -> Tensor:
@@ -54,17 +68,9 @@ def _samples(t: Trace, x: Tensor) -> Tensor:
     return _as_real(t, x, (x.shape[0], prod(x.shape[1:])))
 
 
-def _to_both(t: Trace, b: Backward, of_first: Tensor) -> list[Tensor | None]:
-    """The bottoms' gradients, for a loss that depends on their difference."""
-    of_second = t.reshape(t.scale(of_first, -1), b.bottoms[1].shape) if b.wanted[1] else None
-    return [t.reshape(of_first, b.x.shape), of_second]
-
-
 @register("EuclideanLoss")
 class EuclideanLoss(_Loss):
     """Half the squared distance between the bottoms, averaged over the batch."""
-
-    kernel = "times_loss_weight"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require_alike(*bottoms)
@@ -72,14 +78,8 @@ class EuclideanLoss(_Loss):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         x, target = (_as_real(t, blob, bottoms[0].shape) for blob in bottoms)
-        self.difference = t.combine(1, x, -1, target)
-        self.share = self.per_sample(t, x.shape[0])
-        return [t.multiply(t.sum(self.difference, self.difference, 0.5), self.share)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        dx = t.like(self.difference, reuse=True)
-        t.kernel(self.kernel, dx.size, x=self.difference, weight=t.multiply(b.dy, self.share), y=dx)
-        return _to_both(t, b, dx)
+        difference, share = t.combine(1, x, -1, target), self.per_sample(t, x.shape[0])
+        return [t.multiply(t.sum(difference, difference, 0.5), share)]
 
 
 @register("ContrastiveLoss")
@@ -97,16 +97,15 @@ class ContrastiveLoss(_Loss):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param, (first, second, similar) = self.spec.contrastive_loss_param, bottoms
-        self.difference = t.combine(1, _samples(t, first), -1, _samples(t, second))
-        squares = t.sum_rows(self.difference, self.difference)
-        constants = {"margin": param.margin, "legacy": param.legacy_version}
-        terms = self.terms(t, squares.size, t.like(squares), x=squares, similar=similar, **constants)
-        self.share = self.per_sample(t, squares.size)
-        return [t.multiply(t.sum(terms), self.share)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        factors = self.gradient(t, b, t.empty(b.x.shape[:1], t.real))
-        return _to_both(t, b, scale_each_row(t, self.difference, factors))
+        difference = t.combine(1, _samples(t, first), -1, _samples(t, second))
+        squares = t.sum_rows(difference, difference)
+        t.derive(squares, (difference, partial(t.scale_rows, difference)))  # The kernel has the factor 2.
+        operands = {"similar": similar, "margin": param.margin, "legacy": param.legacy_version}
+        return [
+            self.total(
+                t, squares.size, t.like(squares), self.per_sample(t, squares.size), squares, **operands
+            )
+        ]
 
 
 @register("HingeLoss")
@@ -121,15 +120,14 @@ class HingeLoss(_Loss):
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.x = x = _samples(t, bottoms[0])
+        x = _samples(t, bottoms[0])
         labels = check_labels(t, self, bottoms[1], x.shape[1]).classes
         squared = self.spec.hinge_loss_param.norm == pb.HingeLossParameter.L2
-        terms = self.terms(t, x.shape, t.like(x), x=x, labels=labels, squared=squared)
-        self.share = self.per_sample(t, x.shape[0])
-        return [t.multiply(t.sum(terms), self.share)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self.gradient(t, b, t.like(self.x, reuse=True)).view(*b.x.shape)]
+        return [
+            self.total(
+                t, x.shape, t.like(x), self.per_sample(t, x.shape[0]), x, labels=labels, squared=squared
+            )
+        ]
 
 
 @register("MultinomialLogisticLoss")
@@ -147,12 +145,11 @@ class MultinomialLogisticLoss(_Loss):
         x = _samples(t, bottoms[0])
         samples, classes = x.shape
         labels = check_labels(t, self, bottoms[1], classes).classes
-        terms = self.terms(t, samples, t.full((samples,), 0, t.real), x=x, labels=labels, classes=classes)
-        self.share = self.per_sample(t, samples)
-        return [t.multiply(t.sum(terms), self.share)]
+        terms, share = t.full((samples,), 0, t.real), self.per_sample(t, samples)
+        return [self.total(t, samples, terms, share, x, labels=labels, classes=classes)]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self.gradient(t, b, t.full((b.x.size,), 0, t.real)).view(*b.x.shape)]
+    def new_gradient(self, t: Trace, x: Tensor) -> Tensor:
+        return t.full(x.shape, 0, t.real)
 
 
 @register("SigmoidCrossEntropyLoss")
@@ -167,18 +164,16 @@ class SigmoidCrossEntropyLoss(_Loss):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param, shape = self.spec.loss_param, bottoms[0].shape
-        self.x, targets = (_as_real(t, blob, shape) for blob in bottoms)
+        x, targets = (_as_real(t, blob, shape) for blob in bottoms)
         ignored = ignored_label(param)
         counted = None if ignored is None else t.like(targets)
-        ignoring = {"ignores": ignored is not None, "ignored": ignored, "counted": counted}
-        terms = self.terms(t, targets.size, t.like(targets), x=self.x, targets=targets, **ignoring)
-        mode = normalization(param, pb.LossParameter.BATCH_SIZE)
-        self.share = loss_share(t, mode, shape[0], targets.size, counted)
-        self._operands["counted"] = None
-        return [t.multiply(t.sum(terms), self.share)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self.gradient(t, b, t.like(self.x, reuse=True))]
+        terms, operands = (
+            t.like(targets),
+            {"targets": targets, "ignores": ignored is not None, "ignored": ignored},
+        )
+        t.kernel(self.kernel, x.size, x=x, y=terms, counted=counted, **operands)
+        share = loss_share(t, normalization(param, pb.LossParameter.BATCH_SIZE), shape[0], x.size, counted)
+        return [total_loss(t, terms, share, x, partial(self.gradient, t, x.size, x, operands))]
 
 
 @register("InfogainLoss")
@@ -212,20 +207,15 @@ class InfogainLoss(_Loss):
         param, shape = self.spec.loss_param, bottoms[0].shape
         scores = t.rows(t.cast(bottoms[0], t.real), self.along)
         rows, classes = scores.shape
-        self.probabilities = p = t.like(scores)
-        t.kernel("softmax_forward", scores.shape, x=scores, y=p)
+        p = t.softmax(scores)
         labels = check_labels(t, self, bottoms[1], classes, ignored_label(param))
         matrix = bottoms[2] if len(bottoms) == 3 else t.constant(self.matrix.astype(t.real).ravel())
         gains = take_rows(t, _as_real(t, matrix, (classes, classes)), labels.classes)
-        terms = self.terms(t, p.shape, t.empty((rows,), t.real), x=p, gains=gains)
-        self.share = loss_share(t, normalization(param), prod(shape[: self.along]), rows, labels.counted)
-        loss = t.multiply(t.sum(terms), self.share)
+        terms = t.empty((rows,), t.real)
+        t.kernel(self.kernel, p.shape, x=p, y=terms, gains=gains)
+        share = loss_share(t, normalization(param), prod(shape[: self.along]), rows, labels.counted)
+        loss = total_loss(t, terms, share, scores, partial(self.gradient, t, p.shape, p, {"gains": gains}))
         return [loss, t.from_rows(p, shape, self.along)] if len(self.spec.top) == 2 else [loss]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        p = self.probabilities
-        parts = [self.gradient(t, b, t.like(p))] if b.gradients[0] else []
-        if len(b.tops) == 2 and (dp := b.gradients[1]):
-            parts.append(t.like(p))
-            t.kernel("softmax_backward", p.shape, y=p, dy=t.rows(dp, self.along), dx=parts[-1])
-        return [t.from_rows(t.add(*parts) if len(parts) == 2 else parts[0], b.x.shape, self.along)]
+    def new_gradient(self, t: Trace, x: Tensor) -> Tensor:
+        return t.like(x)

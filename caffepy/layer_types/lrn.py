@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.pooling import Window
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
@@ -22,26 +22,27 @@ class LRN(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param, x = self.param, bottoms[0]
-        self.reach, self.grid = param.local_size // 2, t.rows(x, 1).shape
-        self.response: dict[str, Any] = {"x": x, "alpha": param.alpha, "power": -param.beta}
+        grid, reach = t.rows(x, 1).shape, param.local_size // 2
+        response: dict[str, Any] = {"x": x, "alpha": param.alpha, "power": -param.beta}
         if self.across_channels:
-            self.response |= {"k": param.k, "reach": self.reach}
+            response |= {"k": param.k, "reach": reach}
         else:  # Caffe ignores k here
-            self.response |= {"k": 1, "energy": self._mean_of_pixels(t, t.multiply(x, x))}
+            response |= {"k": 1, "energy": self._mean_of_pixels(t, t.multiply(x, x))}
         y = t.like(x)
-        t.kernel("lrn_forward", self.grid, y=y, **self.response)
-        return [y]
+        t.kernel("lrn_forward", grid, y=y, **response)
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        direct, by_energy = t.like(b.dy, reuse=True), t.like(b.dy)
-        parts = {"direct": direct, "by_energy": by_energy}
-        t.kernel("lrn_backward_parts", self.grid, dy=b.dy, **parts, **self.response)
-        if not self.across_channels:
-            return [t.add(direct, t.multiply(self._mean_of_pixels(t, by_energy), b.x))]
-        dx = t.like(direct, reuse=True)
-        t.kernel("lrn_backward_across", self.grid, x=b.x, dx=dx, reach=self.reach, **parts)
-        return [dx]
+        def backward(dy: Tensor) -> Tensor:
+            direct, by_energy = t.like(dy, reuse=True), t.like(dy)
+            parts = {"direct": direct, "by_energy": by_energy}
+            t.kernel("lrn_backward_parts", grid, dy=dy, **parts, **response)
+            if not self.across_channels:
+                return t.add(direct, t.multiply(self._mean_of_pixels(t, by_energy), x))
+            dx = t.like(direct, reuse=True)
+            t.kernel("lrn_backward_across", grid, x=x, dx=dx, reach=reach, **parts)
+            return dx
+
+        return [t.derive(y, (x, backward))]
 
     def _mean_of_pixels(self, t: Trace, x: Tensor) -> Tensor:
-        window = Window(x.shape, (self.param.local_size,) * 2, pad=(self.reach,) * 2)
-        return window.forward(t, "average_pool_forward", x)
+        size = self.param.local_size
+        return Window(x.shape, (size, size), pad=(size // 2, size // 2)).average(t, x)

@@ -1,12 +1,12 @@
 """Max, average and stochastic pooling."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 from math import prod
 from typing import Any
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.broadcasting import sum_row_groups
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace, dtypes
@@ -32,12 +32,51 @@ class Window:
             sizes.append(steps + 1 - starts_in_padding)
         return (*self.shape[:2], *sizes)
 
-    def forward(self, t: Trace, kernel: str, x: Tensor, **operands: Any) -> Tensor:
+    def maximum(self, t: Trace, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        name, dtype = ("choice", dtypes.UINT8) if prod(self.size) <= 256 else ("wide_choice", t.real)
+        choice = {name: t.empty(self.pooled_shape, dtype)}
+        y = self._forward(t, "max_pool_forward", x, mask=mask, **choice)
+        if mask:
+            t.derive(mask)
+        return t.derive(y, (x, lambda dy: self._backward(t, "max_pool_backward", dy, **choice)))
+
+    def average(self, t: Trace, x: Tensor) -> Tensor:
+        if self.size == self.shape[2:] and not any(self.pad):
+            means = sum_row_groups(t, t.rows(x, 1), None, x.shape[0], 1 / prod(self.size))
+            y = t.standard(t.cast(means, x.dtype).view(*self.pooled_shape))
+        else:
+            y = self._forward(t, "average_pool_forward", x)
+        return t.derive(y, (x, lambda dy: self._backward(t, "average_pool_backward", dy)))
+
+    def draw(self, t: Trace, x: Tensor, purpose: str) -> Tensor:
+        """Stochastic pooling in training."""
+        choice = t.empty(self.pooled_shape, t.real)
+        draws = t.random(purpose) | {"first_index": t.first_index(choice.size)}
+        y = self._forward(t, "stochastic_pool_forward", x, wide_choice=choice, **draws)
+        return t.derive(y, (x, lambda dy: self._backward(t, "max_pool_backward", dy, wide_choice=choice)))
+
+    def expected_draw(self, t: Trace, x: Tensor) -> Tensor:
+        """Stochastic pooling in testing: sum(x^2) / sum(x)."""
+        mean = self.average(t, x)
+
+        def over_mean(values: Tensor) -> Tensor:
+            quotient = t.like(values)
+            t.kernel("divide_where_positive", values.size, x=values, z=mean, y=quotient)
+            return quotient
+
+        def backward(dy: Tensor) -> Tensor:
+            share, spread = over_mean(dy), partial(self._backward, t, "average_pool_backward")
+            return t.combine(2, t.multiply(spread(share), x), -1, spread(t.multiply(share, y)))
+
+        y = over_mean(self.average(t, t.multiply(x, x)))
+        return t.derive(y, (x, backward))
+
+    def _forward(self, t: Trace, kernel: str, x: Tensor, **operands: Any) -> Tensor:
         y = t.empty(self.pooled_shape, x.dtype)
         self._call(t, kernel, y, x=x, y=y, **operands)
         return y
 
-    def backward(self, t: Trace, kernel: str, dy: Tensor, **operands: Any) -> Tensor:
+    def _backward(self, t: Trace, kernel: str, dy: Tensor, **operands: Any) -> Tensor:
         dx = t.empty(self.shape, dy.dtype)
         self._call(t, kernel, dx, dy=dy, dx=dx, **operands)
         return dx
@@ -48,81 +87,14 @@ class Window:
         t.kernel(kernel, t.rows(output, 1).shape, **images, **window, **operands)
 
 
-class _MaxPool:
-    def __init__(self, window: Window) -> None:
-        self.window = window
-
-    def forward(self, t: Trace, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        name, dtype = ("choice", dtypes.UINT8) if prod(self.window.size) <= 256 else ("wide_choice", t.real)
-        self.choice = {name: t.empty(self.window.pooled_shape, dtype)}
-        return self.window.forward(t, "max_pool_forward", x, mask=mask, **self.choice)
-
-    def backward(self, t: Trace, dy: Tensor) -> Tensor:
-        return self.window.backward(t, "max_pool_backward", dy, **self.choice)
-
-
-class _AveragePool:
-    def __init__(self, window: Window) -> None:
-        self.window = window
-        self.is_global = window.size == window.shape[2:] and not any(window.pad)
-
-    def forward(self, t: Trace, x: Tensor) -> Tensor:
-        if not self.is_global:
-            return self.window.forward(t, "average_pool_forward", x)
-        means = sum_row_groups(t, t.rows(x, 1), None, x.shape[0], 1 / prod(self.window.size))
-        return t.cast(means, x.dtype).view(*self.window.pooled_shape)
-
-    def backward(self, t: Trace, dy: Tensor) -> Tensor:
-        return self.window.backward(t, "average_pool_backward", dy)
-
-
-class _SampledPool:
-    """Stochastic pooling in training."""
-
-    def __init__(self, window: Window, purpose: str) -> None:
-        self.window, self.purpose = window, purpose
-
-    def forward(self, t: Trace, x: Tensor) -> Tensor:
-        self.choice = t.empty(self.window.pooled_shape, t.real)
-        draws = t.random(self.purpose) | {"first_index": t.first_index(self.choice.size)}
-        return self.window.forward(t, "stochastic_pool_forward", x, wide_choice=self.choice, **draws)
-
-    def backward(self, t: Trace, dy: Tensor) -> Tensor:
-        return self.window.backward(t, "max_pool_backward", dy, wide_choice=self.choice)
-
-
-class _ExpectedPool:
-    """Stochastic pooling in testing: the mean of the draw, sum(x^2) / sum(x)."""
-
-    def __init__(self, window: Window) -> None:
-        self.average = _AveragePool(window)
-
-    def forward(self, t: Trace, x: Tensor) -> Tensor:
-        self.x, self.mean = x, self.average.forward(t, x)
-        self.y = self._over_mean(t, self.average.forward(t, t.multiply(x, x)))
-        return self.y
-
-    def backward(self, t: Trace, dy: Tensor) -> Tensor:
-        share = self._over_mean(t, dy)
-        through_squares = t.multiply(self.average.backward(t, share), self.x)
-        return t.combine(2, through_squares, -1, self.average.backward(t, t.multiply(share, self.y)))
-
-    def _over_mean(self, t: Trace, x: Tensor) -> Tensor:
-        y = t.like(x)
-        t.kernel("divide_where_positive", x.size, x=x, z=self.mean, y=y)
-        return y
-
-
-def _make_pool(
-    layer: Layer, method: int, window: Window
-) -> _MaxPool | _AveragePool | _SampledPool | _ExpectedPool:
+def _make_pool(layer: Layer, method: int, window: Window) -> Callable[[Trace, Tensor], Tensor]:
     if method == pb.PoolingParameter.MAX:
-        return _MaxPool(window)
+        return window.maximum
     if method == pb.PoolingParameter.AVE:
-        return _AveragePool(window)
+        return window.average
     layer.require(not any(window.pad), "STOCHASTIC pooling cannot be padded")
     purpose = f"pooling {layer.name} {layer.spec.top[0]} {window.size}"
-    return _SampledPool(window, purpose) if layer.training else _ExpectedPool(window)
+    return partial(window.draw, purpose=purpose) if layer.training else window.expected_draw
 
 
 @register("Pooling")
@@ -147,16 +119,13 @@ class Pooling(Layer):
         pooled = self.window.pooled_shape
         self.require(min(pooled[2:]) > 0, f"the kernel {size} is larger than the padded bottom {shape}")
         self.pool = _make_pool(self, param.pool, self.window)
-        return [pooled] * (len(self.spec.top) if isinstance(self.pool, _MaxPool) else 1)
+        return [pooled] * (len(self.spec.top) if param.pool == pb.PoolingParameter.MAX else 1)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        if isinstance(self.pool, _MaxPool) and len(self.spec.top) == 2:
+        if len(self.spec.top) == 2:
             mask = t.empty(self.window.pooled_shape, t.real)
-            return [self.pool.forward(t, bottoms[0], mask), mask]
-        return [self.pool.forward(t, bottoms[0])]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self.pool.backward(t, b.dy)] if b.gradients[0] else []
+            return [self.window.maximum(t, bottoms[0], mask), mask]
+        return [self.pool(t, bottoms[0])]
 
     def _pair(self, prefix: str, both: str) -> Shape:
         param = self.spec.pooling_param
@@ -185,13 +154,11 @@ class SPP(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         y = t.empty(self.top_shape)
-        for pool, part in zip(self.pools, self._parts(y), strict=True):
-            t.copy(pool.forward(t, bottoms[0]), part)
+        flat, start = y.view(*self.top_shape[:2]), 0
+        for pool, level in zip(self.pools, self.levels, strict=True):
+            t.copy(pool(t, bottoms[0]), flat.narrow(1, start, prod(level[1:])).split(1, level[1:]))
+            start += prod(level[1:])
         return [y]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        parts = zip(self.pools, self._parts(b.dy), strict=True)
-        return [reduce(t.add, (pool.backward(t, t.standard(part)) for pool, part in parts))]
 
     def _window(self, shape: Shape, cells: int) -> Window:
         size = tuple(-(-length // cells) for length in shape[2:])
@@ -199,9 +166,3 @@ class SPP(Layer):
         fits = pad[0] < size[0] and pad[1] < size[1]
         self.require(fits, f"the bottom {shape} has no grid of {cells} x {cells} cells; lower pyramid_height")
         return Window(shape, size, size, pad)
-
-    def _parts(self, top: Tensor) -> Iterator[Tensor]:
-        flat, start = top.view(*self.top_shape[:2]), 0
-        for level in self.levels:
-            yield flat.narrow(1, start, prod(level[1:])).split(1, level[1:])
-            start += prod(level[1:])

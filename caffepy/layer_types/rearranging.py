@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace, dtypes
 
@@ -14,7 +14,7 @@ class Slice(Layer):
     """Cuts the bottom along `axis`, at the slice points or into equal parts."""
 
     top_count = range(1, MANY)
-    keeps_types = True
+    keeps_types = keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape, tops = self.spec.slice_param, bottoms[0], len(self.spec.top)
@@ -36,13 +36,6 @@ class Slice(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [bottoms[0].narrow(self.along, *span) for span in self.spans]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        dx = t.empty(b.x.shape, next(dy.dtype for dy in b.gradients if dy))
-        for span, dy in zip(self.spans, b.gradients, strict=True):
-            part = dx.narrow(self.along, *span)
-            t.copy(dy, part) if dy else t.fill(part)
-        return [dx]
 
 
 @register("Crop")
@@ -70,19 +63,10 @@ class Crop(Layer):
         return [shape[: axes.start] + reference[axes.start :]]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        return [self._part(bottoms[0])]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        if not b.wanted[0]:
-            return []
-        dx = t.full(b.x.shape, 0, b.dy.dtype)
-        t.copy(b.dy, self._part(dx))
-        return [dx]
-
-    def _part(self, whole: Tensor) -> Tensor:
+        part = bottoms[0]
         for cut in self.cuts:
-            whole = whole.narrow(*cut)
-        return whole
+            part = part.narrow(*cut)
+        return [part]
 
 
 @register("Tile")
@@ -105,12 +89,6 @@ class Tile(Layer):
         t.copy(bottoms[0].split(self.along, (1, self.parts[1])).broadcast(copies.shape), copies)
         return [y]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        copies = b.dy.split(self.along, self.parts)
-        tiles_first = sorted(range(len(copies.shape)), key=lambda axis: axis != self.along)
-        stacked = t.row_major(copies.permute(tiles_first)).view(self.parts[0], b.x.size)
-        return [t.sum_columns(stacked).view(*b.x.shape)]
-
 
 @register("Flip")
 class Flip(Layer):
@@ -123,18 +101,28 @@ class Flip(Layer):
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        return [self._mirrored(bottoms[0])]
+        param, x = self.spec.flip_param, bottoms[0]
+        x = x.flip(2) if param.flip_height else x
+        return [x.flip(3) if param.flip_width else x]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self._mirrored(b.dy)]
 
-    def _mirrored(self, x: Tensor) -> Tensor:
-        param, strides, shift = self.spec.flip_param, list(x.strides), 0
-        for axis, flips in ((2, param.flip_height), (3, param.flip_width)):
-            if flips:
-                shift += (x.shape[axis] - 1) * strides[axis]
-                strides[axis] *= -1
-        return x.strided(x.shape, strides, shift)
+@register("Permute")
+class Permute(Layer):
+    """Axis i of the top is axis order[i] of the bottom. Axes that are left out follow in rising order."""
+
+    keeps_types = keeps_layouts = True
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        given, shape = list(self.spec.permute_param.order), bottoms[0]
+        self.order = given + [axis for axis in range(len(shape)) if axis not in given]
+        self.require(
+            len(self.order) == len(shape),
+            f"order may name each axis of the bottom {shape} once, counting from 0, but is {given}",
+        )
+        return [tuple(shape[axis] for axis in self.order)]
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        return [bottoms[0].permute(self.order)]
 
 
 @register("ShuffleChannel")
@@ -149,14 +137,10 @@ class ShuffleChannel(Layer):
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        return [self._interleave(t, bottoms[0], self.groups)]
+        return [t.from_rows(self._interleave(t, t.rows(bottoms[0], 1), self.groups), bottoms[0].shape, 1)]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [self._interleave(t, b.dy, self.channels // self.groups)]
-
-    def _interleave(self, t: Trace, blob: Tensor, runs: int) -> Tensor:
+    def _interleave(self, t: Trace, x: Tensor, runs: int) -> Tensor:
         order = np.arange(self.channels, dtype=dtypes.INT32).reshape(runs, -1).T.ravel()
-        x = t.rows(blob, 1)
         y = t.like(x)
         t.kernel("take_columns", x.shape, x=x, indices=t.constant(order), y=y)
-        return t.from_rows(y, blob.shape, 1)
+        return t.derive(y, (x, lambda dy: self._interleave(t, dy, self.channels // runs)))

@@ -4,7 +4,6 @@ from math import prod
 from typing import ClassVar
 
 from caffepy.layer_types.base import Backward, Layer
-from caffepy.layer_types.broadcasting import scale_each_row
 from caffepy.layer_types.curves import apply_curve
 from caffepy.layer_types.parameters import Parameter
 from caffepy.layer_types.registry import register
@@ -22,7 +21,7 @@ class _Recurrent(Layer):
     gate_count: ClassVar[int]
 
     def cell(self, t: Trace, step: int, states: list[Tensor]) -> list[Tensor]:
-        """The states after a step, from `self.gates` and those before it. h goes into `self.hidden`."""
+        """The states after a step, from the saved `gates` and those before it. h goes into `hidden`."""
         raise NotImplementedError
 
     def cell_backward(self, t: Trace, step: int, dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
@@ -65,26 +64,27 @@ class _Recurrent(Layer):
         return Tensor.allocate(f"{self.name}/{name}", shape, real, Role.SOLVER_STATE)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        x, self.continues, *others = (t.cast(bottom, t.real) for bottom in bottoms)
-        self.x = t.reshape(x, (self.steps * self.streams, self.input_weight.shape[1]))
-        self.gates = t.gemm(self.x, self.input_weight.data.T, bias=self.bias.data)
+        saved = t.saved[self]
+        x, saved.continues, *others = (t.cast(bottom, t.real) for bottom in bottoms)
+        saved.x = t.reshape(x, (self.steps * self.streams, self.input_weight.shape[1]))
+        saved.gates = t.gemm(saved.x, self.input_weight.data.T, bias=self.bias.data)
         if self.static_weight:
-            self.static = t.reshape(others.pop(0), (self.streams, self.static_weight.shape[1]))
-            shared = t.gemm(self.static, self.static_weight.data.T)
+            saved.static = t.reshape(others.pop(0), (self.streams, self.static_weight.shape[1]))
+            shared = t.gemm(saved.static, self.static_weight.data.T)
             repeated = t.standard(shared.broadcast((self.steps, *shared.shape), 1))
-            self.gates = t.add(self.gates, repeated)
+            saved.gates = t.add(saved.gates, repeated)
         states = [state.view(self.streams, self.width) for state in others] or [
             t.combine(1, state.narrow(0, t.first_index(self.streams), self.streams))
             for state in self.state.values()
         ]
-        self.hidden, self.recalled = (t.empty((self.x.shape[0], self.width), t.real) for _ in range(2))
-        self.history = [states]
+        saved.hidden, saved.recalled = (t.empty((saved.x.shape[0], self.width), t.real) for _ in range(2))
+        saved.history = [states]
         for step in range(self.steps):
-            recalled, gates = self.at(step, self.recalled), self.at(step, self.gates)
-            scale_each_row(t, states[0], self.continues.select(0, step), out=recalled)
+            recalled, gates = self.at(step, saved.recalled), self.at(step, saved.gates)
+            t.scale_rows(states[0], saved.continues.select(0, step), out=recalled)
             t.gemm(recalled, self.hidden_weight.data.T, addend=gates, out=gates)
             states = self.cell(t, step, states)
-            self.history.append(states)
+            saved.history.append(states)
         for state, carried in zip(states, self.state.values(), strict=False):
             t.copy(
                 t.all_gather(state) if t.replicas > 1 else state,
@@ -94,31 +94,34 @@ class _Recurrent(Layer):
         return [self.output(t).view(self.steps, self.streams, self.width), *exposed]
 
     def output(self, t: Trace) -> Tensor:
-        return self.hidden
+        hidden: Tensor = t.saved[self].hidden
+        return hidden
 
     def output_backward(self, t: Trace, b: Backward, doutput: Tensor) -> Tensor:
         return doutput
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        saved = t.saved[self]
+
         def or_zeros(top: int, shape: Shape) -> Tensor:
             gradient = b.gradients[top] if top < len(b.gradients) else None
             return gradient.view(*shape) if gradient else t.full(shape, 0, t.real)
 
-        dhidden = self.output_backward(t, b, or_zeros(0, self.hidden.shape))
+        dhidden = self.output_backward(t, b, or_zeros(0, saved.hidden.shape))
         dh, *dothers = (or_zeros(1 + i, (self.streams, self.width)) for i in range(len(self.state_names)))
-        dh, dgates = t.add(dh, self.at(self.steps - 1, dhidden)), t.like(self.gates)
+        dh, dgates = t.add(dh, self.at(self.steps - 1, dhidden)), t.like(saved.gates)
         for step in reversed(range(self.steps)):
             dothers = self.cell_backward(t, step, [dh, *dothers], self.at(step, dgates))
             drecalled = t.gemm(self.at(step, dgates), self.hidden_weight.data)
             earlier = self.at(step - 1, dhidden) if step else None
-            dh = scale_each_row(t, drecalled, self.continues.select(0, step), earlier)
-        _learn(t, b, self.hidden_weight, None, self.recalled, dgates)
-        _learn(t, b, self.input_weight, self.bias, self.x, dgates)
+            dh = t.scale_rows(drecalled, saved.continues.select(0, step), earlier)
+        _learn(t, b, self.hidden_weight, None, saved.recalled, dgates)
+        _learn(t, b, self.input_weight, self.bias, saved.x, dgates)
         dx = t.gemm(dgates, self.input_weight.data).view(*b.x.shape) if b.wanted[0] else None
         gradients = [dx, None]
         if self.static_weight:
             dshared = t.sum_columns(dgates.view(self.steps, -1)).view(self.streams, -1)
-            _learn(t, b, self.static_weight, None, self.static, dshared)
+            _learn(t, b, self.static_weight, None, saved.static, dshared)
             shape = b.bottoms[2].shape
             gradients.append(t.gemm(dshared, self.static_weight.data).view(*shape) if b.wanted[2] else None)
         return gradients if self.state else [*gradients, *(d.view(1, *d.shape) for d in (dh, *dothers))]
@@ -148,21 +151,22 @@ class RNN(_Recurrent):
         return tops
 
     def cell(self, t: Trace, step: int, states: list[Tensor]) -> list[Tensor]:
-        h = self.at(step, self.hidden)
-        t.kernel("tanh_curve", h.size, x=self.at(step, self.gates), y=h)
+        saved = t.saved[self]
+        h = self.at(step, saved.hidden)
+        t.kernel("tanh_curve", h.size, x=self.at(step, saved.gates), y=h)
         return [h]
 
     def cell_backward(self, t: Trace, step: int, dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
-        t.kernel("tanh_curve", dgates.size, x=self.at(step, self.hidden), dy=dstates[0], y=dgates)
+        t.kernel("tanh_curve", dgates.size, x=self.at(step, t.saved[self].hidden), dy=dstates[0], y=dgates)
         return []
 
     def output(self, t: Trace) -> Tensor:
-        product = t.gemm(self.hidden, self.output_weight.data.T, bias=self.output_bias.data)
+        product = t.gemm(t.saved[self].hidden, self.output_weight.data.T, bias=self.output_bias.data)
         return apply_curve(t, "tanh_curve", product)
 
     def output_backward(self, t: Trace, b: Backward, doutput: Tensor) -> Tensor:
         dproduct = apply_curve(t, "tanh_curve", b.y, doutput)
-        _learn(t, b, self.output_weight, self.output_bias, self.hidden, dproduct)
+        _learn(t, b, self.output_weight, self.output_bias, t.saved[self].hidden, dproduct)
         return t.gemm(dproduct, self.output_weight.data)
 
 
@@ -173,22 +177,23 @@ class LSTM(_Recurrent):
     state_names, gate_count = ("h", "c"), 4
 
     def cell(self, t: Trace, step: int, states: list[Tensor]) -> list[Tensor]:
-        h, c = self.at(step, self.hidden), t.like(states[1])
-        t.kernel("lstm_cell_forward", h.shape, h=h, c_after=c, **self._cell_inputs(step))
+        h, c = self.at(step, t.saved[self].hidden), t.like(states[1])
+        t.kernel("lstm_cell_forward", h.shape, h=h, c_after=c, **self._cell_inputs(t, step))
         return [h, c]
 
     def cell_backward(self, t: Trace, step: int, dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
         (dh, dc_after), dc_before = dstates, t.like(dstates[1])
         gradients = {"dh": dh, "dc_after": dc_after, "dc_before": dc_before, "dgates": dgates}
-        c_after = self.history[step + 1][1]
-        t.kernel("lstm_cell_backward", dh.shape, c_after=c_after, **gradients, **self._cell_inputs(step))
+        c_after = t.saved[self].history[step + 1][1]
+        t.kernel("lstm_cell_backward", dh.shape, c_after=c_after, **gradients, **self._cell_inputs(t, step))
         return [dc_before]
 
-    def _cell_inputs(self, step: int) -> dict[str, Tensor]:
+    def _cell_inputs(self, t: Trace, step: int) -> dict[str, Tensor]:
+        saved = t.saved[self]
         return {
-            "gates": self.at(step, self.gates),
-            "continues": self.continues.select(0, step),
-            "c_before": self.history[step][1],
+            "gates": self.at(step, saved.gates),
+            "continues": saved.continues.select(0, step),
+            "c_before": saved.history[step][1],
         }
 
 
@@ -208,15 +213,17 @@ class LSTMUnit(Layer):
         return [c, c]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        saved = t.saved[self]
         names = ("c_before", "gates", "continues")
-        self.inputs = {name: t.cast(x, t.real) for name, x in zip(names, bottoms, strict=True)}
+        saved.inputs = {name: t.cast(x, t.real) for name, x in zip(names, bottoms, strict=True)}
         c, h = (t.empty(bottoms[0].shape, t.real) for _ in range(2))
-        t.kernel("lstm_cell_forward", c.shape[1:], c_after=c, h=h, **self.inputs)
+        t.kernel("lstm_cell_forward", c.shape[1:], c_after=c, h=h, **saved.inputs)
         return [c, h]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        saved = t.saved[self]
         dc_after, dh = (gradient or t.full(b.y.shape, 0, t.real) for gradient in b.gradients)
-        dc_before, dgates = t.like(b.y), t.like(self.inputs["gates"])
+        dc_before, dgates = t.like(b.y), t.like(saved.inputs["gates"])
         gradients = {"dh": dh, "dc_after": dc_after, "dc_before": dc_before, "dgates": dgates}
-        t.kernel("lstm_cell_backward", b.y.shape[1:], c_after=b.y, **gradients, **self.inputs)
+        t.kernel("lstm_cell_backward", b.y.shape[1:], c_after=b.y, **gradients, **saved.inputs)
         return [dc_before, dgates]

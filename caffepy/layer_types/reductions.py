@@ -2,7 +2,7 @@
 
 from math import prod
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.broadcasting import Alignment
 from caffepy.layer_types.curves import apply_curve, as_floats
 from caffepy.layer_types.registry import register
@@ -26,8 +26,8 @@ class Reduction(Layer):
         return [shape[: self.start]]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.x = as_floats(t, bottoms[0])
-        x = apply_curve(t, "abs_curve", self.x) if self.operation == _Operation.ASUM else self.x
+        x = as_floats(t, bottoms[0])
+        x = apply_curve(t, "abs_curve", x) if self.operation == _Operation.ASUM else x
         # The order within a row does not matter, so whole samples need no copy.
         packed = x if self.start <= 1 else t.row_major(x)
         rows = packed.view(prod(x.shape[: self.start]), prod(x.shape[self.start :]))
@@ -35,20 +35,13 @@ class Reduction(Layer):
         totals = add_up(rows, rows if self.operation == _Operation.SUMSQ else None, self.factor)
         return [totals.view(*x.shape[: self.start])]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        squares = self.operation == _Operation.SUMSQ
-        dy = t.scale(b.dy, self.factor * (2 if squares else 1))
-        spread = t.standard(dy.broadcast(self.x.shape), self.x.dtype)
-        if self.operation == _Operation.ASUM:
-            return [apply_curve(t, "abs_curve", self.x, spread)]
-        return [t.multiply(spread, self.x) if squares else spread]
-
 
 @register("ArgMax")
 class ArgMax(Layer):
     """The places of the top_k largest values of each sample, or along `axis`. It passes no gradient."""
 
     keeps_types = True
+    differentiable = False
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.argmax_param, bottoms[0]
@@ -88,20 +81,21 @@ class MVN(Layer):
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        param = self.spec.mvn_param
-        self.y = self._centred(t, bottoms[0])
+        param, x = self.spec.mvn_param, bottoms[0]
+        y = self._centred(t, x)
         if param.normalize_variance:
-            deviation = apply_curve(t, "power_curve", self._mean(t, self.y, self.y), scale=1, power=0.5)
-            self.inverse = apply_curve(t, "power_curve", deviation, scale=1, shift=param.eps, power=-1)
-            self.y = self.images.apply(t, self.y, self.inverse)
-        return [self._blob(t, self.y, bottoms[0])]
+            deviation = apply_curve(t, "power_curve", self._mean(t, y, y), scale=1, power=0.5)
+            inverse = apply_curve(t, "power_curve", deviation, scale=1, shift=param.eps, power=-1)
+            y = self.images.apply(t, y, inverse)
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        dx = self._centred(t, b.dy)
-        if self.spec.mvn_param.normalize_variance:
-            along_y = t.multiply(self._mean(t, dx, self.y, sign=-1), self.inverse)
-            dx = self.images.apply(t, self.y, along_y, addend=self.images.apply(t, dx, self.inverse))
-        return [self._blob(t, dx, b.x)]
+        def backward(dy: Tensor) -> Tensor:
+            dx = self._centred(t, dy)
+            if param.normalize_variance:
+                along_y = t.multiply(self._mean(t, dx, y, sign=-1), inverse)
+                dx = self.images.apply(t, y, along_y, addend=self.images.apply(t, dx, inverse))
+            return self._blob(t, dx, x)
+
+        return [t.derive(self._blob(t, y, x), (x, backward))]
 
     def _centred(self, t: Trace, blob: Tensor) -> Tensor:
         x = self.images.matrix(t, t.reshape(blob, self.images.shape))

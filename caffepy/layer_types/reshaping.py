@@ -1,22 +1,18 @@
 """Layers that pass their bottom's elements on in the same order."""
 
-from functools import reduce
 from math import prod
 
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
 
 class _Reshaping(Layer):
-    keeps_types = True
+    keeps_types = keeps_layouts = True
     top_shape: Shape
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        return [t.reshape(bottoms[0], self.top_shape)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [t.reshape(b.dy, b.x.shape)]
+        return [t.reshape_in_any_layout(bottoms[0], self.top_shape)]
 
 
 @register("Reshape")
@@ -58,16 +54,13 @@ class Split(Layer):
     """The bottom under several names. Any blob may have several readers without it."""
 
     top_count = range(1, MANY)
-    keeps_types = True
+    keeps_types = keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         return bottoms * len(self.spec.top)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return bottoms * len(self.spec.top)
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        return [reduce(t.add, filter(None, b.gradients))]
 
 
 @register("Silence")
@@ -76,7 +69,7 @@ class Silence(Layer):
 
     bottom_count = range(1, MANY)
     top_count = 0
-    keeps_types = True
+    keeps_types = keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         return []

@@ -18,7 +18,9 @@ class UnitRows:
     def of(t: Trace, x: Tensor, eps: float = EPSILON) -> "UnitRows":
         y, inverse_length = t.like(x, reuse=True), t.empty(x.shape[:1], dtypes.real_of(x.dtype))
         t.kernel("unit_rows", x.shape, x=x, y=y, inverse_length=inverse_length, eps=eps)
-        return UnitRows(y, inverse_length)
+        unit = UnitRows(y, inverse_length)
+        t.derive(y, (x, lambda dy: unit.backward(t, dy)))
+        return unit
 
     def backward(self, t: Trace, dy: Tensor) -> Tensor:
         dx, y = t.like(dy, reuse=True), self.values

@@ -4,7 +4,7 @@ from math import inf, prod
 
 from caffepy.layer_types.affine import Affine, AffineLayer
 from caffepy.layer_types.base import Backward, Layer
-from caffepy.layer_types.broadcasting import Alignment, scale_each_row
+from caffepy.layer_types.broadcasting import Alignment
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
@@ -164,4 +164,4 @@ class ChannelScale(Layer):
         return [self._scaled(t, b.dy, factors) if scales else b.dy, dfactors]
 
     def _scaled(self, t: Trace, x: Tensor, factors: Tensor) -> Tensor:
-        return t.from_rows(scale_each_row(t, t.rows(x, 1), t.cast(factors, t.real)), x.shape, 1)
+        return t.from_rows(t.scale_rows(t.rows(x, 1), t.cast(factors, t.real)), x.shape, 1)

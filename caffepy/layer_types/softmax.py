@@ -2,23 +2,18 @@
 
 from math import prod
 
-from caffepy.layer_types.base import Backward, Layer
-from caffepy.layer_types.labels import check_labels, class_axis, ignored_label, loss_share, normalization
+from caffepy.layer_types.base import Layer
+from caffepy.layer_types.labels import (
+    check_labels,
+    class_axis,
+    ignored_label,
+    loss_share,
+    normalization,
+    total_loss,
+)
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
-
-
-def _softmax(t: Trace, scores: Tensor) -> Tensor:
-    probabilities = t.like(scores)
-    t.kernel("softmax_forward", scores.shape, x=scores, y=probabilities)
-    return probabilities
-
-
-def _softmax_backward(t: Trace, probabilities: Tensor, dy: Tensor) -> Tensor:
-    dx = t.like(dy)
-    t.kernel("softmax_backward", dy.shape, y=probabilities, dy=dy, dx=dx)
-    return dx
 
 
 def sharpness(layer: Layer) -> float:
@@ -32,18 +27,15 @@ def sharpness(layer: Layer) -> float:
 class Softmax(Layer):
     """exp(x) over its sum along `axis`."""
 
+    keeps_layouts = True
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = self.axis(self.spec.softmax_param.axis, bottoms[0])
         self.sharpness = sharpness(self)
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.probabilities = _softmax(t, t.scale(t.rows(bottoms[0], self.along), self.sharpness))
-        return [t.from_rows(self.probabilities, bottoms[0].shape, self.along)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        dx = _softmax_backward(t, self.probabilities, t.rows(b.dy, self.along))
-        return [t.from_rows(t.scale(dx, self.sharpness), b.x.shape, self.along)]
+        return [t.softmax(t.scale(bottoms[0], self.sharpness), self.along)]
 
 
 @register("SoftmaxWithLoss")
@@ -65,24 +57,18 @@ class SoftmaxWithLoss(Layer):
         x = t.scale(t.rows(bottoms[0], self.along), self.sharpness)
         rows, classes = x.shape
         labels = check_labels(t, self, bottoms[1], classes, ignored_label(param))
-        self.operands = {"x": x, "labels": labels.classes, "log_total": t.empty((rows,), t.real)}
+        operands = {"x": x, "labels": labels.classes, "log_total": t.empty((rows,), t.real)}
         losses = t.empty((rows,), t.real)
-        t.kernel("softmax_loss_forward", x.shape, losses=losses, **self.operands)
-        self.share = loss_share(t, normalization(param), prod(shape[: self.along]), rows, labels.counted)
-        loss = t.multiply(t.sum(losses), self.share)
-        return [loss, t.from_rows(_softmax(t, x), shape, self.along)] if len(self.spec.top) == 2 else [loss]
+        t.kernel("softmax_loss_forward", x.shape, losses=losses, **operands)
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        x, terms = self.operands["x"], []
-        if len(b.tops) == 2 and (dprobabilities := b.gradients[1]):
-            probabilities = t.rows(b.tops[1], self.along)
-            terms.append(_softmax_backward(t, probabilities, t.rows(dprobabilities, self.along)))
-        if b.gradients[0]:
-            weight = t.multiply(b.dy, self.share)
-            terms.append(t.like(x, reuse=True))
-            t.kernel("softmax_loss_backward", x.shape, weight=weight, dx=terms[-1], **self.operands)
-        dx = t.add(*terms) if len(terms) == 2 else terms[0]
-        return [t.from_rows(t.scale(dx, self.sharpness), b.x.shape, self.along)]
+        def gradient(weight: Tensor) -> Tensor:
+            dx = t.like(x, reuse=True)
+            t.kernel("softmax_loss_backward", x.shape, weight=weight, dx=dx, **operands)
+            return dx
+
+        share = loss_share(t, normalization(param), prod(shape[: self.along]), rows, labels.counted)
+        loss = total_loss(t, losses, share, x, gradient)
+        return [loss, t.from_rows(t.softmax(x), shape, self.along)] if len(self.spec.top) == 2 else [loss]
 
 
 @register("Accuracy")
@@ -92,6 +78,7 @@ class Accuracy(Layer):
     bottom_count = 2
     top_count = range(1, 3)
     label_bottoms = (1,)
+    differentiable = False
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.accuracy_param

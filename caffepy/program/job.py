@@ -21,6 +21,7 @@ class Target(ABC):
     tile_bytes: ClassVar[int]  # of one tile, where a large tensor is made and used a tile at a time
     kept_tiles_bytes: ClassVar[int]  # of such tiles, to keep for backward and not compute again
     merged_elements: ClassVar[int]  # the most that one launch over many small tensors takes
+    has_own_memory: ClassVar[bool] = False  # apart from the host's, so that unified memory can extend it
 
     precision: Precision
 
@@ -52,6 +53,7 @@ class Job:
     # (site, value, index) of the first failure. Site n is explained by error_sites[n - 1](value, index).
     errors: Tensor = field(default_factory=lambda: _words("errors"))
     error_sites: list[Callable[[int, int], str]] = field(default_factory=list)
+    warned: set[str] = field(default_factory=set)  # so that a layer which is traced again stays quiet
 
 
 def purpose_key(purpose: str) -> int:

@@ -1,7 +1,8 @@
 """Collects ops into a program, and checks kernel calls against their C++ declarations."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,7 @@ from caffepy import kernels
 from caffepy.program import dtypes
 from caffepy.program.job import Job, purpose_key
 from caffepy.program.ops import Host, Kernel, Op, Program, Stage
+from caffepy.program.tape import Rule, Tape
 from caffepy.program.tensor import Buffer, Role, Tensor
 
 _FIXED_TYPES = {"u8": dtypes.UINT8, "i32": dtypes.INT32, "i64": dtypes.INT64, "double": dtypes.FLOAT64}
@@ -31,9 +33,19 @@ class Recorder:
         self.moves_statistics = True  # off to repeat a pass without counting its batch twice
         # What a layer's forward hands to its backward: `t.saved[self].mask = mask`.
         self.saved: defaultdict[object, SimpleNamespace] = defaultdict(SimpleNamespace)
+        self.tape: Tape | None = None  # set while a layer with no backward of its own is traced
 
     def program(self) -> Program:
         return Program(self.ops, self.kept)
+
+    @contextmanager
+    def storing(self, dtype: np.dtype) -> Iterator[None]:
+        """Has another storage type for a while."""
+        usual, self.storage = self.storage, dtype
+        try:
+            yield
+        finally:
+            self.storage = usual
 
     def empty(
         self, shape: Sequence[int], dtype: np.dtype | None = None, *, row_major: bool = False
@@ -71,6 +83,17 @@ class Recorder:
                 self.layer, (nbytes,), dtypes.UINT8, Role.WORKSPACE, persistent=False
             )
         self.ops.append(op)
+        if self.tape:
+            self.tape.note(op)
+
+    def derive(self, y: Tensor, *rules: tuple[Tensor | None, Rule], any_layout: bool = False) -> Tensor:
+        """Tells the tape how `y`, which was just written, passes its gradient to each (operand, rule).
+
+        A rule gets the gradient in the type and layout of `y`, unless it can do with `any_layout`.
+        With no rules, `y` counts as a constant. Returns y."""
+        if self.tape:
+            self.tape.derive(y, [(x, rule) for x, rule in rules if x], any_layout)
+        return y
 
     def kernel(self, name: str, extent: int | Sequence[int], /, **arguments: Any) -> None:
         """Calls a kernel over `extent`: a count for Map, otherwise (rows, cols)."""

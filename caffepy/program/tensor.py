@@ -1,7 +1,7 @@
 """Symbolic buffers and the views of them that ops work on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from math import prod
 
@@ -53,7 +53,7 @@ def row_major_strides(shape: Shape) -> Shape:
 
 
 def standard_strides(shape: Shape) -> Shape:
-    """The layout of blobs and parameters: channels-last with four axes, otherwise row-major."""
+    """The layout that layers get unless they take any: channels-last with four axes, otherwise row-major."""
     if len(shape) != 4:
         return row_major_strides(shape)
     _, channels, height, width = shape
@@ -69,6 +69,7 @@ class Tensor:
     shape: Shape
     strides: Shape
     offset: int = 0
+    tag: int = field(default=0, compare=False, repr=False)  # tells a tape apart two bottoms that share memory
 
     @staticmethod
     def allocate(
@@ -114,6 +115,13 @@ class Tensor:
     def is_whole(self) -> bool:
         return self.nbytes == self.buffer.nbytes and self.is_packed
 
+    @property
+    def span(self) -> range:
+        """From the element that lies first in the buffer to the one that lies last."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(0, each) for each in reaches), sum(max(0, each) for each in reaches)
+        return range(self.offset + below, self.offset + above + 1) if self.size else range(0)
+
     def start_as(self, values: np.ndarray) -> None:
         """Gives a whole, persistent tensor its first values, in Caffe's order."""
         self.buffer.initial = values.transpose(self.memory_order()).astype(self.dtype, order="C")
@@ -127,7 +135,7 @@ class Tensor:
         return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Tensor":
-        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + shift, self.tag)
 
     def view(self, *shape: int) -> "Tensor":
         """The same memory, in the order it lies there, as a row-major tensor. One size may be -1."""
@@ -136,12 +144,43 @@ class Tensor:
             raise ValueError(f"cannot view {self} as {shape}")
         return self.strided(shape, row_major_strides(shape))
 
+    def reshaped(self, shape: Shape) -> "Tensor | None":
+        """Caffe's reshape as a view, or None if the elements would have to move."""
+        if self.is_row_major:
+            return self.view(*shape)
+        runs: list[tuple[int, int]] = []  # (length, stride) of neighbouring axes that act as one
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = (runs[-1][0] * size, stride)
+            elif size > 1:
+                runs.append((size, stride))
+        strides, left, stride = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.strided(shape, strides[::-1])
+
     def permute(self, order: Sequence[int]) -> "Tensor":
         return self.strided([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
 
+    def unpermute(self, order: Sequence[int]) -> "Tensor":
+        """The inverse of `permute`."""
+        return self.permute([order.index(axis) for axis in range(len(order))])
+
     @property
     def T(self) -> "Tensor":
-        return self.permute((1, 0))
+        """The last two axes swapped."""
+        axes = len(self.shape)
+        return self.permute((*range(axes - 2), axes - 1, axes - 2))
+
+    def flip(self, axis: int) -> "Tensor":
+        strides = list(self.strides)
+        strides[axis] *= -1
+        return self.strided(self.shape, strides, (self.shape[axis] - 1) * self.strides[axis])
 
     def narrow(self, axis: int, start: int, length: int) -> "Tensor":
         if not 0 <= start <= start + length <= self.shape[axis]:

@@ -16,6 +16,13 @@ def depthwise(x, w, bias, pad=0):
     return np.einsum("nchwij,cij->nchw", patches, w[:, 0]) + bias[:, None, None]
 
 
+def attention(x, heads, scale):
+    q, k, v = np.moveaxis(x.reshape(*x.shape[:2], 3, heads, -1), 2, 0)
+    weights = np.exp(scale * np.einsum("nihd,njhd->nhij", q, k))
+    mixed = np.einsum("nhij,njhd->nihd", weights / weights.sum(-1, keepdims=True), v)
+    return mixed.reshape(*x.shape[:2], -1)
+
+
 # By the name of a case. The arguments are its inputs, then its blobs.
 DEFINITIONS = {
     "Swish": lambda x: x / (1 + np.exp(-1.5 * x)),
@@ -28,6 +35,18 @@ DEFINITIONS = {
     "ConvolutionDepthwise": depthwise,
     "Pooling stochastic in test": lambda x: windows(x * x, 2).sum((4, 5)) / windows(x, 2).sum((4, 5)),
     "pooling floor": lambda x: windows(x, 3, 2).mean((4, 5)),
+    "Permute, channels last": lambda x: x.transpose(0, 2, 3, 1),
+    "Permute, axes left out": lambda x: x.transpose(2, 0, 1, 3, 4),
+    "Permute, then Flatten": lambda x: x.transpose(0, 2, 3, 1).reshape(2, -1),
+    "MatMul, matrices": np.matmul,
+    "MatMul, a batch": np.matmul,
+    "MatMul, heads": np.matmul,
+    "MatMul, one right factor": np.matmul,
+    "MatMul, one left factor": np.matmul,
+    "MatMul, both broadcast": np.matmul,
+    "Attention": lambda x: attention(x, 3, 0.5),
+    "Attention, one head": lambda x: attention(x, 1, 0.25),
+    "Attention, spelled out": lambda x: attention(x, 3, 0.5),
 }
 
 

@@ -91,6 +91,7 @@ class Harness:
         graph = build_graph(parse_net(case.prototxt), pb.NetState(phase=case.phase), job)
         self.graph = graph = optimize(graph) if passes else graph
         tracer = NetTracer(graph)
+        tracer.exact.clear()  # or a case with no product in it would never run in bfloat16
         tracer.forward()
         sources = {value.name: value for value in graph.nodes[0].tops} if case.inputs else {}
         self._values = {f"input {name}": tracer.values[value] for name, value in sources.items()}

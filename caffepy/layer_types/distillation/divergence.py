@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.distillation.sparse import (
     check_listing,
     is_sparse,
@@ -13,7 +13,14 @@ from caffepy.layer_types.distillation.sparse import (
     temperature_of,
 )
 from caffepy.layer_types.distillation.stored import check_origin
-from caffepy.layer_types.labels import check_labels, class_axis, ignored_label, loss_share, normalization
+from caffepy.layer_types.labels import (
+    check_labels,
+    class_axis,
+    ignored_label,
+    loss_share,
+    normalization,
+    total_loss,
+)
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
@@ -66,31 +73,19 @@ class KnowledgeDistillation(Layer):
             check_labels(t, self, bottoms[2], classes, ignored_label(param)).counted if bottoms[2:] else None
         )
         losses, log_total = t.empty((rows,), t.real), t.empty((rows,), t.real)
-        self.operands = {
-            "x": x,
-            "q": self._targets(t, bottoms[1], classes),
-            "counted": counted,
-            "log_total": log_total,
-        }
-        t.kernel(
-            "divergence_forward", x.shape, losses=losses, sharpness=1 / self.temperature, **self.operands
-        )
-        self.share = loss_share(t, normalization(param), prod(bottoms[0].shape[: self.along]), rows, counted)
-        return [t.multiply(t.sum(losses), self.share)]
+        q, sharpness = self._targets(t, bottoms[1], classes), 1 / self.temperature
+        operands = {"x": x, "q": q, "counted": counted, "log_total": log_total, "sharpness": sharpness}
+        t.kernel("divergence_forward", x.shape, losses=losses, **operands)
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        x, weight = self.operands["x"], t.scale(t.multiply(b.dy, self.share), self.temperature)
-        assert x
-        dx = t.like(x, reuse=True)
-        t.kernel(
-            "divergence_backward",
-            x.shape,
-            weight=weight,
-            dx=dx,
-            sharpness=1 / self.temperature,
-            **self.operands,
-        )
-        return [t.from_rows(dx, b.x.shape, self.along)]
+        def gradient(weight: Tensor) -> Tensor:
+            dx = t.like(x, reuse=True)
+            t.kernel(
+                "divergence_backward", x.shape, weight=t.scale(weight, self.temperature), dx=dx, **operands
+            )
+            return dx
+
+        share = loss_share(t, normalization(param), prod(bottoms[0].shape[: self.along]), rows, counted)
+        return [total_loss(t, losses, share, x, gradient)]
 
     def _targets(self, t: Trace, teacher: Tensor, classes: int) -> Tensor:
         if self.is_listed:
@@ -98,6 +93,4 @@ class KnowledgeDistillation(Layer):
         logits = t.rows(teacher, self.along)
         if top_k := self.spec.knowledge_distillation_param.top_k:
             return spread(t, self, likeliest(t, logits, top_k, 1 / self.temperature), classes, range(classes))
-        q = t.like(logits)
-        t.kernel("softmax_forward", q.shape, x=t.scale(logits, 1 / self.temperature), y=q)
-        return q
+        return t.softmax(t.scale(logits, 1 / self.temperature))

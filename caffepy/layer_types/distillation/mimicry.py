@@ -2,7 +2,7 @@
 
 from math import prod
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.registry import register
 from caffepy.layer_types.rows import UnitRows
 from caffepy.program import Shape, Tensor, Trace
@@ -33,20 +33,11 @@ class FeatureMimicLoss(Layer):
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.x, target = (t.cast(t.reshape(x, (self.samples, prod(x.shape[1:]))), t.real) for x in bottoms)
-        y = t.gemm(self.x, self.projection.data.T) if self.projection else self.x
-        self.unit = None
+        x, target = (t.cast(t.reshape(x, (self.samples, prod(x.shape[1:]))), t.real) for x in bottoms)
+        y = t.gemm(x, self.projection.data.T) if self.projection else x
         if self.spec.feature_mimic_param.distance == pb.FeatureMimicParameter.COSINE:
-            self.unit = UnitRows.of(t, y)  # Between unit vectors, the two distances are the same.
-            y, target = self.unit.values, UnitRows.of(t, target).values
-        self.offsets = t.combine(1, y, -1, target)
-        return [t.sum(self.offsets, self.offsets, 0.5 / max(self.samples, 1))]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        weight = t.standard(t.scale(b.dy, 1 / max(self.samples, 1)).broadcast(self.offsets.shape))
-        dy = t.multiply(weight, self.offsets)
-        dy = self.unit.backward(t, dy) if self.unit else dy
-        dx = t.gemm(dy, self.projection.data) if self.projection else dy
-        if self.projection and b.learns(self.projection):
-            b.accumulate(self.projection, t.gemm(dy.T, self.x))
-        return [t.reshape(dx, b.x.shape)]
+            # Between unit vectors, the two distances are the same.
+            y, target = UnitRows.of(t, y).values, UnitRows.of(t, target).values
+        offsets = t.combine(1, y, -1, target)
+        t.derive(offsets, (y, lambda gradient: gradient))  # The teacher takes no gradient.
+        return [t.sum(offsets, offsets, 0.5 / max(self.samples, 1))]

@@ -50,6 +50,8 @@ def temperature_of(layer: Layer) -> float:
 class SparseSoftmax(Layer):
     """Sparse soft targets from logits, by the temperature and top_k of knowledge_distillation_param."""
 
+    differentiable = False
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         shape = bottoms[0]
         self.require(len(shape) > 1, f"the logits need a row for each sample, but have shape {shape}")

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.labels import check_labels, require_labels
 from caffepy.layer_types.registry import register
 from caffepy.layer_types.rows import add_by_label, take_rows
@@ -29,14 +29,11 @@ class CenterLoss(Layer):
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.labels = check_labels(t, self, bottoms[1], self.centres.shape[0]).classes
+        centres, labels = self.centres.data, check_labels(t, self, bottoms[1], self.centres.shape[0]).classes
         x = t.cast(t.reshape(bottoms[0], self.matrix_shape), t.real)
-        self.offsets = t.combine(-1, take_rows(t, self.centres.data, self.labels), 1, x)
-        return [t.sum(self.offsets, self.offsets, 0.5 / max(x.shape[0], 1))]
+        offsets = t.combine(-1, take_rows(t, centres, labels), 1, x)
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        offsets, labels = self.offsets, self.labels
-        if b.learns(self.centres):
+        def centres_diff(_: Tensor) -> Tensor:
             all_labels, pulls = t.all_gather(labels) if t.replicas > 1 else labels, t.like(offsets)
             t.kernel(
                 "share_within_class",
@@ -48,6 +45,10 @@ class CenterLoss(Layer):
                 y=pulls,
                 factor=-t.replicas,  # the solver takes the ranks' mean, where their sum is wanted
             )
-            b.accumulate(self.centres, add_by_label(t, t.fill(t.like(self.centres.data)), pulls, labels))
-        weight = t.standard(t.scale(b.dy, 1 / max(labels.size, 1)).broadcast(offsets.shape))
-        return [t.reshape(t.multiply(weight, offsets), b.x.shape)]
+            return add_by_label(t, t.fill(t.like(centres)), pulls, labels)
+
+        def gradient(dloss: Tensor) -> Tensor:
+            return t.multiply(offsets, t.scale(dloss, per_sample).broadcast(offsets.shape))
+
+        per_sample = 1 / max(x.shape[0], 1)
+        return [t.derive(t.sum(offsets, offsets, per_sample / 2), (centres, centres_diff), (x, gradient))]

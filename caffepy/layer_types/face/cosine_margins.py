@@ -35,22 +35,25 @@ class _CosineMargin(Layer):
         return [shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.slopes = None
         if (curve := self.curve(t)) is None:
             return bottoms[:1]
         x = t.reshape(bottoms[0], self.matrix_shape)
         samples, classes = x.shape
-        self.labels = check_labels(t, self, bottoms[1], classes, ignores_negative=True).classes
-        values, self.slopes = t.empty((samples,), t.real), t.empty((samples,), t.real)
-        operands = {"x": x, "labels": self.labels, "values": values, "slopes": self.slopes}
-        t.kernel("target_margins", samples, classes=classes, **operands, **curve)
-        return [t.reshape(replace_targets(t, x, self.labels, values), bottoms[0].shape)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        if not self.slopes:
-            return [b.dy]
-        dx = scale_targets(t, t.reshape(b.dy, self.matrix_shape), self.labels, self.slopes)
-        return [t.reshape(dx, b.x.shape)]
+        labels = check_labels(t, self, bottoms[1], classes, ignores_negative=True).classes
+        values, slopes = t.empty((samples,), t.real), t.empty((samples,), t.real)
+        t.kernel(
+            "target_margins",
+            samples,
+            x=x,
+            labels=labels,
+            values=values,
+            slopes=slopes,
+            classes=classes,
+            **curve,
+        )
+        y = replace_targets(t, x, labels, values)
+        t.derive(y, (x, lambda dy: scale_targets(t, dy, labels, slopes)))
+        return [t.reshape(y, bottoms[0].shape)]
 
 
 @register("LabelSpecificAdd")
@@ -63,17 +66,18 @@ class LabelSpecificAdd(_CosineMargin):
         return [*super().setup(bottoms), (1,)][: len(self.spec.top)]
 
     def curve(self, t: Trace) -> dict[str, Any] | None:
-        return {"kind": _Kind.ADD_TO_COSINE, "bias": self.bias} if self.training else None
+        return {"kind": _Kind.ADD_TO_COSINE, "bias": t.saved[self].bias} if self.training else None
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param = self.spec.label_specific_add_param
         if param.HasField("bias_base"):
             growth = {"base": 1, "gamma": param.bias_gamma, "power": param.bias_power}
             bounds = {"low": param.bias_min, "high": param.bias_max}
-            self.bias = anneal(t, self, param.iteration, shift=param.bias_base - 1, **growth, **bounds)
+            bias = anneal(t, self, param.iteration, shift=param.bias_base - 1, **growth, **bounds)
         else:
-            self.bias = t.constant(np.array([param.bias], t.real))
-        return [*super().forward(t, bottoms), self.bias][: len(self.spec.top)]
+            bias = t.constant(np.array([param.bias], t.real))
+        t.saved[self].bias = bias
+        return [*super().forward(t, bottoms), bias][: len(self.spec.top)]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
         return b.gradients[:1]

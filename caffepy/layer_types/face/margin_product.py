@@ -30,44 +30,47 @@ class _MarginProduct(Layer):
         return [self.top_shape, (1,)][: len(self.spec.top)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        saved = t.saved[self]
         param, stored = self.param, self.weight.data
         if self.is_spherical:
             rescale_stored_rows(t, stored)
         decay = {"base": param.base, "gamma": param.gamma, "power": -param.power}
         blend = anneal(t, self, param.iteration + 1, low=param.lambda_min, high=inf, **decay)
-        self.labels = check_labels(t, self, bottoms[1], param.num_output).classes
-        self.x, self.w = t.reshape(bottoms[0], self.matrix_shape), t.cast(stored, t.storage)
-        self.vectors = {"x": t.cast(self.x, t.real), "w": take_rows(t, stored, self.labels)}
+        saved.labels = check_labels(t, self, bottoms[1], param.num_output).classes
+        saved.x, saved.w = t.reshape(bottoms[0], self.matrix_shape), t.cast(stored, t.storage)
+        saved.vectors = {"x": t.cast(saved.x, t.real), "w": take_rows(t, stored, saved.labels)}
         names = ("values", "slopes", "along_x", "along_w")
-        self.target = {name: t.empty(self.labels.shape, t.real) for name in names}
-        operands = {"lambda": blend, **self.vectors, **self.target}
+        saved.target = {name: t.empty(saved.labels.shape, t.real) for name in names}
+        operands = {"lambda": blend, **saved.vectors, **saved.target}
         t.kernel(
-            "multiplied_angle", self.x.shape, multiple=param.type + 1, rescales=self.is_spherical, **operands
+            "multiplied_angle", saved.x.shape, multiple=param.type + 1, rescales=self.is_spherical, **operands
         )
-        logits = replace_targets(t, t.gemm(self.x, self.w.T), self.labels, self.target["values"])
+        logits = replace_targets(t, t.gemm(saved.x, saved.w.T), saved.labels, saved.target["values"])
         return [t.reshape(logits, self.top_shape), blend][: len(self.spec.top)]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        saved = t.saved[self]
         if not b.gradients[0]:
             return []
         dz, learns = t.reshape(b.dy, (self.matrix_shape[0], self.top_shape[-1])), b.learns(self.weight)
         if learns and self.is_spherical:
-            b.accumulate(self.weight, t.gemm(dz.T, self.x, dtype=t.real))
+            b.accumulate(self.weight, t.gemm(dz.T, saved.x, dtype=t.real))
         along_x = self._along(t, "x", dz)
         along_w = self._along(t, "w", dz) if learns and not self.is_spherical else None
-        dz = scale_targets(t, dz, self.labels, self.target["slopes"])
+        dz = scale_targets(t, dz, saved.labels, saved.target["slopes"])
         if along_w:
             b.accumulate(
-                self.weight, add_by_label(t, t.gemm(dz.T, self.x, dtype=t.real), along_w, self.labels)
+                self.weight, add_by_label(t, t.gemm(dz.T, saved.x, dtype=t.real), along_w, saved.labels)
             )
         return [
-            t.reshape(t.gemm(dz, self.w, addend=along_x, dtype=t.real), b.x.shape) if b.wanted[0] else None
+            t.reshape(t.gemm(dz, saved.w, addend=along_x, dtype=t.real), b.x.shape) if b.wanted[0] else None
         ]
 
     def _along(self, t: Trace, name: str, dz: Tensor) -> Tensor:
         """The part of the true class's gradient by x, or by w, that is parallel to it."""
-        v, factors = self.vectors[name], self.target[f"along_{name}"]
-        y, labels = t.like(v), self.labels
+        saved = t.saved[self]
+        v, factors = saved.vectors[name], saved.target[f"along_{name}"]
+        y, labels = t.like(v), saved.labels
         t.kernel(
             "times_target_gradient",
             v.shape,

@@ -35,26 +35,28 @@ class Normalize(Layer):
         return [self.top_shape, self.norm_shape][: len(spec.top)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        saved = t.saved[self]
         x = self._vectors(self._pixels(t, bottoms[0]))
-        self.unit, self.norms = t.like(x, reuse=True), t.empty(x.shape[:1], t.real)
-        t.kernel("normalize_forward", x.shape, x=x, y=self.unit, norms=self.norms, l1=self.l1, eps=self.eps)
-        y = self._blob(t, self._scaled(t, self.unit.view(-1, self.image[1])), self.top_shape)
-        return [y, self.norms.view(*self.norm_shape)][: len(self.spec.top)]
+        saved.unit, saved.norms = t.like(x, reuse=True), t.empty(x.shape[:1], t.real)
+        t.kernel("normalize_forward", x.shape, x=x, y=saved.unit, norms=saved.norms, l1=self.l1, eps=self.eps)
+        y = self._blob(t, self._scaled(t, saved.unit.view(-1, self.image[1])), self.top_shape)
+        return [y, saved.norms.view(*self.norm_shape)][: len(self.spec.top)]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        saved = t.saved[self]
         param, (dy, *others) = self.spec.normalize_param, b.gradients
         dy = self._pixels(t, dy or t.full(self.image, 0))
         if self.scale and b.learns(self.scale):
-            by_channel = t.sum_columns(dy, self.unit)
+            by_channel = t.sum_columns(dy, saved.unit)
             b.accumulate(self.scale, by_channel if self.scale.shape else t.sum(by_channel))
         dy = self._vectors(self._scaled(t, dy))
         dx = t.like(dy, reuse=True)
         t.kernel(
             "normalize_backward",
             dy.shape,
-            y=self.unit,
+            y=saved.unit,
             dy=dy,
-            norms=self.norms,
+            norms=saved.norms,
             dnorms=others[0] if others and param.bp_norm else None,
             dx=dx,
             l1=self.l1,

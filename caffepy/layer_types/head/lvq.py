@@ -3,7 +3,6 @@
 from math import prod
 
 from caffepy.layer_types.base import Backward, Layer
-from caffepy.layer_types.broadcasting import scale_each_row
 from caffepy.layer_types.head.columns import Columns, label_columns
 from caffepy.layer_types.head.cross_entropy import sample_weights
 from caffepy.layer_types.head.sharding import Sharding
@@ -81,7 +80,7 @@ class LvqLoss(Layer):
             return []
         weights = sample_weights(t, self.sharding, self.labels, t.multiply(b.dy, self.share), 2)
         slopes = t.multiply(t.standard(weights.broadcast(self.slopes.shape, 1)), self.slopes)
-        pulls = scale_each_row(t, self.offsets, slopes.view(-1))
+        pulls = t.scale_rows(self.offsets, slopes.view(-1))
         dx = t.add(*(pulls.narrow(0, start, weights.size) for start in (0, weights.size)))
         if b.learns(self.prototypes):
             self._learn(t, b, t.scale(self.unit_w.backward(t, pulls) if self.unit_w else pulls, -1))

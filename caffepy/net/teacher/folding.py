@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types import Parameter
 from caffepy.layer_types.affine import Affine, AffineLayer
-from caffepy.layer_types.broadcasting import scale_each_row
 from caffepy.layer_types.convolution import Convolution
 from caffepy.layer_types.inner_product import InnerProduct
 from caffepy.program import Trace
@@ -32,7 +31,7 @@ class Fold:
         t.kernel("affine_forward", bias.shape, x=bias, y=bias, a=a, b=b)
         if a:
             rows = self.weight.data.view(bias.size, -1)
-            scale_each_row(t, rows, a, out=rows)
+            t.scale_rows(rows, a, out=rows)
 
 
 def fold_batch_norms(graph: Graph) -> tuple[Graph, list[Fold]]:

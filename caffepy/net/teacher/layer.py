@@ -20,6 +20,7 @@ class Teacher(Layer):
 
     bottom_count = top_count = range(1, MANY)
     keeps_types = True  # The net's own layers convert what they read, so labels stay exact.
+    differentiable = False
     _nets: tuple[FrozenNet, ...] = ()
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
@@ -56,6 +57,9 @@ class Teacher(Layer):
     def types_behind(self, top: str) -> set[str]:
         blob = self.spec.teacher_param.blob[list(self.spec.top).index(top)]
         return {net.type_behind(blob) for net in self._nets}
+
+    def multiplies(self, bottom: int) -> bool:
+        return bottom == 0  # the images
 
     def prepare(self, t: Trace) -> None:
         for net in self._nets:
