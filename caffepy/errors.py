@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from caffepy.urls import without_secrets
+
 
 class UserError(Exception):
     """A mistake in the user's input or set-up. The message names the place and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

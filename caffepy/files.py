@@ -1,39 +1,40 @@
-"""Writing files and folders that appear whole or not at all, and reading text as people save it."""
+"""Opening the files that users name, and writing files and folders that appear whole or not at all."""
 
-import codecs
 import errno
 import glob
 import os
-import re
 import secrets
 import shutil
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from caffepy.errors import UserError
+from caffepy.text import OLD_ENCODINGS, as_written, decoded
+from caffepy.urls import is_url
 
 StrPath = str | os.PathLike[str]
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+
+class MissingFile(UserError):
+    """An input is not there. A dry run can do without some."""
 
 
 def open_input(path: StrPath) -> BinaryIO:
     """Opens a file that the user named."""
     try:
-        return open(path, "rb")
+        return open(on_disk(os.fspath(path)), "rb")
     except FileNotFoundError:
+        if is_url(os.fspath(path)):
+            raise MissingFile(
+                f"{path}: only a Data layer's shards may be remote; download it first."
+            ) from None
         start = "" if os.path.isabs(path) else f" Relative paths start from {os.getcwd()}."
-        raise UserError(f"{path}: no such file; check the path.{start}") from None
+        raise MissingFile(f"{path}: no such file; check the path.{start}") from None
     except IsADirectoryError:
         raise UserError(f"{path}: this is a folder; name a file.") from None
     except OSError as error:
@@ -42,51 +43,34 @@ def open_input(path: StrPath) -> BinaryIO:
         raise UserError(f"{os.fspath(path)!r}: not a possible file name; check the path.") from None
 
 
+def on_disk(name: str, prefix: str = "") -> str:
+    """`name`, or the spelling of it that exists after `prefix` if it was typed on another system."""
+    if (name.isascii() and "\\" not in name) or os.path.lexists(prefix + name):
+        return name
+    spellings = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+    for encoding in OLD_ENCODINGS:
+        with suppress(UnicodeError):
+            spellings.append(os.fsencode(name).decode(encoding))
+        with suppress(UnicodeError):
+            spellings.append(os.fsdecode(name.encode(encoding)))
+    spellings += [spelling.replace("\\", "/") for spelling in spellings]
+    return next((spelling for spelling in spellings if os.path.lexists(prefix + spelling)), name)
+
+
 def read_text(path: StrPath, max_bytes: int | None = None) -> str:
-    """The text of a file in any of the encodings that `decode_text` knows."""
+    text = read_as_written(path, max_bytes)
+    return text if "\0" in text else decoded(text)  # The caller refuses a binary file.
+
+
+def read_as_written(path: StrPath, max_bytes: int | None = None) -> str:
+    """The text of a file that names other files, whose names are bytes and have no encoding."""
     with open_input(path) as file:
         data = file.read(-1 if max_bytes is None else max_bytes + 1)
     if max_bytes is not None and len(data) > max_bytes:
         raise UserError(
             f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB; check that it is the right file."
         )
-    return decode_text(data)
-
-
-def decode_text(data: bytes) -> str:
-    """Decodes UTF-8, UTF-16, UTF-32, GBK or Windows-1252. Every line ending becomes a line feed."""
-    if encoding := _wide_encoding(data):
-        text = data.decode(encoding, errors="replace")
-    else:
-        data = data.removeprefix(codecs.BOM_UTF8)
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            # Line by line, since a file that went through several editors may mix encodings.
-            text = "".join(map(decode_line, data.splitlines(keepends=True)))
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    if re.match(rb"([\t-~]\0){2}", data):
-        return "utf-16-le"
-    if re.match(rb"(\0[\t-~]){2}", data):
-        return "utf-16-be"
-    return None
-
-
-def decode_line(line: bytes) -> str:
-    """Decodes UTF-8, GBK or Windows-1252, whichever is the first to fit."""
-    # GBK would swallow an accented letter and the ASCII one after it, so it needs two high bytes in a row.
-    for encoding in ("utf-8", "gb18030") if re.search(rb"[\x80-\xff]{2}", line) else ():
-        try:
-            return line.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return line.decode("cp1252", errors="replace")
+    return as_written(data)
 
 
 def write_text(path: StrPath, text: str) -> None:

@@ -1,14 +1,12 @@
 """Log lines on stderr with Caffe's four-field prefix, which its parsing scripts count on."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-# Punctuation at the end belongs to the sentence around the URL.
-_URL_WITH_QUERY = re.compile(r"""(https?://[^\s?]+)\?\S*[^\s"':,.;)]""")
+from caffepy.urls import without_secrets
 
 _muted = False
 
@@ -43,15 +41,10 @@ def error(message: str) -> None:
     _write("E", message)
 
 
-def without_queries(text: str) -> str:
-    """Drops the query of each URL, since that of a signed one is a secret."""
-    return _URL_WITH_QUERY.sub(r"\1", text)
-
-
 def _write(severity: str, message: str) -> None:
     caller = sys._getframe(2)
     place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
     prefix = f"{severity}{datetime.now():%m%d %H:%M:%S.%f} {os.getpid():5d} {place}] "
     # One write, so that lines from several ranks do not interleave.
-    sys.stderr.write("".join(f"{prefix}{line}\n" for line in without_queries(message).split("\n")))
+    sys.stderr.write("".join(f"{prefix}{line}\n" for line in without_secrets(message).split("\n")))
     sys.stderr.flush()

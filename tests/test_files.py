@@ -4,7 +4,7 @@ import os
 import pytest
 
 from caffepy.errors import UserError
-from caffepy.files import atomic_file, atomic_folder, atomic_path, decode_text, read_text, write_text
+from caffepy.files import atomic_file, atomic_folder, atomic_path, read_text, write_text
 
 TEXT = "name: 'net'  # 卷积层\nlayer {}\n"
 
@@ -13,15 +13,21 @@ TEXT = "name: 'net'  # 卷积层\nlayer {}\n"
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk"]
 )
-def test_text_reads_the_same_however_it_was_saved(encoding, newline):
-    assert decode_text(TEXT.replace("\n", newline).encode(encoding)) == TEXT
+def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (tmp_path / "text").write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    assert read_text(tmp_path / "text") == TEXT
 
 
-def test_lines_may_differ_in_encoding():
-    lines = [("données\n", "cp1252"), ("人脸\n", "gbk"), ("größe\n", "utf-8")]
-    assert (
-        decode_text(b"".join(text.encode(encoding) for text, encoding in lines)) == "données\n人脸\ngröße\n"
-    )
+def test_lines_may_differ_in_encoding(tmp_path):
+    lines = {
+        "niño\n": "cp1252",
+        "größe\n": "cp1252",
+        "人脸\n": "gbk",
+        "/home/张/db\n": "gbk",
+        "été\n": "utf-8",
+    }
+    (tmp_path / "text").write_bytes(b"".join(text.encode(encoding) for text, encoding in lines.items()))
+    assert read_text(tmp_path / "text") == "".join(lines)
 
 
 def test_reading_names_what_is_wrong(tmp_path):
@@ -79,3 +85,29 @@ def test_a_folder_appears_only_when_complete(tmp_path):
     with pytest.raises(UserError, match="already exists"), atomic_folder(target):
         pass
     assert (target / "data").read_text() == "whole"
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        (b"caf\xe9", b"caf\xe9"),
+        (b"\x8e\xca\x90^", b"\x8e\xca\x90^"),
+        (b"caf\xe9", "café".encode()),
+        ("人脸".encode("gbk"), "人脸".encode()),
+        ("café".encode(), b"caf\xe9"),
+        ("café".encode(), "cafe\u0301".encode()),
+        (b"a\\caf\xe9", "a/café".encode()),
+        (b"a\\b", b"a\\b"),
+    ],
+)
+def test_a_name_from_another_system_is_found(tmp_path, monkeypatch, typed, stored):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("a")
+    write_text(os.fsdecode(stored), "found")
+    assert read_text(os.fsdecode(typed)) == "found"
+
+
+def test_the_name_as_written_comes_first(tmp_path):
+    write_text(tmp_path / "café", "other")
+    write_text(tmp_path / os.fsdecode(b"caf\xe9"), "as written")
+    assert read_text(tmp_path / os.fsdecode(b"caf\xe9")) == "as written"

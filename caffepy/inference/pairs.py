@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffepy.errors import UserError
-from caffepy.files import decode_text, open_input
+from caffepy.files import open_input
 from caffepy.inference.packed import unpack
+from caffepy.text import as_written
 
 DEFAULT_FOLDS = 10
 IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".pgm", ".ppm", ".bmp", ".webp", ".tif", ".tiff")
@@ -42,7 +43,7 @@ def read_pairs(path: str, images: str = "") -> PairSet:
         photos = [Photo(f"{path}: image {index}", image) for index, image in enumerate(encoded)]
         folds = DEFAULT_FOLDS
     else:
-        photos, same, folds = _parse_list(decode_text(content), path, Path(images or Path(path).parent))
+        photos, same, folds = _parse_list(as_written(content), path, Path(images or Path(path).parent))
     if len(same) < 2:
         raise UserError(f"{path}: holds {len(same)} pairs; cross-validation needs at least 2")
     index_of: dict[bytes | Path, int] = {}

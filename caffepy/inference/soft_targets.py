@@ -19,6 +19,7 @@ from caffepy.net.loading import require_weights
 from caffepy.net.teacher.frozen_net import freeze
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net
+from caffepy.urls import without_secrets
 
 _TOP = "soft targets"
 
@@ -49,7 +50,7 @@ def store_soft_targets(
         data = graph.layers[0]
         assert isinstance(data, SampleLayer)
         classes = prod(graph.blob(blob).shape[1:])
-        source = log.without_queries(data.param.source)
+        source = without_secrets(data.param.source)
         provenance = Provenance(source, *identify(data), classes, form.softening)
         fields = {DATASET: Field(field.shape, np.promote_types(field.dtype, np.float32))}
         with row_file(path, extractor.length, fields, comm.world(), provenance.attributes()) as write:

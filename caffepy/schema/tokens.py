@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from caffepy.files import decode_line
+from caffepy.text import decoded
 
 _TOKEN = re.compile(
     r"""
@@ -64,9 +64,8 @@ def real(text: str) -> float | None:
 
 def string(literals: list[str]) -> str:
     """The value of adjacent quoted strings. A bad escape is a ValueError that holds it."""
-    return decode_line(
-        b"".join(_ESCAPE.sub(_unescape, text[1:-1].encode(errors="replace")) for text in literals)
-    )
+    value = b"".join(_ESCAPE.sub(_unescape, text[1:-1].encode(errors="replace")) for text in literals)
+    return decoded(value.decode(errors="surrogateescape"))
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -8,22 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from caffepy import hdf5_files
 from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb
 from caffepy.weights.payload import Gap, Payload
 from caffepy.weights.stored import Array, StoredBlob, float_type
-from caffepy.weights.wire import Buffer, Malformed
+from caffepy.weights.wire import Malformed
 
 # The dataset holding our additions to a solver state, as a serialised SolverState.
 _ADDITIONS = "caffepy"
 
 # h5py reports a damaged file in many ways.
 _H5PY_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, IndexError)
-
-
-def is_hdf5(buffer: Buffer) -> bool:
-    return buffer[:8] == b"\x89HDF\r\n\x1a\n"
 
 
 def read_layers(path: StrPath) -> dict[str, list[StoredBlob]]:
@@ -51,10 +48,8 @@ def read_state(path: StrPath) -> tuple[pb.SolverState, list[StoredBlob]]:
 
 
 def lay_out_caffemodel(path: Path, net: pb.NetParameter, blobs: Mapping[str, Sequence[Payload]]) -> list[Gap]:
-    import h5py
-
     gaps = []
-    with h5py.File(path, "w", locking=False) as file:
+    with hdf5_files.writing(path) as file:
         file.create_group("data")
         for name, layer in blobs.items():
             if {"", "."} & set(name.split("/")):
@@ -66,9 +61,7 @@ def lay_out_caffemodel(path: Path, net: pb.NetParameter, blobs: Mapping[str, Seq
 
 
 def lay_out_state(path: Path, state: pb.SolverState, history: Sequence[Payload]) -> list[Gap]:
-    import h5py
-
-    with h5py.File(path, "w", locking=False) as file:
+    with hdf5_files.writing(path) as file:
         file["iter"] = np.array([state.iter], np.int32)
         file["current_step"] = np.array([state.current_step], np.int32)
         name = state.learned_net.encode()
@@ -110,9 +103,7 @@ def _stored(path: StrPath, dataset: Any, position: int) -> StoredBlob:
 @contextmanager
 def _opened(path: StrPath) -> Iterator[Any]:
     """The file stays open for as long as a blob refers to it."""
-    import h5py
-
     try:
-        yield h5py.File(path, "r", locking=False)
+        yield hdf5_files.reading(path)
     except _H5PY_ERRORS as error:
         raise Malformed(f"HDF5 says: {error}") from None

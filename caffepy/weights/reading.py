@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from caffepy.errors import UserError
 from caffepy.files import StrPath
+from caffepy.hdf5_files import is_hdf5
 from caffepy.schema import pb
 from caffepy.weights import decoding, hdf5
 from caffepy.weights.stored import Array, DamagedFile, StoredBlob, map_file
@@ -35,14 +36,14 @@ def read_weights(path: StrPath) -> dict[str, list[StoredBlob]]:
     if str(path).endswith((".solverstate", ".solverstate.h5")):
         raise UserError(f"{path}: this is a solver state; name the .caffemodel, or resume with --snapshot.")
     with _opened(path, "caffemodel") as buffer:
-        if hdf5.is_hdf5(buffer):
+        if is_hdf5(buffer):
             return hdf5.read_layers(path)
         return decoding.decode_layers(buffer, _folder(path))
 
 
 def read_state(path: StrPath) -> StoredState:
     with _opened(path, "solver state") as buffer:
-        if hdf5.is_hdf5(buffer):
+        if is_hdf5(buffer):
             return StoredState(*hdf5.read_state(path))
         state = StoredState(*decoding.decode_state(buffer, _folder(path)))
         if not state.header.HasField("iter") or state.header.iter < 0:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from caffepy import hdf5_files
 from caffepy.comm import World
 from caffepy.data.samples import Array, Field, Indices, runs
 from caffepy.errors import UserError
@@ -45,7 +46,7 @@ def row_file(
             yield partial(_write_rows, path, write_run, fields)
         world.barrier()
         if attributes and world.rank == 0:
-            with explain_write_errors(path), h5py.File(draft, "r+", locking=False) as file:
+            with explain_write_errors(path), hdf5_files.writing(draft, "r+") as file:
                 file.attrs.update(attributes)
 
 
@@ -92,11 +93,9 @@ def _through_mpio(path: str, length: int, fields: Mapping[str, Field], world: Wo
 def _through_offsets(
     path: str, length: int, fields: Mapping[str, Field], world: World
 ) -> Iterator[_WriteRun]:
-    import h5py
-
     offsets = {}
     if world.rank == 0:
-        with h5py.File(path, "w", locking=False) as file:
+        with hdf5_files.writing(path) as file:
             datasets = _create_datasets(file, length, fields)
             offsets = {name: dataset.id.get_offset() for name, dataset in datasets.items()}
     offsets = world.broadcast_object(offsets)

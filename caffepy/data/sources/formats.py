@@ -9,6 +9,7 @@ from caffepy.data.sources.base import Choices, Shard, Writer
 from caffepy.data.sources.paths import is_url
 from caffepy.errors import UserError
 from caffepy.files import open_input
+from caffepy.text import looks_like_text
 
 READERS: dict[str, Callable[[str, Choices], Shard]] = {
     "lmdb": lmdb.LmdbShard,
@@ -74,4 +75,4 @@ def recognise(name: str) -> str | None:
             return backend
     if path.suffix == ".tar":  # The oldest tars and empty ones have no signature.
         return "webdataset"
-    return "text" if text.looks_like_text(start) and not suffix_of(start) else None
+    return "text" if looks_like_text(start) and not suffix_of(start) else None

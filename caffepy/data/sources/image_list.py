@@ -13,10 +13,10 @@ from caffepy import log
 from caffepy.data.images import SUFFIXES
 from caffepy.data.samples import BadRecord, Sample, check_record_size, class_id
 from caffepy.data.sources.base import Choices, IndexedShard
-from caffepy.data.sources.text import looks_like_text
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 from caffepy.files import read_text
+from caffepy.text import looks_like_text
 
 MAX_LIST_BYTES = 4 << 30
 _MAX_LINE = 8192

@@ -10,7 +10,7 @@ from caffepy.data.samples import Array, BadRecord, Sample
 from caffepy.data.sources.base import IndexedShard
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
-from caffepy.files import decode_text, read_text
+from caffepy.files import read_text
 
 MAX_TEXT_BYTES = 4 << 30
 
@@ -21,10 +21,6 @@ _REMARK = re.compile(r"sep=|#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #REF! is 
 _SNIFFED = 1 << 20
 _MISSING = ("na", "n/a", "nan", "null", "none", "inf")
 _PLAIN_CHARACTERS = {0xFEFF: None, 0x200B: None, 0x2212: "-"}
-
-
-def looks_like_text(start: bytes) -> bool:
-    return not re.search(r"[\0-\x08\x0e-\x19]", decode_text(start))
 
 
 class TextShard(IndexedShard):

@@ -1,0 +1,42 @@
+"""Text as people save it: its encodings, its lines and their cells."""
+
+import math
+import re
+
+OLD_ENCODINGS = ["cp1252", "gb18030", "latin_1"]
+
+_WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_WIDE_START = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|\0?([\t-~]\0){2}|(\0[\t-~]){2}")
+_LINE_WITH_BYTES = re.compile(r"(?m)^.*[\udc80-\udcff].*")
+
+
+def as_written(data: bytes) -> str:
+    """Text whose lines end in line feeds. Bytes that are not UTF-8 are kept, as in Python's file names."""
+    if _WIDE_START.match(data):
+        text = data.decode(_likeliest(data[:4096], _WIDE_ENCODINGS), errors="replace")
+    else:
+        text = data.decode("utf-8-sig", errors="surrogateescape")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def decoded(text: str) -> str:
+    """Reads the bytes kept in `text` as GBK or Windows-1252, line by line since editors mix them."""
+    return text if text.isascii() else _LINE_WITH_BYTES.sub(_decode_line, text)
+
+
+def looks_like_text(start: bytes) -> bool:
+    return not re.search(r"[\0-\x08\x0e-\x19]", as_written(start))
+
+
+def _decode_line(match: re.Match[str]) -> str:
+    line = match[0].encode(errors="surrogateescape")
+    # On so little text the library would take an accented letter and the next for one Chinese character.
+    chinese = ["gb18030"] if re.search(rb"[\x80-\xff]{2}", line) else []
+    return line.decode(_likeliest(line, ["cp1252", *chinese]), errors="replace")
+
+
+def _likeliest(data: bytes, encodings: list[str]) -> str:
+    import charset_normalizer
+
+    best = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
+    return best.encoding if best else "latin_1"
