@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from caffepy import host_memory
 from caffepy.data.cache import databases
 from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.images import Decoding
@@ -24,6 +25,7 @@ from tests.support.data import (
     write_dataset,
     write_image_list,
 )
+from tests.support.layers import cpu
 from tests.support.mpi import needs_mpi
 
 IMAGES = random_images(40, (50, 50, 3))
@@ -121,7 +123,7 @@ def test_a_full_file_system_is_left_alone(monkeypatch):
         ("4:memory:/job/step", "memory/job/memory.limit_in_bytes", "total_rss 5000\ntotal_shmem 1000\n"),
     ],
 )
-def test_the_containers_memory_limit_counts(membership, limit_file, statistics):
+def test_the_containers_memory_limit_counts(membership, limit_file, statistics, monkeypatch):
     files = {
         "proc/meminfo": "MemTotal:  1000 kB\nMemAvailable:  900 kB\n",
         "proc/self/cgroup": membership,
@@ -131,9 +133,12 @@ def test_the_containers_memory_limit_counts(membership, limit_file, statistics):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert databases.room_in_memory(0, Path("proc"), Path("absent")) == 512_000
-    assert databases.room_in_memory(0, Path("proc"), Path("groups")) == 1000
-    assert databases.room_in_memory(3500, Path("proc"), Path("groups")) == 500
+    monkeypatch.setattr(host_memory, "_PROC", Path("proc"))
+    monkeypatch.setattr(host_memory, "_GROUPS", Path("absent"))
+    assert (databases.room_in_memory(0), cpu().available_bytes()) == (512_000, 900 * 1024)
+    monkeypatch.setattr(host_memory, "_GROUPS", Path("groups"))
+    assert (databases.room_in_memory(0), cpu().available_bytes()) == (1000, 2000)
+    assert databases.room_in_memory(3500) == 500
 
 
 def test_it_is_private():

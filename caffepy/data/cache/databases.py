@@ -6,12 +6,12 @@ import shutil
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from caffepy.data.store.kept import private_folder
 from caffepy.errors import UserError, suggest
+from caffepy.host_memory import host_memory
 
 Entry = tuple[bytes, bytes]
 
@@ -151,35 +151,10 @@ def room_on_disk(folder: Path) -> int:
     return usage.free - max(16 << 20, min(usage.total // 20, 8 << 30))
 
 
-def room_in_memory(used: int, proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+def room_in_memory(used: int) -> int:
     """Without `size_mb`, a cache takes up to half of the job's memory, and leaves an eighth free."""
-    try:
-        status = dict(re.findall(r"(\w+): +(\d+) kB", (proc / "meminfo").read_text()))
-        total, available = 1024 * int(status["MemTotal"]), 1024 * int(status["MemAvailable"])
-    except (OSError, KeyError):
-        total = available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for limit, held in _group_limits(proc, cgroups):
-        total, available = min(total, limit), min(available, limit - held)
+    total, available = host_memory()
     return min(total // 2 - used, available - total // 8)
-
-
-def _group_limits(proc: Path, cgroups: Path) -> list[tuple[int, int]]:
-    """The limit of each control group around this process, and its memory that cannot be reclaimed."""
-    limits = []
-    with suppress(OSError):
-        for controller, path in re.findall(r"(?m)^\d+:(|memory):/(.*)$", (proc / "self/cgroup").read_text()):
-            for group in (Path(path), *Path(path).parents):
-                folder = cgroups / controller / group
-                with suppress(OSError, ValueError):  # No such file, or "max".
-                    limit = int(
-                        (folder / ("memory.limit_in_bytes" if controller else "memory.max")).read_text()
-                    )
-                    held = re.findall(
-                        r"(?m)^(?:anon|shmem|total_rss|total_shmem) (\d+)",
-                        (folder / "memory.stat").read_text(),
-                    )
-                    limits.append((limit, sum(map(int, held))))
-    return limits
 
 
 def _spills(name: str) -> list[Path]:

@@ -5,7 +5,6 @@ import mmap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from caffepy.devices.base import Address, Allocation, Device, kernel_arguments
 from caffepy.devices.cpu.library import instruction_set, kernel_address, library
 from caffepy.devices.cpu.products import bind_product, product_workspace
 from caffepy.errors import UserError
+from caffepy.host_memory import host_memory
 from caffepy.program import Target, dtypes
 from caffepy.program.ops import Conv, Gemm, Kernel, Op
 
@@ -62,12 +62,7 @@ class CpuDevice(Device):
         return Allocation(memory.ctypes.data, memory)
 
     def available_bytes(self) -> int:
-        words = Path("/proc/meminfo").read_text().split()
-        available = int(words[words.index("MemAvailable:") + 1]) << 10
-        for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
-                available = min(available, int(Path(limit).read_text()))
-        return available
+        return host_memory().available
 
     def upload(self, address: int, values: np.ndarray) -> None:
         ctypes.memmove(address, values.ctypes.data, values.nbytes)
