@@ -39,10 +39,14 @@ class Sharding:
         count = values.shape[0] // self.shards
         return values.narrow(0, t.job.rank * count, count)
 
-    def own_samples_backward(self, t: Trace, gradient: Tensor) -> Tensor:
+    def sample_weights(self, t: Trace, labels: Tensor, weight: Tensor, factor: float) -> Tensor:
+        """For each sample that the shard sees, `factor` times its rank's `weight`, or 0 if it is ignored."""
+        labels = self.own_samples(t, labels)
+        own = t.empty(labels.shape, t.real)
+        t.kernel("sample_weights", own.size, labels=labels, weight=weight, weights=own, factor=factor)
         if self.shards == 1:
-            return gradient
-        return t.all_reduce(gradient) if self.gathered else t.all_gather(gradient)
+            return own
+        return t.all_reduce(own) if self.gathered else t.all_gather(own)
 
     def from_all_shards(self, t: Trace, values: Tensor) -> Tensor:
         """Every shard's `values`, one after another along the first axis."""

@@ -7,16 +7,15 @@ import numpy as np
 
 from caffepy.layer_types.base import Backward, Layer
 from caffepy.layer_types.head.columns import Columns, label_columns, sample_columns
-from caffepy.layer_types.head.cross_entropy import CrossEntropy
+from caffepy.layer_types.head.entropy import Entropy, HardEntropy, SoftEntropy
 from caffepy.layer_types.head.sharding import Sharding
-from caffepy.layer_types.head.soft_entropy import SoftCrossEntropy
 from caffepy.layer_types.head.targets import SoftSource, read_targets, soft_source
 from caffepy.layer_types.head.tiles import Classifier, Tile, TiledLogits
-from caffepy.layer_types.labels import Labels, check_labels, ignored_label, loss_share, normalization
+from caffepy.layer_types.head.tops import gradient_of_total, loss_and_accuracy
+from caffepy.layer_types.labels import Labels, check_labels, ignored_label
 from caffepy.layer_types.registry import register
 from caffepy.layer_types.rows import rescale_stored_rows
 from caffepy.program import Shape, Tensor, Trace, dtypes
-from caffepy.schema import pb
 
 MOST_CLASSES = 2**31 - 1  # labels are int32
 
@@ -84,47 +83,51 @@ class InnerProductSoftmaxWithLoss(Layer):
             self.source.prepare(t, self)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        spec, weights, count = self.spec, self.classifier.weights, self.matrix_shape[0]
+        spec, weights, saved = self.spec, self.classifier.weights, t.saved[self]
         if spec.inner_product_param.normalize:
             rescale_stored_rows(t, weights.data)
-        self.sharding = sharding = Sharding.of(t, weights)
+        sharding = Sharding.of(t, weights)
         if self.hard:
-            own = check_labels(
-                t, self, bottoms[self.hard.bottom], weights.shape[0], ignored_label(spec.loss_param)
+            ignored = ignored_label(spec.loss_param)
+            own = check_labels(t, self, bottoms[self.hard.bottom], weights.shape[0], ignored)
+        else:
+            own = Labels(t.full(self.matrix_shape[:1], 0, dtypes.INT32), None)
+        labels = sharding.all_samples(t, own.classes)
+        if self.block > 1:
+            columns, true_columns = sample_columns(
+                t, sharding, labels, weights.shape[0], self.block, self.name
             )
         else:
-            own = Labels(t.full((count,), 0, dtypes.INT32), None)
-        columns = self._start_losses(t, bottoms, sharding.all_samples(t, own.classes))
-        x = sharding.all_samples(t, t.reshape(bottoms[0], self.matrix_shape))
-        self.logits = TiledLogits(t, self.classifier, x, columns, spec.class_tile_param)
-        for tile, logits in self.logits.forward(t):
-            if self.hard:
-                self.entropy.fold(t, tile, logits)
-            if self.soft:
-                self.soft_entropy.fold(t, tile, logits)
-        terms = []
+            columns, true_columns = Columns(len(sharding.classes)), label_columns(t, sharding, labels)
+        saved.entropies = entropies = list[Entropy]()
         if self.hard:
-            losses, hits = self.entropy.finish(t)
-            terms.append(t.sum(losses, scale=self.hard.weight))
-        if self.soft:
-            terms.append(t.sum(self.soft_entropy.finish(t), scale=self.soft.weight))
-        self.share = loss_share(t, normalization(spec.loss_param), count, count, own.counted)
-        tops = [t.multiply(reduce(t.add, terms), self.share)]
-        if len(spec.top) == 2:
-            share = loss_share(t, pb.LossParameter.VALID, count, count, own.counted)
-            tops.append(t.multiply(t.sum(hits), share))
-        return tops
+            entropies.append(HardEntropy(t, sharding, labels, self.hard, true_columns, self.margin))
+        if self.soft and self.source:
+            given = sharding.all_samples(t, bottoms[self.soft.bottom])
+            tiles = self.source.open(t, given, sharding.classes, columns)
+            entropies.append(SoftEntropy(t, sharding, labels, self.soft, tiles, self.source.are_logits))
+        x = sharding.all_samples(t, t.reshape(bottoms[0], self.matrix_shape))
+        saved.logits = TiledLogits(t, self.classifier, x, columns, spec.class_tile_param)
+        for tile, logits in saved.logits.forward(t):
+            for entropy in entropies:
+                entropy.fold(t, tile, logits)
+        total = reduce(t.add, [entropy.total(t) for entropy in entropies])
+        return loss_and_accuracy(t, self, own, total, entropies[0].hits)
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
         if not b.gradients[0]:
             return []
-        weight = t.multiply(b.dy, self.share)
-        if self.hard:
-            self.entropy.weigh(t, t.scale(weight, self.hard.weight))
-        if self.soft:
-            self.soft_entropy.weigh(t, t.scale(weight, self.soft.weight))
-        dx = self.logits.backward(t, b, partial(self._gradient, t))
-        return [dx and t.reshape(self.sharding.all_samples_backward(t, dx), b.x.shape)]
+        saved, weight = t.saved[self], gradient_of_total(t, self, b)
+        for entropy in saved.entropies:
+            entropy.weigh(t, weight)
+
+        def gradient_of(tile: Tile, logits: Tensor) -> Tensor:
+            dz: Tensor = saved.entropies[0].gradient(t, tile, logits)
+            return saved.entropies[1].gradient(t, tile, logits, addend=dz) if self.hard and self.soft else dz
+
+        dx = saved.logits.backward(t, b, gradient_of)
+        sharding = Sharding.of(t, self.classifier.weights)
+        return [dx and t.reshape(sharding.all_samples_backward(t, dx), b.x.shape)]
 
     def _setup_targets(self, bottoms: list[Shape]) -> None:
         spec, samples = self.spec, self.matrix_shape[0]
@@ -137,27 +140,3 @@ class InnerProductSoftmaxWithLoss(Layer):
         self.require(
             self.hard or not needs_labels, "accuracy, sample_rate and ignore_label need a bottom of labels"
         )
-
-    def _start_losses(self, t: Trace, bottoms: list[Tensor], labels: Tensor) -> Columns:
-        sharding, total = self.sharding, self.classifier.weights.shape[0]
-        if self.block > 1:
-            columns, targets = sample_columns(t, sharding, labels, total, self.block, self.name)
-        else:
-            columns, targets = Columns(len(sharding.classes)), label_columns(t, sharding, labels)
-        if self.hard:
-            self.entropy = CrossEntropy(t, sharding, labels, targets, 1 / self.hard.temperature, self.margin)
-        if self.soft and self.source:
-            tiles = self.source.open(
-                t, sharding.all_samples(t, bottoms[self.soft.bottom]), sharding.classes, columns
-            )
-            sharpness = 1 / self.soft.temperature
-            self.soft_entropy = SoftCrossEntropy(
-                t, sharding, labels, tiles, self.source.are_logits, sharpness
-            )
-        return columns
-
-    def _gradient(self, t: Trace, tile: Tile, logits: Tensor) -> Tensor:
-        if not self.hard:
-            return self.soft_entropy.gradient(t, tile, logits, None)
-        dz = self.entropy.gradient(t, tile, logits)
-        return self.soft_entropy.gradient(t, tile, logits, dz) if self.soft else dz

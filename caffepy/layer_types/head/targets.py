@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 
-from caffepy.errors import UserError, suggest
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.distillation.sparse import check_listing, is_sparse, spread
 from caffepy.layer_types.distillation.stored import check_origin
-from caffepy.layer_types.frozen import load_frozen
+from caffepy.layer_types.frozen import load_frozen, stored_blobs
 from caffepy.layer_types.head.columns import Columns
 from caffepy.layer_types.head.tiles import Classifier, Tile, TiledLogits
 from caffepy.layer_types.parameters import ParameterTable
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
-from caffepy.weights import StoredBlob, read_weights
+from caffepy.weights import StoredBlob
 
 TileSource = Callable[[Tile], Tensor]  # samples x the tile's classes, as `real`
 
@@ -141,13 +140,7 @@ class _Taught(SoftSource):
         )
 
     def _stored(self, param: pb.TeacherClassifierParameter, shapes: list[Shape]) -> list[StoredBlob]:
-        try:
-            stored = read_weights(param.weights)
-        except UserError as error:
-            raise self._layer.error(str(error)) from None
-        if not (blobs := stored.get(param.layer)):
-            remedy = suggest(param.layer, stored)
-            raise self._layer.error(f"{param.weights} has no weights for a layer '{param.layer}'.{remedy}")
+        blobs = stored_blobs(self._layer, param.weights, param.layer)
         self._layer.require(
             len(blobs) <= len(shapes) and all(map(StoredBlob.fits, blobs, shapes)),
             f"'{param.layer}' in {param.weights} has blobs of shapes {[blob.shape for blob in blobs]}, where "

@@ -5,16 +5,18 @@ from math import isqrt, prod
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import log
 from caffepy.layer_types.base import Backward, Layer
 from caffepy.layer_types.distillation.sparse import MOST_LISTED_CLASSES, likeliest
-from caffepy.layer_types.labels import check_labels, ignored_label, loss_share, normalization, require_labels
+from caffepy.layer_types.head.tops import gradient_of_total, loss_and_accuracy
+from caffepy.layer_types.labels import check_labels, ignored_label, require_labels
 from caffepy.layer_types.light.reallocation import reallocate
 from caffepy.layer_types.light.tally import Tally
 from caffepy.layer_types.parameters import Parameter
 from caffepy.layer_types.registry import register
 from caffepy.layer_types.rows import add_by_label, take_rows
-from caffepy.program import Shape, Tensor, Trace, dtypes
+from caffepy.program import Program, Shape, Tensor, Trace, dtypes
+from caffepy.program.ops import AllReduce
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
 
@@ -128,42 +130,44 @@ class LightSoftmaxWithLoss(LightSoftmax):
         return [()] * max(len(self.spec.top), 1)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        param, count = self.spec.loss_param, self.matrix_shape[0]
-        self.x = self.features(t, bottoms[0])
-        labels = check_labels(t, self, bottoms[1], self.table.shape[0], ignored_label(param))
-        self.row, self.column, self.gate = self._choose(t, self.x, labels.classes)
+        saved, count = t.saved[self], self.matrix_shape[0]
+        saved.x = x = self.features(t, bottoms[0])
+        labels = check_labels(t, self, bottoms[1], self.table.shape[0], ignored_label(self.spec.loss_param))
+        saved.row, saved.column, saved.gate = self._choose(t, x, labels.classes)
         if self.tallies:
             self._tally(t, labels.classes)
-        self.share = loss_share(t, normalization(param), count, count, labels.counted)
-        tops = [t.multiply(t.sum(t.add(self.row.losses, self.column.losses)), self.share)]
+        total, hits = t.sum(t.add(saved.row.losses, saved.column.losses)), None
         if len(self.spec.top) == 2:
-            classes, hits = self.predict(t, self.x, self.row.logits)[0], t.empty((count,), t.real)
+            classes, hits = self.predict(t, x, saved.row.logits)[0], t.empty((count,), t.real)
             t.kernel("same_class", count, classes=classes, labels=labels.classes, hits=hits)
-            share = loss_share(t, pb.LossParameter.VALID, count, count, labels.counted)
-            tops.append(t.multiply(t.sum(hits), share))
-        return tops
+        return loss_and_accuracy(t, self, labels, total, hits)
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
         if not b.gradients[0]:
             return []
-        weight = t.multiply(b.dy, self.share)
-        dgated = self.column.backward(t, b, weight)
+        saved, weight = t.saved[self], gradient_of_total(t, self, b)
+        dgated = saved.column.backward(t, b, weight)
         if b.learns(self.embedding):
             zeros = t.fill(t.like(self.embedding.data))
-            b.accumulate(self.embedding, add_by_label(t, zeros, t.multiply(self.x, dgated), self.row.places))
-        dx = t.add(self.row.backward(t, b, weight), t.multiply(dgated, self.gate))
+            b.accumulate(
+                self.embedding, add_by_label(t, zeros, t.multiply(saved.x, dgated), saved.row.places)
+            )
+        dx = t.add(saved.row.backward(t, b, weight), t.multiply(dgated, saved.gate))
         return [t.reshape(dx, b.x.shape)]
 
     def after_step(self, runtime: Runtime, iteration: int) -> None:
         if not self.tallies or iteration % self.spec.light_softmax_param.reallocate_interval:
             return
-        before = runtime.memory.read(self.table.data).astype(np.int64)
+        job, table = self.context.job, self.table.data
+        before = runtime.memory.read(table).astype(np.int64)
         homes = np.divmod(before, self.column_count)
         after, saved = reallocate(
             *(tally.take(runtime, home) for tally, home in zip(self.tallies, homes, strict=True))
         )
-        comm.world().broadcast(after)  # Unlike processors may round the tallies differently.
-        runtime.memory.write(self.table.data, after)
+        # Unlike processors may round the tallies differently, so the first rank's table counts for all.
+        runtime.memory.write(table, after * (job.rank == 0))
+        if job.ranks > 1:
+            runtime.load(Program([AllReduce(table, table, "sum")])).run()
         log.info(
             f"Iteration {iteration}, layer '{self.name}' moved {np.count_nonzero(after != before):,} of "
             f"{after.size:,} classes, for an accumulated loss that is {saved:g} lower"
@@ -190,9 +194,10 @@ class LightSoftmaxWithLoss(LightSoftmax):
         return _Choice(t, self.rows, x, row), _Choice(t, self.columns, t.multiply(gate, x), column), gate
 
     def _tally(self, t: Trace, labels: Tensor) -> None:
-        row, column = self.row, self.column
+        saved = t.saved[self]
+        row, column = saved.row, saved.column
         if t.replicas > 1:  # Features are fewer to send than logits.
             labels = t.all_gather(labels)
-            row, column, _ = self._choose(t, t.all_gather(self.x), labels)
+            row, column, _ = self._choose(t, t.all_gather(saved.x), labels)
         for tally, choice in zip(self.tallies, (row, column), strict=True):
             tally.add(t, choice.logits, labels, choice.places)

@@ -100,7 +100,7 @@ def _savings(footprint: Footprint) -> list[str]:
             continue
         if weights.rows is not None or layer.spec.need_model_parallel:
             tips.append(f"Use more ranks: layer '{layer.name}' is divided among them.")
-        elif layer.is_loss or layer.spec.type == "InnerProduct":
+        elif layer.is_loss or len(weights.shape) == 2:
             fused = "" if layer.is_loss else "if it is a classifier, make it an InnerProductSoftmaxWithLoss; "
             tips.append(f"Shard layer '{layer.name}' over the ranks: {fused}set need_model_parallel: true.")
         if footprint.on_gpu and not weights.data.buffer.managed:
