@@ -10,72 +10,75 @@ struct TileClasses {
   FN i64 row_of(i64 r) const { return r >= size ? -1 : indices ? indices[r] : r; }
 };
 
-template <class Team> FN real inverse_length_of(Team team, In<real> w, i64 cols, real eps) {
-  return 1 / sqrt(eps + team.sum(cols, [&](auto c) { return w[c] * w[c]; }));
-}
+// How the products take a row: as it is, or at unit length.
+struct Loading {
+  i64 to_unit;
+  real eps;
+  template <class Team> FN real factor(Team team, In<real> w, i64 cols) const {
+    return to_unit ? 1 / sqrt(eps + team.sum(cols, [&](auto c) { return w[c] * w[c]; })) : 1;
+  }
+  // Given `dy`, the gradient of the loaded row, calls use(c, gradient of w[c]), which may change w[c].
+  // `loaded` gets the loaded row if it is given, and may be the memory of `dy`.
+  template <class Team, class Use>
+  FN void backward(Team team, In<real> w, In<T> dy, Out<T> loaded, i64 at, i64 cols, Use use) const {
+    real scale = factor(team, w, cols);
+    real overlap = to_unit ? team.sum(cols, [&](auto c) { return w[c] * scale * dy[at + c]; }) : 0;
+    team.each(cols, [&](auto c) {
+      auto y = w[c] * scale, gradient = (dy[at + c] - overlap * y) * scale;
+      if (loaded) loaded.set(at + c, y);
+      use(c, gradient);
+    });
+  }
+};
 
-// Given `dy`, the gradient of w / |w|, calls use(c, gradient of w[c]) for each column, which may change w[c].
-// `unit` gets w / |w| if it is given, and may be the memory of `dy`.
-template <class Team, class Use>
-FN void through_unit_length(Team team, In<real> w, In<T> dy, Out<T> unit, i64 at, i64 cols, real eps, Use use) {
-  real inverse = inverse_length_of(team, w, cols, eps);
-  real overlap = team.sum(cols, [&](auto c) { return w[c] * inverse * dy[at + c]; });
-  team.each(cols, [&](auto c) {
-    auto y = w[c] * inverse, gradient = (dy[at + c] - overlap * y) * inverse;
-    if (unit) unit.set(at + c, y);
-    use(c, gradient);
-  });
-}
-
-// The tile as the products take it: in the storage type, at unit length if asked, and zero where it is empty.
+// The tile as the products take it: in the storage type, and zero where it is empty.
 struct load_classes : Rows {
   In<real> w;
   TileClasses tile;
+  Loading loading;
   Out<T> y;
-  i64 to_unit;
-  real eps;
   template <class Team> FN void row(Team team, i64 r) const {
     i64 row = tile.row_of(r);
     if (row < 0) return team.each(cols, [&](auto c) { y.set(r * cols + c, real(0)); });
     auto own = w + row * cols;
-    real inverse = to_unit ? inverse_length_of(team, own, cols, eps) : 1;
-    team.each(cols, [&](auto c) { y.set(r * cols + c, own[c] * inverse); });
+    real scale = loading.factor(team, own, cols);
+    team.each(cols, [&](auto c) { y.set(r * cols + c, own[c] * scale); });
   }
 };
 
-// The backward of `load_classes` at unit length. It has the weights at hand, so it can load them as well.
-struct unit_classes_backward : Rows {
+// It has the weights at hand, so it can load them as well.
+struct load_classes_backward : Rows {
   In<real> w;
   TileClasses tile;
+  Loading loading;
   In<T> dy;
-  Out<T> unit;
+  Out<T> loaded;
   Out<real> gradient;
-  real eps;
   template <class Team> FN void row(Team team, i64 r) const {
     i64 row = tile.row_of(r), at = r * cols;
     if (row < 0)
       return team.each(cols, [&](auto c) {
         gradient.set(at + c, real(0));
-        if (unit) unit.set(at + c, real(0));
+        if (loaded) loaded.set(at + c, real(0));
       });
-    through_unit_length(team, w + row * cols, dy, unit, at, cols, eps, [&](auto c, auto g) { gradient.set(at + c, g); });
+    loading.backward(team, w + row * cols, dy, loaded, at, cols, [&](auto c, auto g) { gradient.set(at + c, g); });
   }
 };
 
-// `unit_classes_backward` and the update in one. `unit` has the weights from before the update.
-struct update_unit_classes : Rows {
+// `load_classes_backward` and the update in one. `loaded` has the weights from before the update.
+struct update_classes : Rows {
   Rule rule;
   TileClasses tile;
+  Loading loading;
   In<T> dy;
-  Out<T> unit;
-  real eps;
+  Out<T> loaded;
   template <class Team> FN void row(Team team, i64 r) const {
     i64 row = tile.row_of(r), at = r * cols;
     if (row < 0) {
-      if (unit) team.each(cols, [&](auto c) { unit.set(at + c, real(0)); });
+      if (loaded) team.each(cols, [&](auto c) { loaded.set(at + c, real(0)); });
       return;
     }
     In<real> w{rule.w.data + row * cols};
-    through_unit_length(team, w, dy, unit, at, cols, eps, [&](auto c, auto g) { rule.apply(row * cols + c, g); });
+    loading.backward(team, w, dy, loaded, at, cols, [&](auto c, auto g) { rule.apply(row * cols + c, g); });
   }
 };

@@ -82,8 +82,8 @@ class TiledLogits:
         def add_to_dx(tile: Tile, dz: Tensor, w: Tensor) -> None:
             t.gemm(dz, w, alpha=self._alpha, addend=dx if tile.start else None, out=dx)
 
-        # The kernel that takes a gradient back through the unit length can load the weights on its way.
-        learning_loads = self._classifier.cosine_scale and b.learns(weights)
+        # Weights that have to be converted for the products are converted on the way to their update.
+        learning_loads = b.learns(weights) and (self._classifier.cosine_scale or t.storage != t.real)
         for tile in self.tiles:
             w, logits = None, self._kept.get(tile)
             if logits is None:
@@ -107,32 +107,33 @@ class TiledLogits:
     def _learn(self, t: Trace, b: Backward, tile: Tile, dz: Tensor, *, loads: bool) -> Tensor | None:
         """Hands on the gradient of the tile's weights. With `loads`, gives what `_load` would have."""
         dy = t.gemm(dz.T, self._x, alpha=self._alpha)
-        unit = t.like(dy, reuse=True) if loads else None
-        if self._classifier.cosine_scale:
-            in_place = dy.dtype == t.real and not unit
+        loaded = t.like(dy, reuse=True) if loads else None
+        if self._classifier.cosine_scale or loads:
+            in_place = dy.dtype == t.real and not loads
             gradient = t.like(dy, reuse=True) if in_place else t.empty(dy.shape, t.real)
-            operands = {"dy": dy, "unit": unit, "gradient": gradient}
-            t.kernel("unit_classes_backward", dy.shape, **operands, **self._classes(tile))
+            operands = {"dy": dy, "loaded": loaded, "gradient": gradient}
+            t.kernel("load_classes_backward", dy.shape, **operands, **self._classes(tile))
         else:
             gradient = t.cast(dy, t.real)
         b.accumulate_rows(self._classifier.weights, tile.rows, gradient.narrow(0, 0, tile.size))
-        return unit
+        return loaded
 
     def _load(self, t: Trace, tile: Tile) -> Tensor:
         """The tile's weights as the products take them. They are copied only if they must be."""
-        classes, to_unit = self._classes(tile), bool(self._classifier.cosine_scale)
+        classes = self._classes(tile)
         stored: Tensor = classes["w"]
         is_plain_range = isinstance(tile.rows, range) and tile.size == tile.padded_size
-        if is_plain_range and stored.dtype == t.storage and not to_unit:
+        if is_plain_range and stored.dtype == t.storage and not classes["to_unit"]:
             return stored
         w = t.empty((tile.padded_size, stored.shape[1]))
-        t.kernel("load_classes", w.shape, y=w, to_unit=to_unit, **classes)
+        t.kernel("load_classes", w.shape, y=w, **classes)
         return w
 
     def _classes(self, tile: Tile) -> dict[str, Any]:
         """The arguments that the kernels of classifier.h have in common."""
         w, indices = _stored_rows(self._classifier.weights, tile)
-        return {"w": w, "indices": indices, "size": tile.size, "eps": EPSILON}
+        to_unit = bool(self._classifier.cosine_scale)
+        return {"w": w, "indices": indices, "size": tile.size, "to_unit": to_unit, "eps": EPSILON}
 
     def _product(self, t: Trace, tile: Tile, w: Tensor) -> Tensor:
         padding = tile.padded_size - tile.size

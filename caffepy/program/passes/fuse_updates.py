@@ -10,7 +10,7 @@ from caffepy.program.ops import Kernel, Op, Program
 ORDER = 50
 
 # The kernels that an update can take in, each with the argument that is the gradient.
-_MAKERS = {"widen": "y", "unit_classes_backward": "gradient"}
+_MAKERS = {"widen": "y", "load_classes_backward": "gradient"}
 
 
 def apply(program: Program, target: Target) -> Program:
@@ -22,7 +22,7 @@ def apply(program: Program, target: Target) -> Program:
     for index, maker in makers:
         at = _update_of(maker, index, program, flow)
         if at is not None and isinstance(update := program.ops[at], Kernel):
-            fuse = _widening if maker.name == "widen" else _through_unit_length
+            fuse = _widening if maker.name == "widen" else _through_loading
             if fused := fuse(maker, update):
                 ops[index], ops[at] = None, fused
     return replace(program, ops=[op for op in ops if op])
@@ -47,10 +47,10 @@ def _widening(widen: Kernel, update: Kernel) -> Kernel:
     return replace(update, dtype=widen.dtype, arguments=update.arguments | {"gradient": narrow})
 
 
-def _through_unit_length(backward: Kernel, update: Kernel) -> Kernel | None:
+def _through_loading(backward: Kernel, update: Kernel) -> Kernel | None:
     if any(backward.arguments.get(name) != update.arguments.get(name) for name in ("w", "indices")):
         return None  # the update takes a whole gradient, of which this is only a part
-    signature = kernels.signature("update_unit_classes")
+    signature = kernels.signature("update_classes")
     given = update.arguments | backward.arguments
     arguments = {name: value for name, value in given.items() if name in signature.arguments}
     return replace(update, signature=signature, dtype=backward.dtype, arguments=arguments)

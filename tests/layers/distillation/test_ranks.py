@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from caffepy.devices.cpu.device import CpuTarget
 from tests.support import cuda
 from tests.support.classifiers import CLASSES, fused, plain, product, train
 from tests.support.layers import assert_close, layer
@@ -100,6 +101,13 @@ def test_each_loss_teaches_something_of_its_own(alone):
     for name, twin in twins.items():
         assert_close(alone[name], alone[twin], 1e-9)
     assert (alone["light"]["fc/5"] != np.arange(CLASSES)).any()
+
+
+def test_padded_tiles_change_nothing(folder, alone, monkeypatch):
+    monkeypatch.setattr(CpuTarget, "product_multiple", 7)
+    names = ["dense head", "sparse head", "taught head", "taught sampled head", "LVQ", "GLVQ of two classes"]
+    for name, weights in train_all(folder, names).items():
+        assert_close(weights, alone[name], 1e-9)
 
 
 def on_gpus(folder, names):
