@@ -5,14 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import log
+from caffepy import comm, log
 from caffepy.data.order.hashing import hashed
 from caffepy.data.order.orders import Order
 from caffepy.data.samples import Field, Indices
@@ -68,8 +68,8 @@ class Share:
     rank: int = 0
     ranks: int = 1
     seed: int = 0
-    threads: int = 1
     prefetch: int = 4
+    threads: int = field(default_factory=lambda: comm.world().threads())
 
     @property
     def global_batch(self) -> int:
@@ -78,7 +78,7 @@ class Share:
 
 def buffer_bytes(fields: Mapping[str, Field], batch_size: int, prefetch: int) -> int:
     """The host memory that a feed's batches take: those being prepared and the one in use."""
-    return (max(1, prefetch) + 1) * batch_size * sum(field.nbytes for field in [*fields.values(), INDEX])
+    return (max(1, prefetch) + 1) * batch_size * sum(each.nbytes for each in [*fields.values(), INDEX])
 
 
 class _Pending(NamedTuple):
@@ -147,7 +147,7 @@ class Feed:
 
     def _allocate(self) -> Batch:
         rows = self.share.batch_size
-        return {name: np.zeros((rows, *field.shape), field.dtype) for name, field in self.fields.items()}
+        return {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
 
     def _start(self, batch: Batch) -> None:
         if not self._plan:

@@ -4,19 +4,18 @@ from contextlib import closing
 
 import numpy as np
 
-from caffepy import log
-from caffepy.comm import World
+from caffepy import comm, log
 from caffepy.data.feed import Feed, Loader, Share
 from caffepy.data.order.orders import Stored
 
 _BATCH_SIZE = 32
 
 
-def bad_samples(loader: Loader, world: World) -> set[int]:
+def bad_samples(loader: Loader) -> set[int]:
     """Called by all ranks together, which divide the samples."""
-    length, bad = len(loader), set[int]()
+    world, length, bad = comm.world(), len(loader), set[int]()
     log.info(f"Reading {loader.name} once, to leave its bad records out of the test")
-    share = Share(_BATCH_SIZE, world.rank, world.size, threads=world.threads(), prefetch=1)
+    share = Share(_BATCH_SIZE, world.rank, world.size, prefetch=1)
     with closing(Feed(loader, lambda: Stored(length), share)) as feed:
         for start in range(world.rank * _BATCH_SIZE, length, share.global_batch):
             wanted = np.arange(start, start + _BATCH_SIZE) % length

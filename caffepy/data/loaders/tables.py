@@ -12,9 +12,9 @@ from caffepy.data.feed import Batch, Loader
 from caffepy.data.samples import Array, BadRecord, Field, Indices
 from caffepy.data.sources.dataset import allow_open_files
 from caffepy.data.sources.hdf5 import MAGIC, Column, common_length, open_hdf5
-from caffepy.data.sources.paths import MissingSource, expand
+from caffepy.data.sources.paths import expand
 from caffepy.errors import UserError
-from caffepy.files import open_input, read_text
+from caffepy.files import MissingFile, open_input, read_text
 
 _CHUNK_CACHE_BYTES = 128 << 20  # For each dataset, over all files.
 _MAX_LIST_BYTES = 64 << 20
@@ -115,7 +115,7 @@ def _files_in(listing: str) -> list[str]:
             continue
         for name in [line] if _find(line, listing) else line.split():
             if not (path := _find(name, listing)):
-                raise MissingSource(f"{listing}:{number}: no such file {name[:200]!r}; check the path.")
+                raise MissingFile(f"{listing}:{number}: no such file {name[:200]!r}; check the path.")
             paths.append(path)
     if not paths:
         raise UserError(f"{listing}: it lists no files; write the path of an HDF5 file on each line.")

@@ -18,9 +18,7 @@ def warm(loader: SampleLoader, world: World) -> None:
     loader.cache.patient = True
     length = len(loader.dataset)
     log.info(f"Caching {length} samples of {loader.name}")
-    share = Share(
-        min(_BATCH_SIZE, length), world.local_rank, world.local_size, threads=world.threads(), prefetch=2
-    )
+    share = Share(min(_BATCH_SIZE, length), world.local_rank, world.local_size, prefetch=2)
     batches = range(0, length, share.global_batch)
     with closing(Feed(loader, lambda: Stored(length), share)) as feed:
         for _ in with_progress(batches, len(batches), "batches") if world.rank == 0 else batches:

@@ -15,7 +15,7 @@ from caffepy.data.samples import Array, BadRecord, Damage, Indices, Sample
 from caffepy.data.sources.base import Choices, Shard
 from caffepy.data.sources.formats import open_shard
 from caffepy.data.sources.image_list import ImageList
-from caffepy.data.sources.paths import MissingSource, expand
+from caffepy.data.sources.paths import expand
 from caffepy.data.store.kept import digest
 from caffepy.errors import UserError
 from caffepy.files import open_input
@@ -59,10 +59,7 @@ class Dataset:
 
     @staticmethod
     def of_images(listing: str, root_folder: str = "", damage: Damage | None = None) -> "Dataset":
-        try:
-            open_input(listing).close()
-        except UserError as error:
-            raise MissingSource(str(error)) from None
+        open_input(listing).close()
         return Dataset.of(ImageList(listing, Choices(root_folder=root_folder)), damage)
 
     @staticmethod

@@ -6,10 +6,10 @@ from pathlib import Path
 from caffepy.data.images import suffix_of
 from caffepy.data.sources import hdf5, leveldb, lmdb, mxrecord, recordio, text, webdataset
 from caffepy.data.sources.base import Choices, Shard, Writer
-from caffepy.data.sources.paths import is_url
 from caffepy.errors import UserError
 from caffepy.files import open_input
 from caffepy.text import looks_like_text
+from caffepy.urls import is_url
 
 READERS: dict[str, Callable[[str, Choices], Shard]] = {
     "lmdb": lmdb.LmdbShard,

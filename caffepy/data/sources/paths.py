@@ -10,19 +10,13 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from caffepy.errors import UserError
+from caffepy.files import MissingFile
+from caffepy.urls import is_url
 
 MAX_SHARDS = 100_000
 
 _DATABASE_FILES = ("data.mdb", "CURRENT")
 _COMPANIONS = {".idx", ".lst", ".md", ".json", ".bin", ".binaryproto"}
-
-
-class MissingSource(UserError):
-    """The data is not there, which a dry run can do without."""
-
-
-def is_url(name: str) -> bool:
-    return name.startswith(("http://", "https://"))
 
 
 def expand(source: str) -> list[str]:
@@ -58,7 +52,7 @@ def _matches(pattern: str) -> list[str]:
         return matches
     start = "" if os.path.isabs(pattern) else f" Relative paths start from {os.getcwd()}."
     problem = "nothing matches" if glob.has_magic(pattern) else "no such file or folder"
-    raise MissingSource(f"{pattern}: {problem}; check the path.{start}")
+    raise MissingFile(f"{pattern}: {problem}; check the path.{start}")
 
 
 def _shards_at(name: str) -> list[str]:

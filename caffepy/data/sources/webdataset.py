@@ -22,11 +22,11 @@ from caffepy.data import images
 from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Sample, channels_last, class_id
 from caffepy.data.sources import tar
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
-from caffepy.data.sources.paths import is_url
 from caffepy.data.store.download import local_copy
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
 from caffepy.errors import UserError
 from caffepy.files import open_input
+from caffepy.urls import is_url
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,

@@ -1,17 +1,13 @@
 """HDF5Data and HDF5Output."""
 
 import sys
-import weakref
-from collections.abc import Sequence
 
 import numpy as np
 
-from caffepy import comm, log
 from caffepy.data.loaders.tables import TableLoader
 from caffepy.data.order.orders import Order, Shuffled, Stored
-from caffepy.data.outputs.spool import RowSpool
+from caffepy.data.outputs.spool import RowSink
 from caffepy.data.samples import Field
-from caffepy.data.sources.paths import MissingSource
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.registry import register
@@ -31,14 +27,12 @@ class HDF5Data(StreamedLayer):
             not self.spec.HasField("transform_param"), "HDF5Data takes no transform_param; remove it"
         )
         self.choose_batch_size(param.batch_size)
-        with self.explaining():
-            try:
-                self.loader = TableLoader(param.source, list(self.spec.top), real)
-                fields = self.loader.fields
-            except MissingSource:
-                if not (stand_in := self.context.sample_shape):
-                    raise
-                fields = {str(top): Field(() if top else stand_in, real) for top in range(len(self.spec.top))}
+        loader = self.unless_missing(lambda: TableLoader(param.source, list(self.spec.top), real))
+        if loader is None:
+            shapes = [self.context.sample_shape or (), *[()] * (len(self.spec.top) - 1)]
+            fields = {str(top): Field(shape, real) for top, shape in enumerate(shapes)}
+        else:
+            self.loader, fields = loader, dict(loader.fields)
         self.declare_batch(fields)
         return [self.batch[name].shape for name in fields]
 
@@ -71,16 +65,17 @@ class HDF5Output(Layer):
         )
         names = ["data", "label"] if len(bottoms) == 2 else self.spec.bottom
         self.require(len(set(names)) == len(names), "a bottom is given twice; remove one")
-        self._fields = {name: shape[1:] for name, shape in zip(names, bottoms, strict=True)}
+        real = self.context.job.target.precision.real
+        self._fields = {name: Field(shape[1:], real) for name, shape in zip(names, bottoms, strict=True)}
         previous = self.context.previous.get(self.name)
-        self._owns_output = not isinstance(previous, HDF5Output)
+        self._owns_sink = not isinstance(previous, HDF5Output)
         if isinstance(previous, HDF5Output):
             self.require(
                 previous._fields == self._fields, "the shape of its rows cannot change between passes"
             )
-            self._output: _Output | None = previous._output
+            self._sink: RowSink | None = previous._sink
         else:
-            self._output = None if self.context.job.dry else _Output(self._spool(path))
+            self._sink = None if self.context.job.dry else RowSink(path, self._fields)
         return []
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -88,49 +83,13 @@ class HDF5Output(Layer):
         indexed = records is not None and records.indices.size == bottoms[0].shape[0]
 
         def collect(*blobs: np.ndarray) -> None:
-            assert self._output is not None
-            self._output.add(blobs[: len(bottoms)], blobs[-1] if indexed else None)
+            assert self._sink is not None
+            self._sink.add(blobs[: len(bottoms)], blobs[-1] if indexed else None)
 
         t.host(collect, [*bottoms, records.indices] if records and indexed else bottoms)
         return []
 
     def close(self) -> None:
         # After an error the other ranks would never join in, and half a run is not worth publishing.
-        if self._output and self._owns_output:
-            self._output.finish(publish=sys.exception() is None)
-
-    def _spool(self, path: str) -> RowSpool:
-        real = self.context.job.target.precision.real
-        return RowSpool(path, {name: Field(shape, real) for name, shape in self._fields.items()})
-
-
-class _Output:
-    """What the layers of one net share while it is rebuilt at other batch sizes."""
-
-    def __init__(self, spool: RowSpool) -> None:
-        self._spool = spool
-        self._rows = 0
-        self._finished = False
-        self._at_exit: weakref.finalize[..., _Output] | None = None
-
-    def add(self, blobs: Sequence[np.ndarray], indices: np.ndarray | None) -> None:
-        world, rows = comm.world(), len(blobs[0])
-        if indices is None:
-            indices = self._rows + world.rank * rows + np.arange(rows)
-            self._rows += world.size * rows
-        self._spool.add(indices, blobs)
-        # A script need not close its net. Under MPI it must, since ranks collect garbage at different times.
-        if world.size == 1 and self._at_exit is None:
-            self._at_exit, self._finished = weakref.finalize(self, _publish, self._spool), False
-
-    def finish(self, publish: bool) -> None:
-        if self._at_exit:
-            self._at_exit.detach()
-        if publish and not self._finished:
-            _publish(self._spool)
-        self._at_exit, self._finished = None, True
-
-
-def _publish(spool: RowSpool) -> None:
-    if rows := spool.publish(comm.world()):
-        log.info(f"Wrote {rows} rows to {spool.path}")
+        if self._sink and self._owns_sink:
+            self._sink.close(publish=sys.exception() is None)

@@ -14,7 +14,6 @@ from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Array, Damage, Field
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
-from caffepy.data.sources.paths import MissingSource, is_url
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.data.transform import Transform, cropping, forced_channels
 from caffepy.layer_types.dynamic import ShapesChanged
@@ -22,6 +21,7 @@ from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
+from caffepy.urls import is_url
 
 _MOVED_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
@@ -97,7 +97,8 @@ class SampleLayer(StreamedLayer):
             if not self.context.batch_size:
                 self.sampling().check(self.batch_size * self.context.replicas)
             size = checked_size(self.param.new_height, self.param.new_width, "new_height and new_width")
-            form = self._open(Decoding(channels, size))
+            cache = self._cache()
+        form = self._open(Decoding(channels, size), cache)
         self.transform = Transform(self, form.image.shape)
         fields = form.batch_fields(self.spec.transform_param.crop_size)
         self.declare_batch(fields, getattr(self.param, "prefetch", 4))
@@ -116,17 +117,13 @@ class SampleLayer(StreamedLayer):
             message = f"skip_bad would part its samples from those of layer '{others[0].name}'"
             log.warning(str(self.error(f"{message}; if they are pairs, remove it")))
 
-    def _open(self, decoding: Decoding) -> Form:
-        stand_in = self.context.sample_shape
-        cache = self._cache()
-        try:
-            if not (stand_in and is_url(self.param.source)):
-                crop = replace(cropping(self), any_size=self._sizes_vary)
-                self.loader = SampleLoader(self.open_dataset(), decoding, crop, cache)
-                return self.loader.form
-        except MissingSource:
-            if not stand_in:
-                raise
+    def _open(self, decoding: Decoding, cache: CacheSettings | None) -> Form:
+        stand_in, crop = self.context.sample_shape, replace(cropping(self), any_size=self._sizes_vary)
+        if not (stand_in and is_url(self.param.source)):
+            loader = self.unless_missing(lambda: SampleLoader(self.open_dataset(), decoding, crop, cache))
+            if loader is not None:
+                self.loader = loader
+                return loader.form
         channels, height, width = (*(stand_in or ()), 1, 1)[:3]
         image = Field((*(decoding.size or (height, width)), channels), np.dtype(np.uint8))
         return Form(decoding, image, Field((), np.dtype(np.int32)), encoded=False)

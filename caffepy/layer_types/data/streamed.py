@@ -1,18 +1,20 @@
 """What the layers that read from a `Feed` share."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
-from caffepy import comm
 from caffepy.data.feed import INDEX, Batch, Feed, Loader, Share, buffer_bytes
 from caffepy.data.loaders.screening import bad_samples
 from caffepy.data.order.orders import Order, StoredWithout
 from caffepy.data.samples import Field
-from caffepy.data.sources.paths import MissingSource
 from caffepy.errors import UserError
+from caffepy.files import MissingFile
 from caffepy.layer_types.base import DataLayer, Records
 from caffepy.program import Role, Tensor
 from caffepy.runtime import Runtime
+
+T = TypeVar("T")
 
 MAX_BATCH_BYTES = 1 << 36
 
@@ -96,19 +98,27 @@ class StreamedLayer(DataLayer):
         """Adds this layer's place to the messages of the code that knows no layers."""
         try:
             yield
-        except MissingSource as error:
+        except MissingFile as error:
             remedy = " A dry run can do without it, given --input-shape C,H,W." * self.context.job.dry
             raise self.error(f"{error}{remedy}") from None
         except UserError as error:
             raise self.error(str(error)) from None
 
+    def unless_missing(self, open_source: Callable[[], T]) -> T | None:
+        """None where a dry run was given a shape to stand in for a source that is absent."""
+        with self.explaining():
+            try:
+                return open_source()
+            except MissingFile:
+                if not self.context.sample_shape:
+                    raise
+        return None
+
     def _stream(self) -> Feed:
         job = self.context.job
         if self._feed is None or self._feed.share.seed != job.seed:  # Resuming sets the seed.
             self.close()
-            share = Share(
-                self.batch_size, job.rank, job.ranks, job.seed, comm.world().threads(), self._prefetch
-            )
+            share = Share(self.batch_size, job.rank, job.ranks, job.seed, self._prefetch)
             self._feed = Feed(self.loader, lambda: self._chosen_order(share.seed), share)
         return self._feed
 
@@ -124,6 +134,6 @@ def read_good_samples_once(layers: Iterable[DataLayer]) -> None:
     bad: set[int] = set()
     for layer in streamed:
         with layer.explaining():
-            bad |= bad_samples(layer.loader, comm.world()) if layer.loader.skips_bad else set()
+            bad |= bad_samples(layer.loader) if layer.loader.skips_bad else set()
     for layer in streamed:
         layer.read_as_stored(bad)

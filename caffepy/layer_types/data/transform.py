@@ -1,11 +1,10 @@
 """`transform_param`: the host crops, and the device mirrors, subtracts the mean and scales."""
 
-import os
-
 import numpy as np
 
 from caffepy.data.loaders.sample_loader import Cropping
 from caffepy.errors import UserError
+from caffepy.files import MissingFile
 from caffepy.layer_types.base import Layer
 from caffepy.program import Shape, Tensor, Trace, dtypes
 from caffepy.weights import read_blob
@@ -82,11 +81,11 @@ class Transform:
 
     def _read_mean(self, sample: Shape) -> np.ndarray:
         path, (height, width, channels) = self._param.mean_file, sample
-        if self._layer.context.sample_shape and not os.path.exists(path):
-            return np.zeros(sample)
         try:
             mean = read_blob(path)
         except UserError as error:
+            if isinstance(error, MissingFile) and self._layer.context.sample_shape:
+                return np.zeros(sample)
             raise self._layer.error(f"mean_file {error}") from None
         self._layer.require(
             mean.shape in ((1, channels, height, width), (channels, height, width)),

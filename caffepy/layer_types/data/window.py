@@ -1,7 +1,5 @@
 """WindowData."""
 
-import os
-
 import numpy as np
 
 from caffepy.data.loaders.windows import Warp, WindowLoader, WindowOrder, read_windows
@@ -26,11 +24,9 @@ class WindowData(StreamedLayer):
             size > 2 * param.context_pad, "set crop_size in transform_param, above twice context_pad"
         )
         self.require(0 <= param.fg_fraction <= 1, "fg_fraction must be from 0 to 1")
-        if self.context.sample_shape and not os.path.exists(param.source):
-            self.declare_batch(WindowLoader.batch_fields(size))
-        else:
-            self._open(self._warp())
-            self.declare_batch(self.loader.fields)
+        if listed := self.unless_missing(lambda: read_windows(param.source)):
+            self._open(*listed)
+        self.declare_batch(WindowLoader.batch_fields(size))
         return [(self.batch_size, 3, size, size), (self.batch_size,)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -41,10 +37,8 @@ class WindowData(StreamedLayer):
         fraction = self.spec.window_data_param.fg_fraction
         return WindowOrder(self._background, self._foreground, fraction, seed, global_batch)
 
-    def _open(self, warp: Warp) -> None:
-        param = self.spec.window_data_param
-        with self.explaining():
-            paths, windows = read_windows(param.source)
+    def _open(self, paths: list[str], windows: np.ndarray) -> None:
+        param, warp = self.spec.window_data_param, self._warp()
         on_object = windows["overlap"] >= np.float32(param.fg_threshold)
         self._foreground = np.flatnonzero(on_object)
         self._background = np.flatnonzero(~on_object & (windows["overlap"] < np.float32(param.bg_threshold)))
