@@ -1,12 +1,11 @@
-"""Pictures of a net: SVG, laid out here, or DOT for Graphviz."""
+"""Pictures of a net: SVG, or DOT for Graphviz."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from xml.etree import ElementTree
 
-from caffepy.report.layout import ROW_GAP, Place, arrange
+from caffepy.report.layout import Point, arrange
 from caffepy.schema import pb
 
 _CHARACTER_WIDTH = 7.3  # Of a 12 px monospace font.
@@ -59,40 +58,41 @@ class Diagram:
     def to_dot(self) -> str:
         lines = ["digraph net {", '  node [shape=box, style="rounded,filled", fontname=monospace]']
         for index, node in enumerate(self._nodes):
-            escaped = (
-                line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in node.lines
-            )
-            label = "\\n".join(escaped)
-            lines.append(f'  n{index} [label="{label}", fillcolor="{node.colour}"]')
+            lines.append(f'  n{index} [label={dot_text(node.lines)}, fillcolor="{node.colour}"]')
         lines += [f"  n{source} -> n{target}" for source, target in self._edges]
         return "\n".join([*lines, "}", ""])
 
     def to_svg(self) -> str:
-        boxes, routes = arrange([_size(node.lines) for node in self._nodes], self._edges)
-        places = [*boxes, *(place for route in routes for place in route)]
-        left = min(place.x - place.width / 2 for place in places) - _MARGIN
-        width = max(place.x + place.width / 2 for place in places) + _MARGIN - left
-        height = max(place.y + place.height for place in places) + 2 * _MARGIN
+        sizes = [_size(node.lines) for node in self._nodes]
+        layout = arrange(sizes, self._edges)
+        width, height = layout.width + 2 * _MARGIN, layout.height + 2 * _MARGIN
         svg = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg")
-        _set(svg, width=width, height=height, viewBox=f"{left:.1f} {-_MARGIN} {width:.1f} {height:.1f}")
+        _set(svg, width=width, height=height, viewBox=f"{-_MARGIN} {-_MARGIN} {width:.1f} {height:.1f}")
         _set(svg, font_family="monospace", font_size=12, text_anchor="middle")
-        _add(svg, "rect", x=left, y=-_MARGIN, width=width, height=height, fill="white")
-        for route in routes:
-            _add(svg, "path", d=_path(route), fill="none", stroke="#6b7280", stroke_width=1.3)
-        for node, box in zip(self._nodes, boxes, strict=True):
-            frame = _add(svg, "rect", x=box.x - box.width / 2, y=box.y, width=box.width, height=box.height)
+        _add(svg, "rect", x=-_MARGIN, y=-_MARGIN, width=width, height=height, fill="white")
+        for (start, *pieces), tip in zip(layout.curves, layout.tips, strict=True):
+            curve = f"M{_coordinates([start])} C{_coordinates(pieces)}"
+            _add(svg, "path", d=curve, fill="none", stroke="#6b7280", stroke_width=1.3)
+            _add(svg, "path", d=f"M{_coordinates(_arrowhead(pieces[-1], tip))} z", fill="#6b7280")
+        for node, (x, y), (box_width, box_height) in zip(self._nodes, layout.centres, sizes, strict=True):
+            top = y - box_height / 2
+            frame = _add(svg, "rect", x=x - box_width / 2, y=top, width=box_width, height=box_height)
             _set(frame, rx=5, fill=node.colour, stroke="#6b7280")
             for index, line in enumerate(node.lines):
-                text = _add(svg, "text", x=box.x, y=box.y + _PADDING + 11 + index * _LINE_HEIGHT)
+                text = _add(svg, "text", x=x, y=top + _PADDING + 11 + index * _LINE_HEIGHT)
                 text.text = line
                 if index == 0:
                     _set(text, font_weight="bold")
                 elif index > len(node.kinds):
                     _set(text, fill="#4b5563")
-            if box.above:
-                _add(svg, "path", d=f"M{box.x:.1f} {box.y:.1f} l-4 -7 h8 z", fill="#6b7280")
         ElementTree.indent(svg)
         return ElementTree.tostring(svg, encoding="unicode") + "\n"
+
+
+def dot_text(lines: Sequence[str]) -> str:
+    """A quoted string that Graphviz shows as these lines, whatever they hold."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join(_printable(line).translate(escapes) for line in lines) + '"'
 
 
 def _describe(layer: pb.LayerParameter) -> str:
@@ -136,16 +136,14 @@ def _size(lines: Sequence[str]) -> tuple[float, float]:
     return cells * _CHARACTER_WIDTH + 2 * _PADDING, len(lines) * _LINE_HEIGHT + 2 * _PADDING
 
 
-def _path(route: Sequence[Place]) -> str:
-    """Down to the foot of each place's row, then a curve to the head of the next place."""
-    steps = [f"M{route[0].x:.1f} {route[0].y + route[0].height:.1f}"]
-    for upper, lower in pairwise(route):
-        foot, head = lower.y - ROW_GAP, lower.y - 6
-        middle = (foot + head) / 2
-        steps.append(
-            f"V{foot:.1f} C{upper.x:.1f} {middle:.1f} {lower.x:.1f} {middle:.1f} {lower.x:.1f} {head:.1f}"
-        )
-    return " ".join(steps)
+def _arrowhead(base: Point, tip: Point) -> list[Point]:
+    x, y = base
+    across_x, across_y = (tip[1] - y) / 2, (x - tip[0]) / 2
+    return [tip, (x + across_x, y + across_y), (x - across_x, y - across_y)]
+
+
+def _coordinates(points: Sequence[Point]) -> str:
+    return " ".join(f"{x:.1f} {y:.1f}" for x, y in points)
 
 
 def _add(parent: ElementTree.Element, tag: str, **attributes: str | float) -> ElementTree.Element:

@@ -1,81 +1,38 @@
-"""Places the nodes of an acyclic graph in rows, top to bottom."""
+"""Has Graphviz place the boxes and edges of a graph, top to bottom, in points from the top left."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass
 
-_COLUMN_GAP = 22.0
-ROW_GAP = 26.0
+Point = tuple[float, float]
+
+_POINTS_PER_INCH = 72
 
 
-@dataclass(eq=False)
-class Place:
-    """A box, or with no width the spot where an edge crosses a row. `x` is its middle and `y` its top."""
-
+@dataclass(frozen=True)
+class Layout:
     width: float
     height: float
-    row: int
-    above: list["Place"] = field(default_factory=list)
-    x: float = 0.0
-    y: float = 0.0
+    centres: list[Point]
+    curves: list[list[Point]]  # of each edge: its start, then three points for each cubic piece
+    tips: list[Point]  # of each edge's arrow, which starts where the curve ends
 
 
-def arrange(
-    sizes: Sequence[tuple[float, float]], edges: Sequence[tuple[int, int]]
-) -> tuple[list[Place], list[list[Place]]]:
-    """Gives each node's place, and the places along each edge. Edges lead from lower to higher indices."""
-    depths = [0] * len(sizes)
-    for source, target in sorted(edges):
-        depths[target] = max(depths[target], depths[source] + 1)
-    boxes = [Place(width, height, depth) for (width, height), depth in zip(sizes, depths, strict=True)]
+def arrange(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
+    import pygraphviz
 
-    # The edges that leave one node share their crossings, so a label used by many layers is one line.
-    crossings: dict[tuple[int, int], Place] = {}
-    routes = []
-    for source, target in edges:
-        route = [boxes[source]]
-        for row in range(depths[source] + 1, depths[target]):
-            route.append(crossings.setdefault((source, row), Place(0, 0, row, [route[-1]])))
-        boxes[target].above.append(route[-1])
-        routes.append([*route, boxes[target]])
+    graph = pygraphviz.AGraph(directed=True, ranksep=0.36, nodesep=0.3)
+    graph.node_attr.update(shape="box", fixedsize=True, label="")
+    graph.edge_attr.update(arrowsize=0.7)
+    for index, (width, height) in enumerate(sizes):
+        graph.add_node(index, width=width / _POINTS_PER_INCH, height=height / _POINTS_PER_INCH)
+    graph.add_edges_from(edges)
+    graph.layout("dot")
+    _, _, width, height = map(float, graph.graph_attr["bb"].split(","))
 
-    rows: dict[int, list[Place]] = defaultdict(list)
-    for place in [*boxes, *crossings.values()]:
-        rows[place.row].append(place)
-    top = 0.0
-    for _, places in sorted(rows.items()):
-        _spread(places)
-        for place in places:
-            place.y = top
-        top += max(place.height for place in places) + ROW_GAP
-    return boxes, routes
+    def points(text: str) -> list[Point]:
+        pairs = (pair.split(",") for pair in text.removeprefix("e,").split())
+        return [(float(x), height - float(y)) for x, y in pairs]
 
-
-def _spread(row: list[Place]) -> None:
-    """Puts each place as near as it can be to the middle of those above it, without overlap."""
-    wanted = {place: _mean([above.x for above in place.above], place.above) for place in row}
-    # Runs of places that touch, and so move together.
-    runs: list[list[Place]] = []
-
-    def width(run: list[Place]) -> float:
-        return sum(place.width + _COLUMN_GAP for place in run)
-
-    def left_edge(run: list[Place]) -> float:
-        edges = [wanted[place] - width(run[:i]) - width([place]) / 2 for i, place in enumerate(run)]
-        return _mean(edges, run)
-
-    for place in sorted(row, key=wanted.__getitem__):
-        runs.append([place])
-        while len(runs) > 1 and left_edge(runs[-2]) + width(runs[-2]) > left_edge(runs[-1]):
-            runs[-2:] = [runs[-2] + runs[-1]]
-    for run in runs:
-        edge = left_edge(run)
-        for place in run:
-            place.x = edge + width([place]) / 2
-            edge += width([place])
-
-
-def _mean(positions: Sequence[float], places: Sequence[Place]) -> float:
-    """Boxes outweigh lines, which keeps a residual net's trunk straight."""
-    return fmean(positions, [1 if place.width else 1e-6 for place in places]) if places else 0.0
+    centres = [points(graph.get_node(index).attr["pos"])[0] for index in range(len(sizes))]
+    routes = [points(graph.get_edge(*edge).attr["pos"]) for edge in edges]
+    return Layout(width, height, centres, [route[1:] for route in routes], [route[0] for route in routes])
