@@ -1,10 +1,12 @@
 """pycaffe's `caffe.io`: arrays to and from messages, and images on their way into a net."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from caffepy.data.images import decode, opencv
+from caffepy.data.images import decode
 from caffepy.data.samples import BadRecord
 from caffepy.errors import UserError
 from caffepy.files import StrPath
@@ -25,6 +27,13 @@ __all__ = [
 ]
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
+_JPEG_START = b"\xff\xd8"
+
+Size = Sequence[int] | np.ndarray  # height, width
+
+
+class _NotAnImage(UserError, OSError, ValueError):
+    """Caffe raises one of the last two, depending on the damage."""
 
 
 def blobproto_to_array(blob: caffe_pb2.BlobProto, return_diff: bool = False) -> np.ndarray:
@@ -66,34 +75,51 @@ def datum_to_array(datum: caffe_pb2.Datum) -> np.ndarray:
     return values.reshape(datum.channels, datum.height, datum.width)
 
 
-def load_image(filename: StrPath, color: bool = True) -> np.ndarray:
+def load_image(filename: StrPath | BinaryIO, color: bool = True) -> np.ndarray:
     """Height x width x (RGB, or one grey channel), as floats from 0 to 1."""
-    with open(filename, "rb") as file:
-        try:
-            pixels = decode(file.read(), 3 if color else None)
-        except BadRecord as error:
-            raise UserError(f"{filename}: {error}") from None
-    image = pixels.reshape(*pixels.shape[:2], -1)[..., 2::-1].astype(np.float32) / 255
+    content = filename.read() if hasattr(filename, "read") else Path(filename).read_bytes()
+    try:
+        # Asking for four channels keeps 16-bit values, but would leave a turned photo on its side.
+        pixels = decode(content, None if content.startswith(_JPEG_START) else 4)
+    except BadRecord as error:
+        raise _NotAnImage(f"{filename}: {error}") from None
+    white = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+    image = pixels[..., 2::-1].astype(np.float32) / white
+    if color and image.shape[2] == 1:
+        return image.repeat(3, axis=2)
     if color or image.shape[2] == 1:
         return image
     return image @ np.array([[0.2125], [0.7154], [0.0721]], np.float32)  # the weights of scikit-image
 
 
-def resize_image(im: np.ndarray, new_dims: Sequence[int], interp_order: int = 1) -> np.ndarray:
-    """Height x width x channels to `new_dims`. Order 0 is nearest, 1 bilinear, and higher is bicubic."""
-    cv2 = opencv()
-    method = {0: cv2.INTER_NEAREST_EXACT, 1: cv2.INTER_LINEAR}.get(interp_order, cv2.INTER_CUBIC)
-    size = (int(new_dims[1]), int(new_dims[0]))
-    planes = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)
-    return np.dstack([cv2.resize(plane, size, interpolation=method) for plane in planes])
+def resize_image(im: np.ndarray, new_dims: Size, interp_order: int = 1) -> np.ndarray:
+    """Height x width x channels to `new_dims`, by splines of this order: 0 is nearest and 1 bilinear.
+
+    As in Caffe, images of 1 or 3 channels keep their outer edges, are mirrored beyond them, and are smoothed
+    before they shrink. With other counts, the corner pixels keep their centres."""
+    from scipy import ndimage
+
+    if im.ndim != 3 or not im.size:
+        raise ValueError(f"resize_image takes height x width x channels, not shape {im.shape}")
+    zoom = np.array(new_dims[:2], int) / im.shape[:2]
+    planes = im.transpose(2, 0, 1)
+    if len(planes) not in (1, 3):
+        resized = [ndimage.zoom(plane, zoom, order=interp_order, mode="mirror") for plane in planes]
+        return np.dstack(resized).astype(np.float32)
+    blur = np.maximum(0, (1 / zoom - 1) / 2)
+    smooth = ndimage.gaussian_filter(planes.astype(np.float32), (0, *blur), mode="mirror")
+    resized = [ndimage.zoom(each, zoom, order=interp_order, mode="mirror", grid_mode=True) for each in smooth]
+    return np.asarray(np.dstack(resized).clip(im.min(), im.max()), np.float32)
 
 
-def oversample(images: Sequence[np.ndarray], crop_dims: Sequence[int]) -> np.ndarray:
+def oversample(images: Sequence[np.ndarray], crop_dims: Size) -> np.ndarray:
     """Ten crops of each image: its corners and centre, then their mirror images."""
     height, width = crop_dims
     crops = []
     for image in images:
         bottom, right = image.shape[0] - height, image.shape[1] - width
+        if min(bottom, right) < 0:
+            raise ValueError(f"an image of shape {image.shape} has no crop of {height} x {width}; resize it")
         origins = ((0, 0), (0, right), (bottom, 0), (bottom, right), (bottom // 2, right // 2))
         five = [image[top : top + height, left : left + width] for top, left in origins]
         crops += [*five, *(crop[:, ::-1] for crop in five)]
@@ -136,7 +162,9 @@ class Transformer:
         image /= self.raw_scale.get(in_, 1)
         if in_ in self.channel_swap:
             image = image[np.argsort(self.channel_swap[in_])]
-        return image.transpose(np.argsort(self.transpose[in_])) if in_ in self.transpose else image
+        if in_ in self.transpose:
+            return image.transpose(np.argsort(self.transpose[in_]))
+        return image.squeeze()
 
     def set_transpose(self, in_: str, order: Sequence[int]) -> None:
         if len(order) != len(self._shape(in_)) - 1:

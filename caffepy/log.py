@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from types import ModuleType
 
 from caffepy.urls import without_secrets
 
@@ -48,3 +49,14 @@ def _write(severity: str, message: str) -> None:
     # One write, so that lines from several ranks do not interleave.
     sys.stderr.write("".join(f"{prefix}{line}\n" for line in without_secrets(message).split("\n")))
     sys.stderr.flush()
+
+
+class _CallableLog(ModuleType):
+    """pycaffe's function `caffe.log(message)` has this module's name."""
+
+    def __call__(self, message: str) -> None:
+        if not _muted:
+            _write("I", message)
+
+
+sys.modules[__name__].__class__ = _CallableLog

@@ -3,10 +3,9 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from caffepy import io, proto
-from caffepy.api.classifier import Classifier
+from caffepy import io, log, proto
 from caffepy.api.net import Net
-from caffepy.api.net_spec import NetSpec, layers, params, to_proto
+from caffepy.api.parallel import NCCL, has_nccl, set_multiprocess, set_solver_count, set_solver_rank
 from caffepy.api.settings import (
     TEST,
     TRAIN,
@@ -29,5 +28,8 @@ from caffepy.api.solvers import (
     SGDSolver,
     get_solver,
 )
+from caffepy.classifier import Classifier
+from caffepy.detector import Detector
 from caffepy.errors import UserError
 from caffepy.layer_types.python import UserLayer as Layer
+from caffepy.net_spec import NetSpec, layers, params, to_proto

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from caffepy.aliasing import alias_caffe
 from caffepy.layer_types.base import MANY, Backward, Layer
 from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.layer_types.registry import register
@@ -148,7 +149,8 @@ class Python(Layer):
 
     def _load_class(self, module: str, name: str) -> Any:
         self.require(module and name, "set module and layer in python_param")
-        _alias_caffe()
+        if "caffe" not in sys.modules:
+            alias_caffe()  # for the layer's own `import caffe`
         if os.getcwd() not in sys.path and "" not in sys.path:
             sys.path.append(os.getcwd())
         try:
@@ -179,10 +181,3 @@ class Python(Layer):
         self.instance.backward(self.top, list(wanted), self.bottom)
         bottoms = (blob for blob, on in zip(self.bottom, wanted, strict=True) if on)
         return [blob.diff for blob in (*bottoms, *self.instance.blobs)]
-
-
-def _alias_caffe() -> None:
-    """Makes a layer's own `import caffe` give this package."""
-    if "caffe" not in sys.modules:
-        for name in ("", ".io", ".proto", ".proto.caffe_pb2"):
-            sys.modules[f"caffe{name}"] = importlib.import_module(f"caffepy{name}")

@@ -4,7 +4,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from google.protobuf.message import Message
@@ -12,12 +11,21 @@ from google.protobuf.message import Message
 from caffepy.errors import suggest
 from caffepy.schema import pb
 
-# A layer type's own message is the field of type <Type>Parameter.
-_OWN_FIELDS = {
-    field.message_type.name.removesuffix("Parameter"): field.name
-    for field in pb.LayerParameter.DESCRIPTOR.fields
-    if field.message_type and field.name.endswith("_param")
-}
+
+def param_name_dict() -> dict[str, str]:
+    """For each layer type with a message `<Type>Parameter`, that field's name without its `_param`."""
+    return {
+        field.message_type.name.removesuffix("Parameter"): field.name.removesuffix("_param")
+        for field in pb.LayerParameter.DESCRIPTOR.fields
+        if field.message_type and field.name.endswith("_param")
+    }
+
+
+_param_names = param_name_dict()  # Scripts add to it under this name.
+
+
+class _NoSuchTop(AttributeError, KeyError):
+    """Caffe raises KeyError, and `hasattr` needs AttributeError."""
 
 
 class Function:
@@ -27,9 +35,7 @@ class Function:
         self.type_name, self.inputs, self.params = type_name, tuple(inputs), dict(fields)
         for position, bottom in enumerate(self.inputs):
             if not isinstance(bottom, Top):
-                raise TypeError(
-                    f"{type_name}: bottom {position} is a {type(bottom).__name__}, not a layer's top"
-                )
+                raise TypeError(f"{type_name} input {position} is not a Top (type is {type(bottom)})")
         self.ntop, self.in_place = self.params.pop("ntop", 1), self.params.pop("in_place", False)
         self.tops = tuple(Top(self, position) for position in range(self.ntop))
 
@@ -37,7 +43,7 @@ class Function:
         return _to_proto([self], {})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Top:
     fn: Function
     n: int
@@ -56,7 +62,7 @@ class NetSpec:
 
     def __getattr__(self, name: str) -> Any:
         if name == "tops" or name not in self.tops:
-            raise AttributeError(name)
+            raise _NoSuchTop(name)
         return self.tops[name]
 
     def __setattr__(self, name: str, top: Top | Function) -> None:
@@ -87,7 +93,7 @@ class NetSpec:
         return _to_proto(self.tops.values(), {top: name for name, top in self.tops.items()})
 
 
-class _Layers:
+class Layers:
     """`layers.Type(*bottoms, ntop=1, in_place=False, **fields)` gives the top, or a tuple of them."""
 
     def __getattr__(self, type_name: str) -> Callable[..., Any]:
@@ -96,17 +102,14 @@ class _Layers:
         return partial(_call, type_name)
 
 
-class _Parameters:
+class Parameters:
     """Enum values by layer type, such as `params.Pooling.MAX`."""
 
-    def __getattr__(self, type_name: str) -> SimpleNamespace:
-        descriptor = getattr(pb, f"{type_name}Parameter").DESCRIPTOR
-        return SimpleNamespace(
-            **{name: value.number for name, value in descriptor.enum_values_by_name.items()}
-        )
+    def __getattr__(self, type_name: str) -> Any:
+        return getattr(pb, f"{type_name}Parameter")
 
 
-layers, params = _Layers(), _Parameters()
+layers, params = Layers(), Parameters()
 
 
 def to_proto(*tops: Top) -> pb.NetParameter:
@@ -135,11 +138,12 @@ def _to_proto(wanted: Iterable[Top | Function], given_names: Mapping[Top | Funct
         layer.top.extend(
             layer.bottom if function.in_place else [name_of(top, layer.type) for top in function.tops]
         )
-        layer.name = name_of(function.tops[0] if function.tops else function, layer.type)
-        own = getattr(layer, _OWN_FIELDS[layer.type]) if layer.type in _OWN_FIELDS else None
+        is_named_by_top = function.tops and function not in names
+        layer.name = name_of(function.tops[0] if is_named_by_top else function, layer.type)
+        own = getattr(layer, f"{_param_names[layer.type]}_param") if layer.type in _param_names else None
         for key, value in function.params.items():
             is_own = own is not None and not key.endswith("param") and key in own.DESCRIPTOR.fields_by_name
-            _assign(own if is_own else layer, key, value)
+            assign_proto(own if is_own else layer, key, value)
     return net
 
 
@@ -156,21 +160,22 @@ def _in_order(functions: Iterable[Function]) -> list[Function]:
     return list(done)
 
 
-def _assign(message: Any, key: str, value: Any) -> None:
-    fields = message.DESCRIPTOR.fields_by_name
-    if key not in fields:
-        raise AttributeError(f"{message.DESCRIPTOR.name} has no field '{key}'.{suggest(key, fields)}")
-    target = getattr(message, key)
+def assign_proto(proto: Any, name: str, val: Any) -> None:
+    """Sets a field. A dict fills a message, and a list or a single value is added to a repeated field."""
+    fields = proto.DESCRIPTOR.fields_by_name
+    if name not in fields:
+        raise AttributeError(f"{proto.DESCRIPTOR.name} has no field '{name}'.{suggest(name, fields)}")
+    target = getattr(proto, name)
     if hasattr(target, "extend"):
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if fields[key].message_type:
+        for item in val if isinstance(val, list | tuple) else [val]:
+            if fields[name].message_type:
                 _fill(target.add(), item)
             else:
                 target.append(item)
-    elif fields[key].message_type:
-        _fill(target, value)
+    elif fields[name].message_type:
+        _fill(target, val)
     else:
-        setattr(message, key, value)
+        setattr(proto, name, val)
 
 
 def _fill(message: Message, value: Message | Mapping[str, Any]) -> None:
@@ -178,4 +183,4 @@ def _fill(message: Message, value: Message | Mapping[str, Any]) -> None:
         message.CopyFrom(value)
         return
     for key, item in value.items():
-        _assign(message, key, item)
+        assign_proto(message, key, item)

@@ -1,0 +1,3 @@
+"""Where Caffe defines Net and the solvers."""
+
+from caffepy.api.public import *  # noqa: F403
