@@ -61,7 +61,7 @@ _PUBLIC_MODULES = (
 )
 
 if TYPE_CHECKING:
-    from caffepy.api.public import *
+    from caffepy.pycaffe import *
 
 
 def __getattr__(name: str) -> Any:
@@ -69,7 +69,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"caffepy.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'caffepy' has no attribute '{name}'")
-    return getattr(importlib.import_module("caffepy.api.public"), name)
+    return getattr(importlib.import_module("caffepy.pycaffe"), name)
 
 
 def __dir__() -> list[str]:
