@@ -29,13 +29,17 @@ class TorchNet(nn.Module):
         self.steps = nn.ModuleList()
         self.wiring: list[tuple[list[str], str]] = []
         self.by_multipliers: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        flat = {layer.top[0] for layer in layers if layer.type == "InnerProduct"}
         while layers:
             layer = last = layers.pop(0)
             if layer.type == "BatchNorm" and layers and layers[0].type == "Scale":
                 last = layers.pop(0)
             blobs = [] if last.type == "BatchNorm" else [blob.read() for blob in stored.get(last.name, [])]
-            channels = stored[layer.name][0].shape[0] if layer.type == "BatchNorm" else 0
-            module = nn.BatchNorm2d(channels, affine=bool(blobs)) if channels else _module(layer, blobs)
+            if layer.type == "BatchNorm":
+                norm = nn.BatchNorm1d if layer.bottom[0] in flat else nn.BatchNorm2d
+                module = norm(stored[layer.name][0].shape[0], affine=bool(blobs))
+            else:
+                module = _module(layer, blobs)
             self._adopt(module, blobs, last.param)
             self.steps.append(module)
             self.wiring.append((list(layer.bottom), last.top[0]))
@@ -76,6 +80,21 @@ class Function(nn.Module):
         return self.function(*inputs)
 
 
+class ArcFace(nn.Module):
+    """Written as face libraries write it."""
+
+    def __init__(self, shape: tuple[int, ...], margin: pb.MarginParameter) -> None:
+        super().__init__()
+        self.centres = nn.Parameter(torch.empty(shape))
+        self.scale, self.margin = margin.scale, margin.m2
+
+    def forward(self, features: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+        cosines = functional.linear(functional.normalize(features), functional.normalize(self.centres))
+        angles = cosines.gather(1, label[:, None]).float().clamp(-0.999999, 0.999999).acos()
+        logits = cosines.scatter(1, label[:, None], (angles + self.margin).cos().to(cosines.dtype))
+        return functional.cross_entropy(self.scale * logits, label)
+
+
 def _module(layer: pb.LayerParameter, blobs: list[np.ndarray]) -> nn.Module:
     match layer.type:
         case "Convolution":
@@ -101,6 +120,8 @@ def _module(layer: pb.LayerParameter, blobs: list[np.ndarray]) -> nn.Module:
             return nn.Dropout(layer.dropout_param.dropout_ratio)
         case "SoftmaxWithLoss":
             return Function(_softmax_loss)
+        case "InnerProductSoftmaxWithLoss" if layer.margin_param.m2:
+            return ArcFace(blobs[0].shape, layer.margin_param)
     raise UserError(f"{where(layer)}: this {layer.type} layer has no PyTorch twin; add one to {__file__}")
 
 
