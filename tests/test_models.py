@@ -23,6 +23,7 @@ MODELS = {
     "iresnet50": (3, 32, "embedding", 43.58),
     "mobilefacenet": (3, 32, "embedding", 0.99),
     "orl": (1, 32, "embedding", 0.37),
+    "omniglot": (1, 32, "embedding", 0.37),
 }
 LARGE = ("resnet50", "face20", "iresnet50", "mobilefacenet")
 
@@ -65,7 +66,8 @@ def trained(request, tmp_path_factory):
     (folder / "net.prototxt").write_text(to_text(net))
     (folder / "solver.prototxt").write_text(to_text(solver))
     log = run("train", "--cpu", "--solver", folder / "solver.prototxt").stderr
-    assert "accuracy = " in log.partition("Snapshotting")[2]
+    is_scored = bool(solver.test_iter or solver.verification)
+    assert ("accuracy = " in log.partition("Snapshotting")[2]) == is_scored
 
     weights = folder / "run_iter_2.caffemodel"
     inputs, expected = in_caffepy(solver.net, blob, weights)

@@ -143,4 +143,15 @@ def orl(net: Net) -> None:
     net.margin_head(net.norm(net.dense("embedding", x, 128, bias=False)), 30, "scale: 16 m2: 0.3")
 
 
-MODELS = [quickstart, lenet, resnet20, resnet50, face20, iresnet50, mobilefacenet, orl]
+def omniglot(net: Net) -> None:
+    # Statistics of the global batch make the result the same on any number of ranks.
+    net.batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 sync: true }"
+    transform = "crop_size: 48 force_gray: true mean_value: 255 std_value: 64"
+    size = " new_height: 52 new_width: 52"
+    net.data(TRAIN, "data/omniglot/background_lmdb", 64, transform, size + ' cache { name: "omniglot" }')
+    x = six_convolutions(net, net.data(TEST, "data/omniglot/one_shot_lmdb", 40, transform, size))
+    net.comment("Embedding")
+    net.margin_head(net.norm(net.dense("embedding", x, 128, bias=False)), 964, "scale: 16 m3: 0.2")
+
+
+MODELS = [quickstart, lenet, resnet20, resnet50, face20, iresnet50, mobilefacenet, orl, omniglot]
