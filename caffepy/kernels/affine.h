@@ -1,136 +1,165 @@
-// y = activation(a[c] * x + b[c] + residual), and the batch statistics that a and b may come from.
+// y = activation(a[c] * x + b[c] + residual), and its gradients. A row is a pixel and a column a channel.
+//
+// A cell is read in full before any of it is written: an output may lie on an input, and a load that
+// follows a store would have to be made again.
 #pragma once
+#include "signs.h"
 
-// moments = (mean of x, mean of x^2), each times `share`
-struct batch_moments : Sums<2> {
-  In<T> x;
-  Out<double> moments;
-  double share;
-  template <class I, class V> FN void at(i64 r, I c, V* sums) const {
-    V offset = x[r * cols + c] - x[c];  // from the first row, so that a large mean costs no precision
-    sums[0] += offset;
-    sums[1] += offset * offset;
-  }
-  FN void finish(i64 c, const double* totals) const {
-    double origin = x[c], offset = totals[0] / rows;
-    moments.set(c, share * (origin + offset));
-    moments.set(cols + c, share * (totals[1] / rows + origin * (2 * offset + origin)));
-  }
-};
+template <class I> FN Value<I> value_or(In<real> values, I c, real absent) {
+  return values ? values[c] : Value<I>(absent);
+}
 
-struct mean_and_variance : Map {
-  In<double> moments;
-  Out<real> mean, variance;
-  FN void at(i64 c) const {
-    mean.set(c, moments[c]);
-    variance.set(c, max(real(0), real(moments[count + c] - moments[c] * moments[c])));
-  }
-};
+template <class I> struct Channel { I c; Value<I> a, b, slope; };
 
-// running = decay * running + gain * batch, and likewise the weight that both sums carry.
-struct track_statistics : Map {
-  In<real> mean, variance;
-  InOut<real> running_mean, running_variance, weight;
-  real decay, mean_gain, variance_gain;
-  FN void at(i64 c) const {
-    running_mean.set(c, decay * running_mean[c] + mean_gain * mean[c]);
-    running_variance.set(c, decay * running_variance[c] + variance_gain * variance[c]);
-    if (weight && c == 0) weight.set(0, decay * weight[0] + 1);
-  }
-};
-
-struct stored_statistics : Map {
-  In<real> mean_sum, variance_sum, weight;
-  Out<real> mean, variance;
-  FN void at(i64 c) const {
-    real factor = weight[0] == 0 ? 0 : 1 / weight[0];
-    mean.set(c, factor * mean_sum[c]);
-    variance.set(c, factor * variance_sum[c]);
-  }
-};
-
-struct affine_coefficients : Map {
-  In<real> mean, variance, gamma, beta;
-  Out<real> a, b, inverse_deviation;
-  real eps;
-  FN void at(i64 c) const {
-    real inverse = 1 / sqrt(variance[c] + eps), factor = gamma ? gamma[c] * inverse : inverse;
-    inverse_deviation.set(c, inverse);
-    a.set(c, factor);
-    b.set(c, (beta ? beta[c] : 0) - factor * mean[c]);
-  }
-};
-
-// Any part may be absent. Backward may be given the output y in place of x where only its sign matters.
+// Any part may be absent. Where only the sign matters, backward may be given `output` or its `signs` for x.
 struct Affine {
   In<T> x, residual, output;
+  In<u8> signs;
   In<real> a, b, slope;
   real leak;
   i64 activated;
-  template <class I> FN Value<I> before_activation(I i, I c) const {
+  template <class I> FN Channel<I> channel(I c) const {
+    return {c, value_or(a, c, 1), value_or(b, c, -0.0), value_or(slope, c, leak)};  // adding -0 changes nothing
+  }
+  template <class I> FN Value<I> scaled(I i, const Channel<I>& channel) const { return x[i] * channel.a + channel.b; }
+  template <class I> FN Value<I> before_activation(I i, const Channel<I>& channel) const {
     if (output) return output[i];
-    Value<I> z = x[i];
-    if (a) z = b ? z * a[c] + b[c] : z * a[c];
-    else if (b) z += b[c];
-    return residual ? z + residual[i] : z;
+    if (signs) return read_signs(signs, i);
+    return residual ? scaled(i, channel) + residual[i] : scaled(i, channel);
   }
   // `value`, times the activation's slope at z.
-  template <class V, class I> FN V gate(V z, V value, I c) const {
-    return select(z > real(0), value, value * (slope ? slope[c] : V(leak)));
+  template <class V, class I> static FN V gate(V z, V value, const Channel<I>& channel) {
+    return select(z > real(0), value, value * channel.slope);
+  }
+};
+
+// Passes over ops add the rest: the residual's own a and b, an addend after the activation, and the signs.
+struct AffineForward {
+  Affine affine;
+  In<real> residual_a, residual_b;
+  In<T> addend;
+  Out<T> y;
+  Out<u8> y_signs;
+  template <class I> struct Column : Channel<I> { Value<I> residual_a, residual_b; };
+  template <class I> FN Column<I> column(I c) const {
+    return {affine.channel(c), value_or(residual_a, c, 1), value_or(residual_b, c, -0.0)};
+  }
+  template <class I> FN Value<I> value(I i, const Column<I>& column) const {
+    Value<I> z = affine.scaled(i, column);
+    if (affine.residual) z += as_stored(affine.residual[i] * column.residual_a + column.residual_b);
+    if (affine.activated) z = affine.gate(z, z, column);
+    return addend ? as_stored(z) + addend[i] : z;
+  }
+  template <class I> FN void set(I i, Value<I> value) const {
+    y.set(i, value);
+    if (y_signs) write_signs(y_signs, i, as_stored(value));
   }
 };
 
 struct affine_forward : Grid {
-  Affine affine;
-  Out<T> y;
-  template <class I> FN void at(i64 r, I c) const {
-    auto z = affine.before_activation(r * cols + c, c);
-    y.set(r * cols + c, affine.activated ? affine.gate(z, z, c) : z);
+  AffineForward forward;
+  template <class I> FN auto load_column(I c) const { return forward.column(c); }
+  template <class I> FN void at(i64 r, const AffineForward::Column<I>& column) const {
+    I i = r * cols + column.c;
+    forward.set(i, forward.value(i, column));
   }
 };
 
-// The parameters' gradients, dz (the gradient before the activation), and what batch statistics take from dx.
-struct affine_backward_sums : Sums<3> {
+// From the sums of dz and of dz * (x - mean): the gradients of gamma and beta, and the correction that
+// batch statistics take from dx. dz is the gradient before the activation.
+struct ScaleGradients {
+  In<real> mean, inverse_deviation;
+  Out<real> dgamma, dbeta, correction;
+  double samples;
+  template <class I> FN Value<I> weighted(Value<I> dz, In<T> x, I i, Value<I> its_mean) const {
+    return dgamma || correction ? dz * (x[i] - its_mean) : Value<I>(0);
+  }
+  FN void finish(i64 c, i64 cols, double total, double weighted_total) const {
+    double inverse = inverse_deviation ? inverse_deviation[c] : 1;
+    if (dbeta) dbeta.set(c, total);
+    if (dgamma) dgamma.set(c, weighted_total * inverse);
+    if (correction) {
+      correction.set(c, total / samples);
+      correction.set(cols + c, weighted_total * inverse * inverse / samples);
+    }
+  }
+};
+
+struct AffineSums {
   Affine affine;
   In<T> dy;
-  In<real> mean, inverse_deviation;
   Out<T> dz;
-  Out<real> dgamma, dbeta, dslope, correction;
-  double samples;
-  template <class I, class V> FN void at(i64 r, I c, V* sums) const {
-    I i = r * cols + c;
+  Out<real> dslope;
+  ScaleGradients scale;
+  template <class I> struct Column : Channel<I> { Value<I> mean; };
+  template <class I> FN Column<I> column(I c) const { return {affine.channel(c), value_or(scale.mean, c, 0)}; }
+  // Adds to three sums, and gives dz without storing it.
+  template <class I, class V> FN V add(I i, const Column<I>& column, V* sums) const {
     V g = dy[i];
     if (affine.activated) {
-      V z = affine.before_activation(i, c);
+      V z = affine.before_activation(i, column);
       if (dslope) sums[2] += g * min(z, real(0));
-      g = affine.gate(z, g, c);
+      g = affine.gate(z, g, column);
     }
-    if (dz) dz.set(i, g);
+    if (dz) g = as_stored(g);
     sums[0] += g;
-    if (dgamma || correction) sums[1] += g * (mean ? affine.x[i] - mean[c] : affine.x[i]);
+    sums[1] += scale.weighted(g, affine.x, i, column.mean);
+    return g;
   }
-  FN void finish(i64 c, const double* totals) const {
-    double inverse = inverse_deviation ? inverse_deviation[c] : 1;
-    if (dbeta) dbeta.set(c, totals[0]);
-    if (dgamma) dgamma.set(c, totals[1] * inverse);
+  FN void finish(i64 c, i64 cols, const double* totals) const {
+    scale.finish(c, cols, totals[0], totals[1]);
     if (dslope) dslope.set(c, totals[2]);
-    if (correction) {
-      correction.set(c, totals[0] / samples);
-      correction.set(cols + c, totals[1] * inverse * inverse / samples);
-    }
+  }
+};
+
+// The parameters' gradients, the correction and, if asked for, dz.
+struct affine_backward_sums : Sums<3> {
+  AffineSums own;
+  template <class I> FN auto load_column(I c) const { return own.column(c); }
+  template <class I, class V> FN void at(i64 r, const AffineSums::Column<I>& column, V* sums) const {
+    I i = r * cols + column.c;
+    V dz = own.add(i, column, sums);
+    if (own.dz) own.dz.set(i, dz);
+  }
+  FN void finish(i64 c, const double* totals) const { own.finish(c, cols, totals); }
+};
+
+// dx = factor * (dz - correction[0] - correction[1] * (x - mean))
+struct InputGradient {
+  In<real> factor, mean, correction;
+  Out<T> dx;
+  template <class I> struct Column { Value<I> factor, mean, shift, tilt; };
+  template <class I> FN Column<I> column(I c, i64 cols) const {
+    if (!correction) return {value_or(factor, c, 1), 0, 0, 0};
+    return {value_or(factor, c, 1), mean[c], correction[c], correction[cols + c]};
+  }
+  template <class I> FN Value<I> value(Value<I> dz, In<T> x, I i, const Column<I>& column) const {
+    if (correction) dz -= column.shift + column.tilt * (x[i] - column.mean);
+    return dz * column.factor;
+  }
+};
+
+struct AffineBackward {
+  Affine affine;
+  In<T> dy, addend;
+  InputGradient input;
+  template <class I> struct Column : Channel<I> { InputGradient::Column<I> input; };
+  template <class I> FN Column<I> column(I c, i64 cols) const { return {affine.channel(c), input.column(c, cols)}; }
+  template <class I> FN Value<I> dz(I i, const Column<I>& column) const {
+    return affine.activated ? affine.gate(affine.before_activation(i, column), dy[i], column) : dy[i];
+  }
+  template <class I> FN Value<I> dx(Value<I> dz, I i, const Column<I>& column) const {
+    Value<I> own = input.value(dz, affine.x, i, column.input);
+    return addend ? as_stored(own) + addend[i] : own;
   }
 };
 
 struct affine_backward : Grid {
-  Affine affine;
-  In<T> dy;
-  In<real> factor, mean, correction;
-  Out<T> dx;
-  template <class I> FN void at(i64 r, I c) const {
-    I i = r * cols + c;
-    auto g = affine.activated ? affine.gate(affine.before_activation(i, c), dy[i], c) : dy[i];
-    if (correction) g -= correction[c] + correction[cols + c] * (affine.x[i] - mean[c]);
-    dx.set(i, factor ? g * factor[c] : g);
+  AffineBackward backward;
+  template <class I> FN auto load_column(I c) const { return backward.column(c, cols); }
+  template <class I> FN void at(i64 r, const AffineBackward::Column<I>& column) const {
+    I i = r * cols + column.c;
+    backward.input.dx.set(i, backward.dx(backward.dz(i, column), i, column));
   }
 };
 

@@ -1,7 +1,9 @@
 """Which ops of a program read and write each buffer, and so what a pass over ops may change."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TypeVar
 
@@ -10,6 +12,7 @@ from caffepy.program.job import Target
 from caffepy.program.ops import Host, Join, Op, Program, Stage
 from caffepy.program.tensor import Buffer, Role, Tensor
 
+_Uses = dict[Buffer, list[tuple[int, int, int]]]  # an op, and the first and end byte that it uses
 _SomeOp = TypeVar("_SomeOp", bound=Op)
 
 
@@ -18,15 +21,15 @@ class Dataflow:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._reads: dict[Buffer, list[tuple[int, Tensor]]] = defaultdict(list)
-        self._writes: dict[Buffer, list[tuple[int, Tensor]]] = defaultdict(list)
+        self._reads: _Uses = defaultdict(list)
+        self._writes: _Uses = defaultdict(list)
         self._kept = {buffer.root()[0] for buffer in program.kept}
         self._walls: list[int] = []  # no op may move across the start of one of these
         for index, op in enumerate(program.ops):
             for x in op.reads:
-                self._reads[x.buffer.root()[0]].append((index, x))
+                self._reads[x.buffer.root()[0]].append((index, *byte_range(x)))
             for x in op.writes:
-                self._writes[x.buffer.root()[0]].append((index, x))
+                self._writes[x.buffer.root()[0]].append((index, *byte_range(x)))
             if index and is_wall_between(program.ops[index - 1], op):
                 self._walls.append(index)
 
@@ -42,17 +45,17 @@ class Dataflow:
         root = x.buffer.root()[0]
         return not root.persistent and root not in self._kept
 
-    def can_move(self, index: int, to: int) -> bool:
+    def can_move(self, index: int, to: int, ignoring: Collection[int] = ()) -> bool:
         """Whether op `index` gives the same results if it jumps over every op up to and including `to`."""
         first, last = min(index, to), max(index, to)
         if bisect_right(self._walls, first) != bisect_right(self._walls, last):
             return False
         op = self._program.ops[index]
-        rivals = [self.writers(x) for x in op.reads + op.writes] + [self.readers(x) for x in op.writes]
-        return not any(
-            other != index
-            for others in rivals
-            for other in others[bisect_left(others, first) : bisect_right(others, last)]
+        rivals = [(self._writes, x) for x in op.reads + op.writes] + [(self._reads, x) for x in op.writes]
+        return all(
+            other == index or other in ignoring
+            for uses, x in rivals
+            for other in _touching(uses, x, first, last)
         )
 
 
@@ -71,18 +74,15 @@ def is_wall_between(before: Op, after: Op) -> bool:
     return forward_ends or waits or before.aside != after.aside
 
 
-def _touching(uses: dict[Buffer, list[tuple[int, Tensor]]], x: Tensor) -> list[int]:
+def _touching(uses: _Uses, x: Tensor, first: int = 0, last: int = sys.maxsize) -> list[int]:
+    """Looks only at the ops from `first` to `last`, since every layer uses the buffer of all gradients."""
     start, end = byte_range(x)
-    found = []
-    for index, other in uses.get(x.buffer.root()[0], ()):
-        other_start, other_end = byte_range(other)
-        if other_start < end and start < other_end:
-            found.append(index)
-    return list(dict.fromkeys(found))
+    in_buffer = uses.get(x.buffer.root()[0], [])
+    in_reach = in_buffer[bisect_left(in_buffer, (first,)) : bisect_left(in_buffer, (last + 1,))]
+    return list(dict.fromkeys(index for index, low, high in in_reach if low < end and start < high))
 
 
 def byte_range(x: Tensor) -> tuple[int, int]:
     """From the first byte of `x` to just past its last, within its root buffer."""
-    start = x.buffer.root()[1] + x.byte_offset
-    last_element = sum((size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True))
-    return start, start + (last_element + 1) * x.dtype.itemsize
+    base, span, width = x.buffer.root()[1], x.span, x.dtype.itemsize
+    return base + span.start * width, base + span.stop * width

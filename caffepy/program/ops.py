@@ -48,7 +48,8 @@ class Kernel(Op):
     signature: Signature
     dtype: np.dtype  # the kernel's T
     arguments: dict[str, Any]
-    in_place: bool = True  # whether its outputs' `may_reuse` holds
+    # For outputs whose own `may_reuse` no longer holds, since a pass has changed the kernel that writes them.
+    may_reuse: dict[Buffer, Buffer | None] = field(default_factory=dict)
     # If it also moves running statistics: a kernel that does not, for recomputation to repeat in its place.
     repeated_as: "Kernel | None" = None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from caffepy.program.collector import collector_paused
-from caffepy.program.ops import Join, Op, Program
+from caffepy.program.ops import Join, Kernel, Op, Program
 from caffepy.program.packing import Block, live_bytes, pack
 from caffepy.program.tensor import Buffer
 
@@ -58,8 +58,9 @@ def _share_in_place(ops: list[Op], spans: _Spans) -> list[Block]:
     blocks: list[Block] = []
     latest: dict[Buffer, Block] = {}  # each block under the buffer that holds it now
     for buffer, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
-        donors = (x.buffer for x in ops[first].reads) if buffer.may_reuse else ()
-        donor = next((each for each in donors if (each.recomputes or each) is buffer.may_reuse), None)
+        reusable = _reusable(ops[first], buffer)
+        donors = (x.buffer for x in ops[first].reads) if reusable else ()
+        donor = next((each for each in donors if (each.recomputes or each) is reusable), None)
         is_first_writer = donor and any(x.buffer is buffer for x in ops[first].writes)
         if donor in latest and is_first_writer and latest[donor].last == first:
             block = latest.pop(donor)
@@ -68,6 +69,11 @@ def _share_in_place(ops: list[Op], spans: _Spans) -> list[Block]:
             blocks.append(block := _block(buffer, first, last))
         latest[buffer] = block
     return blocks
+
+
+def _reusable(writer: Op, buffer: Buffer) -> Buffer | None:
+    overrides = writer.may_reuse if isinstance(writer, Kernel) else {}
+    return overrides.get(buffer.recomputes or buffer, buffer.may_reuse)
 
 
 def _side_regions(ops: list[Op]) -> Iterator[tuple[int, int]]:

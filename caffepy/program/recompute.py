@@ -154,10 +154,12 @@ def _repeatable_writers(program: Program) -> dict[Buffer, list[Op]]:
         later = writes.get(source, [])[bisect_right(writes.get(source, []), index) :]
         return all(ops[each].stage is Stage.UPDATE for each in later)
 
-    def is_repeatable(index: int) -> bool:
-        op, outputs = ops[index], {x.buffer for x in ops[index].writes}
+    def is_repeatable(index: int, buffer: Buffer) -> bool:
+        op = _to_repeat(ops[index])
+        outputs = {x.buffer for x in op.writes}
         return (
             isinstance(op, Kernel | Gemm | Conv)
+            and buffer in outputs
             and op.stage is Stage.FORWARD
             and not op.aside
             and not any(each.persistent or each in nested or each in program.kept for each in outputs)
@@ -166,12 +168,16 @@ def _repeatable_writers(program: Program) -> dict[Buffer, list[Op]]:
         )
 
     return {
-        buffer: [ops[index] for index in indices]
+        buffer: [_to_repeat(ops[index]) for index in indices]
         for buffer, indices in writes.items()
         if buffer.role is Role.ACTIVATION
         and first_read.get(buffer, len(ops)) > indices[-1]
-        and all(map(is_repeatable, indices))
+        and all(is_repeatable(index, buffer) for index in indices)
     }
+
+
+def _to_repeat(op: Op) -> Op:
+    return op.repeated_as if isinstance(op, Kernel) and op.repeated_as else op
 
 
 def _repeat(op: Op, again: dict[Buffer, Buffer], reader: Op) -> Op:

@@ -1,5 +1,7 @@
 """Every pass over ops gives the results of the program that it was given."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -10,16 +12,25 @@ from caffepy.schema import parse_solver
 from caffepy.solver.training import Training
 from tests.support.layers import cpu
 from tests.support.random_graphs import random_net
+from tests.support.residual_net import residual_net
 
 SOLVERS = ("", "iter_size: 3", "clip_gradients: 1", 'type: "Adam"')
+# These change float32's last bits: two move arithmetic to the CPU's bfloat16 library, which has no fused
+# multiply-add, and one has a convolution sum in another order.
+INEXACT = {
+    "finish_statistics": Precision.BF16,
+    "fuse_updates": Precision.BF16,
+    "subsample_once": Precision.FP32,
+}
+JOBS = [(residual_net(), ""), *((random_net(200 + n), fields) for n, fields in enumerate(SOLVERS))]
 
 
-def train(seed, disabled, precision=Precision.FP64):
-    """Every parameter after two steps, and the names of one step's ops."""
+@cache
+def train(net, solver_fields, precision, disabled=()):
+    """Every parameter after two steps, and the name and operand count of each op of a step."""
     switches = "".join(f'disable_pass: "{name}" ' for name in disabled)
-    fields = f"momentum: 0.9 weight_decay: 0.1 {SOLVERS[seed % len(SOLVERS)]}"
-    solver = parse_solver(f"net_param {{ {switches} {random_net(seed)} }} {fields}")
-    training = Training(solver, Job(cpu(precision).target, seed=seed))
+    solver = parse_solver(f"net_param {{ {switches} {net} }} momentum: 0.9 weight_decay: 0.1 {solver_fields}")
+    training = Training(solver, Job(cpu(precision).target, seed=200))
     runtime = Runtime(cpu(precision), training.job)
     runtime.load(trace_fill(training.graph)).run()
     runtime.memory.write(training.step.updater.rates, [0.003, 1])
@@ -29,16 +40,18 @@ def train(seed, disabled, precision=Precision.FP64):
         executable.run()
     runtime.check_errors()
     weights = np.concatenate([runtime.memory.read(each.data).ravel() for each in training.graph.parameters])
-    return weights, [op.name for each in executables for op in each.program.ops]
+    return weights, [(op.name, len(op.tensors)) for each in executables for op in each.program.ops]
 
 
 @pytest.mark.parametrize("name", passes.all_passes())
-def test_on_equals_off(name):
+def test_on_equals_off(name, as_for_a_gpu):
     changed = 0
-    for seed in range(200, 204):
-        for precision in (Precision.FP64, Precision.BF16):
-            (on, ops_on), (off, ops_off) = (train(seed, disabled, precision) for disabled in ([], [name]))
-            # For bfloat16 operands, the compiler may fuse other multiplications with their additions.
-            np.testing.assert_allclose(on, off, rtol=0, atol=0 if precision is Precision.FP64 else 1e-7)
+    for net, solver_fields in JOBS:
+        for precision in (Precision.FP64, INEXACT.get(name, Precision.BF16)):
+            on, ops_on = train(net, solver_fields, precision)
+            off, ops_off = train(net, solver_fields, precision, (name,))
+            assert np.isfinite(on).all()
+            tolerance = 1e-5 if precision is INEXACT.get(name) else 0
+            np.testing.assert_allclose(on, off, rtol=tolerance, atol=tolerance)
             changed += ops_on != ops_off
     assert changed, "the pass finds nothing to do in these nets"

@@ -15,6 +15,7 @@ from caffepy.schema import parse_solver
 from caffepy.solver.training import Training
 from tests.support.layers import cpu
 from tests.support.random_graphs import random_net
+from tests.support.residual_net import residual_net
 
 SEEDS = range(16)
 
@@ -42,8 +43,9 @@ def overlap(plan, a, b):
 def assert_live_buffers_are_apart(program):
     plan, spans = plan_memory(program), lifetimes(program)
     for (a, (_, a_last)), (b, (b_first, _)) in combinations(spans.items(), 2):
+        reusable = getattr(program.ops[b_first], "may_reuse", {}).get(b.recomputes or b, b.may_reuse)
         in_place = (
-            a_last == b_first and b.may_reuse is (a.recomputes or a) and plan.offsets[a] == plan.offsets[b]
+            a_last == b_first and reusable is (a.recomputes or a) and plan.offsets[a] == plan.offsets[b]
         )
         assert a_last < b_first or in_place or not overlap(plan, a, b), (a.name, b.name)
     assert all(plan.offsets[buffer] + buffer.nbytes <= plan.nbytes for buffer in spans)
@@ -94,13 +96,22 @@ def test_planned_unplanned_and_recomputed_runs_are_identical(seed):
     np.testing.assert_array_equal(trained(training, smallest, run_poisoned), unplanned)
 
 
+def test_fused_kernels_are_planned_and_recomputed_too(as_for_a_gpu):
+    training = Training(parse_solver(f"net_param {{ {residual_net()} }}"), Job(cpu().target))
+    unplanned = trained(training, lambda program: replace(program, recycles=False), lambda e, _: e.run())
+    assert np.isfinite(unplanned).all()
+    for rewrite in (lambda program: program, smallest):
+        assert_live_buffers_are_apart(rewrite(training.step.passes[-1].program))
+        np.testing.assert_array_equal(trained(training, rewrite, run_poisoned), unplanned)
+
+
 def test_the_random_graphs_exercise_recomputation():
     programs = [training_of(seed).step.passes[-1].program for seed in SEEDS]
     repeated = {
         op.name for p in programs for op in smallest(p).ops if any(x.buffer.recomputes for x in op.writes)
     }
     assert {"dropout", "affine_forward", "conv_forward"} <= repeated
-    assert "track_statistics" not in repeated
+    assert repeated.isdisjoint({"batch_moments", "affine_forward_and_moments"}), "these move statistics"
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,6 +4,7 @@
 // arguments: i64, u64, real, double, arrays and plain structs of those, and In, Out or InOut
 // pointers, which tell the planner what is read and written. Python reads them from the source,
 // so declare one type a line, indented by two spaces. An omitted argument is zero or null.
+// The members of a struct are given by their own names, after the struct's if that ends in "_".
 //
 // A method or lambda that takes its index as a template parameter is called with Lanes as well as
 // with i64, and so becomes SIMD code on a CPU and 16-byte accesses on a GPU. One that takes an i64
@@ -21,11 +22,20 @@ namespace cp {
 struct Map { i64 count; };
 
 // at(row, col) for each cell of a matrix.
-struct Grid { i64 rows, cols; };
+// A kernel may define load_column(col), to load what a column's cells have in common. `at` then gets its
+// result in place of col, and a GPU thread calls it once for all its rows.
+struct Grid {
+  i64 rows, cols;
+  template <class I> FN I load_column(I col) const { return col; }
+};
 
 // at(row, col, sums) adds a cell's terms to sums[0..K). Then finish(col, const double* totals)
-// gets each column's totals. The order of addition is fixed.
-template <int K> struct Sums { i64 rows, cols; u8* workspace; };
+// gets each column's totals. The order of addition is fixed. load_column is as in Grid.
+template <int K> struct Sums {
+  i64 rows, cols;
+  u8* workspace;
+  template <class I> FN I load_column(I col) const { return col; }
+};
 
 // row(team, row) is run by all threads of a team, which share loops: team.each(n, f) calls f(i),
 // and team.sum(n, f) and team.max(n, f) also reduce its results and give the answer to all.
@@ -66,6 +76,15 @@ template <class F> FN real by_lane(i64 i, F f) { return f(i); }
 template <int W, class F> FN Vec<W> by_lane(Lanes<W> i, F f) {
   real values[W];
   for (int lane = 0; lane < W; ++lane) values[lane] = f(i.first + lane);
+  return load<W>(values);
+}
+
+// `value` as it would come back from an array of T.
+FN real as_stored(real value) { return T(value); }
+template <int W> FN Vec<W> as_stored(Vec<W> value) {
+  if constexpr (sizeof(T) == sizeof(real)) return value;
+  T values[W];
+  store(values, value);
   return load<W>(values);
 }
 

@@ -42,7 +42,9 @@ template <class Kernel> void run(const Kernel& shared, const Grid&) {
   bool threaded = shared.rows * shared.cols >= kWorthThreads;
   share(shared, shared.rows, 1, threaded, [](const Kernel& kernel, i64 begin, i64 end) {
     for (i64 r = begin; r < end; ++r)
-      sweep(0, kernel.cols, [&](auto c) -> decltype(kernel.at(r, c)) { kernel.at(r, c); });
+      sweep(0, kernel.cols, [&](auto c) -> decltype(kernel.at(r, kernel.load_column(c))) {
+        kernel.at(r, kernel.load_column(c));
+      });
   });
 }
 
@@ -62,10 +64,11 @@ template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
     const i64 gap = (end - begin + kInRegisters - 1) / kInRegisters;
     for (i64 block = begin; block < begin + gap; block += kInReal / kInRegisters) {
       for (i64 top = block; top < imin(block + kInReal / kInRegisters, begin + gap); ++top) {
-        sweep(0, cols, [&](auto c) -> decltype(kernel.at(top, c, (Value<decltype(c)>*)nullptr)) {
+        sweep(0, cols, [&](auto c) -> decltype(kernel.at(top, kernel.load_column(c), (Value<decltype(c)>*)nullptr)) {
           Value<decltype(c)> sums[K];
           for (int k = 0; k < K; ++k) sums[k] = real(0);
-          for (i64 r = top; r < end; r += gap) kernel.at(r, c, sums);
+          const auto column = kernel.load_column(c);
+          for (i64 r = top; r < end; r += gap) kernel.at(r, column, sums);
           for (int k = 0; k < K; ++k) recent.add(k * cols + c, sums[k]);
         });
       }

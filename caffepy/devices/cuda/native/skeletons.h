@@ -38,10 +38,13 @@ template <class Kernel> FN void run(const Kernel& kernel, const Map&) {
 
 // A block is a tile of the matrix, so no thread divides to find its cell.
 template <class Kernel> FN void run(const Kernel& kernel, const Grid&) {
-  _Pragma("unroll 1")
-  for (i64 r = i64(blockIdx.x) * blockDim.y + threadIdx.y; r < kernel.rows; r += i64(gridDim.x) * blockDim.y)
-    sweep(i64(blockIdx.y) * blockDim.x + threadIdx.x, i64(gridDim.y) * blockDim.x, kernel.cols,
-          [&](auto c) -> decltype(kernel.at(r, c)) { kernel.at(r, c); });
+  sweep(i64(blockIdx.y) * blockDim.x + threadIdx.x, i64(gridDim.y) * blockDim.x, kernel.cols,
+        [&](auto c) -> decltype(kernel.at(0, kernel.load_column(c))) {
+    const auto column = kernel.load_column(c);
+    _Pragma("unroll 1")
+    for (i64 r = i64(blockIdx.x) * blockDim.y + threadIdx.y; r < kernel.rows; r += i64(gridDim.x) * blockDim.y)
+      kernel.at(r, column);
+  });
 }
 
 // Leaves the total of each column of the block's threads in that column's first thread.
@@ -60,7 +63,7 @@ template <class E, int N> FN void add_down_block(E (&values)[N], E (&tile)[N][kB
 
 // Each of the gridDim.y slices of the rows leaves its sums in the workspace, as [slice][K][cols].
 template <class Kernel, int K> FN void run(const Kernel& kernel, const Sums<K>&) {
-  auto probe = [&](auto c) -> decltype(kernel.at(0, c, (Value<decltype(c)>*)nullptr)) {};
+  auto probe = [&](auto c) -> decltype(kernel.at(0, kernel.load_column(c), (Value<decltype(c)>*)nullptr)) {};
   constexpr int W = CP_WIDTH(probe);
   __shared__ real tile[W][kBlock];
   const i64 cols = kernel.cols, chunks = chunks_in<W>(cols);
@@ -72,8 +75,9 @@ template <class Kernel, int K> FN void run(const Kernel& kernel, const Sums<K>&)
     if (chunk < chunks) visit_chunk<W>(chunk, cols, [&](auto c) {
       Value<decltype(c)> sums[K];
       _Pragma("unroll") for (int k = 0; k < K; ++k) sums[k] = real(0);
+      const auto column = kernel.load_column(c);
       for (i64 r = blockIdx.y * blockDim.y + threadIdx.y; r < kernel.rows; r += gridDim.y * blockDim.y)
-        kernel.at(r, c, sums);
+        kernel.at(r, column, sums);
       _Pragma("unroll") for (int k = 0; k < K; ++k) totals[k] = sums[k];
     });
     _Pragma("unroll") for (int k = 0; k < K; ++k) {
