@@ -6,6 +6,8 @@ from caffepy.errors import UserError
 from caffepy.files import read_text
 from caffepy.graph import Graph, build_graph
 from caffepy.inference.preprocessing import Preprocessing
+from caffepy.layer_types import layer_class
+from caffepy.layer_types.inputs import Input
 from caffepy.net.cutting import cut_net, in_phase
 from caffepy.program import Job, Shape
 from caffepy.schema import pb, read_net
@@ -57,7 +59,7 @@ def cut_backbone(
     inputs, preprocessing = {}, Preprocessing()
     for name in reversed(names):
         source = source_of[name]
-        if source.type != "Input" and len(names) > 1 and name != source.top[0]:
+        if layer_class(source) is not Input and len(names) > 1 and name != source.top[0]:
             raise UserError(
                 f"{place}: blob '{blob}' needs '{name}' as well as the images; choose a blob before the "
                 "classifier or the loss"
@@ -89,7 +91,7 @@ def _describe(
     else:
         stored = _uncropped_shape(source, top, job, sample_shape)
     preprocessing = Preprocessing.of(transform, stored[2:] if len(stored) == 4 else ())
-    if source.type == "Input":
+    if layer_class(source) is Input:
         return stored, preprocessing
     crop = transform.crop_size
     return (1, stored[1], crop, crop) if crop else (1, *stored[1:]), preprocessing

@@ -12,6 +12,7 @@ from caffepy.data.outputs.soft_targets import DATASET, Provenance
 from caffepy.data.samples import Field
 from caffepy.errors import UserError
 from caffepy.inference.features import Extractor
+from caffepy.layer_types import layer_class
 from caffepy.layer_types.data.images import SampleLayer
 from caffepy.layer_types.distillation.stored import identify
 from caffepy.net.cutting import cut_net
@@ -64,7 +65,7 @@ def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetPar
     whole = read_net(model)
     cut = cut_net(whole, [blob], state, model, data_phase=state.phase)
     source, *others = cut.inputs.values()
-    if source.type not in ("Data", "ImageData") or any(other.name != source.name for other in others):
+    if not issubclass(layer_class(source), SampleLayer) or any(other.name != source.name for other in others):
         raise UserError(f"{model}: blob '{blob}' must be computed from one Data or ImageData layer; add one")
     net = pb.NetParameter(name=whole.name, disable_pass=whole.disable_pass, layer=[source, *cut.layers])
     net.state.phase = pb.TEST

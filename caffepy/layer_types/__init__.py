@@ -2,7 +2,7 @@
 
 from caffepy.layer_types.base import Backward, DataLayer, Layer, NetContext
 from caffepy.layer_types.parameters import Parameter, ParameterTable
-from caffepy.layer_types.registry import layer_classes, make_layer, register
+from caffepy.layer_types.registry import layer_class, layer_classes, make_layer, register
 
 __all__ = [
     "Backward",
@@ -11,6 +11,7 @@ __all__ = [
     "NetContext",
     "Parameter",
     "ParameterTable",
+    "layer_class",
     "layer_classes",
     "make_layer",
     "register",

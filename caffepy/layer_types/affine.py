@@ -2,22 +2,12 @@
 
 BatchNorm, Scale, Eltwise, ReLU and PReLU each supply a part, and a pass joins neighbouring parts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.base import Backward, Layer
 from caffepy.layer_types.parameters import Parameter
 from caffepy.program import Tensor, Trace, dtypes
-
-
-@dataclass(frozen=True)
-class Statistics:
-    mean: Tensor
-    variance: Tensor
-    eps: float
-    samples: int = 0  # that they were taken from; 0 for stored statistics, which take no gradient
-    synchronised: bool = False
 
 
 def batch_statistics(t: Trace, x: Tensor, eps: float, sync: bool) -> Statistics:
@@ -29,27 +19,6 @@ def batch_statistics(t: Trace, x: Tensor, eps: float, sync: bool) -> Statistics:
     mean, variance = t.empty((channels,), t.real), t.empty((channels,), t.real)
     t.kernel("mean_and_variance", channels, moments=moments, mean=mean, variance=variance)
     return Statistics(mean, variance, eps, x.shape[0] * ranks, ranks > 1)
-
-
-@dataclass(frozen=True)
-class Affine:
-    """The parts that are present, in the order they apply."""
-
-    statistics: Callable[[Trace, Tensor], Statistics] | None = None  # given x with a column per channel
-    gamma: Parameter | None = None
-    beta: Parameter | None = None
-    residual: bool | None = None  # a second bottom is added
-    activation: Parameter | float | None = None  # the slope below zero
-
-    def followed_by(self, other: "Affine") -> "Affine | None":
-        """Both as one, if the other's parts all come after this one's."""
-        order = [field.name for field in fields(self)]
-        if max(map(order.index, self._parts())) < min(map(order.index, other._parts())):
-            return replace(self, **other._parts())
-        return None
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if part is not None}
 
 
 class AffineLayer(Layer):

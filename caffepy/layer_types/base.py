@@ -1,25 +1,28 @@
 """The contract that every layer keeps."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 
 from caffepy import log
 from caffepy.errors import UserError
+from caffepy.layer_types.affine_parts import Affine
 from caffepy.layer_types.fillers import check_filler
+from caffepy.layer_types.net_files import NetFiles
 from caffepy.layer_types.parameters import Parameter, ParameterTable, Rows
 from caffepy.program import Job, Shape, Tensor, Trace, dtypes
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, where
-
-if TYPE_CHECKING:
-    from caffepy.layer_types.affine import Affine
+from caffepy.weights import StoredBlob
 
 MANY = sys.maxsize
+
+Meaning = Literal["logits", "probabilities", "classes"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class NetContext:
     previous: Mapping[str, "Layer"] = field(default_factory=dict)  # the layers this net is rebuilt from
     lenders: Mapping[str, "Layer"] = field(default_factory=dict)  # those whose weights it shares
     earlier: list["Layer"] = field(default_factory=list)  # its own layers, as far as they are set up
+    files: NetFiles = field(default_factory=NetFiles)
     records: Records | None = None  # set by a data layer's forward
 
 
@@ -112,6 +116,14 @@ class Layer:
     differentiable: ClassVar[bool | None] = None  # with no `backward`: whether to derive one; None: if it can
     gathers: ClassVar[bool | None] = None  # whether the tops hold all ranks' samples; None: as the bottoms
 
+    # What general code asks in place of a type's name. `setup` may set the last three.
+    gives: ClassVar[Meaning | None] = None  # what the first top holds, if that is certain
+    reads_images: ClassVar[bool] = False  # its transform_param says all that is done to the pixels
+    runs_aside: ClassVar[bool] = False  # beside the layers after it, so it should start as early as it can
+    folds = False  # it has a `weight` with a row for each channel of its one top, and a `bias` or None
+    uses_batch_statistics = False  # a sample's result depends on the rest of its batch
+    shares_statistics = False  # they are taken over all ranks
+
     def __init__(self, spec: pb.LayerParameter, context: NetContext) -> None:
         self.spec = spec
         self.name = spec.name
@@ -119,6 +131,11 @@ class Layer:
         self.training = (spec.phase if spec.HasField("phase") else context.phase) == pb.TRAIN
         self.parameters: list[Parameter] = []
         self.state: dict[str, Tensor] = {}  # persistent tensors that a resumed run needs, equal on all ranks
+
+    @classmethod
+    def is_source(cls, spec: pb.LayerParameter) -> bool:
+        """Whether it brings samples into the net, so that an Input takes its place for inference."""
+        return not spec.bottom
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         """Checks the layer's fields, declares its parameters, and gives the shapes of its tops."""
@@ -146,9 +163,13 @@ class Layer:
         has_matrix = any(sum(size > 1 for size in each.shape) > 1 for each in self.parameters)
         return has_matrix and bottom not in self.label_bottoms
 
-    def as_affine(self) -> "Affine | None":
+    def as_affine(self) -> Affine | None:
         """This layer as a part of the per-channel kernel family, if it is one and so can be fused."""
         return None
+
+    def adapt_blobs(self, blobs: Sequence[StoredBlob], path: str) -> Sequence[StoredBlob]:
+        """What to load in place of the blobs that a file has for this layer, as a fork may store others."""
+        return blobs
 
     def after_step(self, runtime: Runtime, iteration: int) -> None:
         """Occasional work on the host, on every rank, once `iteration` updates are done."""
@@ -171,13 +192,11 @@ class Layer:
             f"{self.spec.type} cannot be sharded; need_model_parallel is for "
             "InnerProductSoftmaxWithLoss and LvqLoss",
         )
-        try:
+        with self.explaining():
             check_filler(filler, shape)
             parameter = self.context.parameters.declare(
                 self.spec, len(self.parameters), shape, filler, sharded=sharded, statistic=statistic
             )
-        except UserError as error:
-            raise self.error(str(error)) from None
         self.parameters.append(parameter)
         return parameter
 
@@ -188,6 +207,14 @@ class Layer:
 
     def error(self, message: str) -> UserError:
         return layer_error(self.spec, message)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Adds this layer's place to the messages of code that knows no layers."""
+        try:
+            yield
+        except UserError as error:
+            raise self.error(str(error)) from None
 
     def warn(self, message: str) -> None:
         """Once in a job, for all layers that have the same to say."""

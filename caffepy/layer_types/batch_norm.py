@@ -1,8 +1,16 @@
 """Batch normalisation."""
 
-from caffepy.layer_types.affine import Affine, AffineLayer, Statistics, batch_statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from caffepy import log
+from caffepy.layer_types.affine import AffineLayer, batch_statistics
+from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.weights import StoredBlob
 
 
 @register("BatchNorm")
@@ -17,9 +25,22 @@ class BatchNorm(AffineLayer):
         channels = (*bottoms[0], 1, 1)[1]
         for shape in ((channels,), (channels,), (1,)):
             self.add_parameter(shape, statistic=True)
-        self.uses_batch = not param.use_global_stats if param.HasField("use_global_stats") else self.training
-        self.affine = Affine(statistics=self._from_batch if self.uses_batch else self._stored)
+        uses_batch = not param.use_global_stats if param.HasField("use_global_stats") else self.training
+        self.uses_batch_statistics, self.shares_statistics = uses_batch, param.sync
+        self.affine = Affine(statistics=self._from_batch if uses_batch else self._stored)
         return bottoms
+
+    def adapt_blobs(self, blobs: Sequence[StoredBlob], path: str) -> Sequence[StoredBlob]:
+        self.require(
+            len(blobs) != 5,
+            f"{path} holds the five-blob BatchNorm of NVIDIA's Caffe, which is not supported; "
+            "move its last two blobs to a Scale layer.",
+        )
+        # NVIDIA's Caffe may store the averages with a weight of 0, which would mean no statistics.
+        if len(blobs) != 3 or blobs[2].read().any() or not blobs[1].read().any():
+            return blobs
+        log.warning(f"BatchNorm layer '{self.name}' has statistics but a scale factor of 0; taking it as 1.")
+        return [*blobs[:2], replace(blobs[2], values=lambda start, stop: np.ones(stop - start, np.float32))]
 
     def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
         param = self.spec.batch_norm_param

@@ -85,10 +85,13 @@ class _Convolving(Layer):
 class Convolution(_Convolving):
     """Cross-correlation with groups and dilation. Several bottoms share the weights."""
 
+    gives = "logits"
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         axes = self.read_bottoms(bottoms)
         require_steps(self, axes, bottoms[0])
         self.declare(bottoms[0], axes, transposed=False)
+        self.folds = self.along == len(bottoms) == 1
         return [self.result_shape] * len(bottoms)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

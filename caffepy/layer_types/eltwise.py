@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from caffepy.layer_types.affine import Affine
+from caffepy.layer_types.affine_parts import Affine
 from caffepy.layer_types.base import MANY, Backward, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace

@@ -12,6 +12,8 @@ from caffepy.program import Shape, Tensor, Trace
 class InnerProduct(Layer):
     """y = x W' + bias, with the axes from `axis` on flattened."""
 
+    gives = "logits"
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.inner_product_param, bottoms[0]
         self.require(param.num_output, "set num_output in inner_product_param")
@@ -22,6 +24,7 @@ class InnerProduct(Layer):
         self.weight = self.add_parameter(weight_shape[:: -1 if param.transpose else 1], param.weight_filler)
         self.bias = self.add_parameter((param.num_output,), param.bias_filler) if param.bias_term else None
         self.top_shape = (*shape[:axis], param.num_output)
+        self.folds = axis == 1 and not (param.transpose or param.normalize)
         return [self.top_shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

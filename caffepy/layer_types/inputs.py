@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from caffepy.errors import UserError
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.fillers import check_filler, fill
 from caffepy.layer_types.registry import register
@@ -58,11 +57,9 @@ class DummyData(_ShapedByFields):
         fillers = list(param.data_filler) or [pb.FillerParameter()]
         self.require(len(fillers) in (1, tops), f"give one data_filler, or one for each of the {tops} tops")
         self.fillers = fillers * tops if len(fillers) == 1 else fillers
-        try:
+        with self.explaining():
             for filler, shape in zip(self.fillers, self.shapes, strict=True):
                 check_filler(filler, shape)
-        except UserError as error:
-            raise self.error(str(error)) from None
         return self.shapes
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -83,6 +80,10 @@ class LearnedBlob(Layer):
     """A learned blob as a top. It starts as zeros."""
 
     bottom_count = 0
+
+    @classmethod
+    def is_source(cls, spec: pb.LayerParameter) -> bool:
+        return False
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         shape = tuple(self.spec.parameter_param.shape.dim)

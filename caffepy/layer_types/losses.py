@@ -4,7 +4,6 @@ from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
-from caffepy.errors import UserError
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.indexing import take_rows
 from caffepy.layer_types.labels import (
@@ -18,7 +17,6 @@ from caffepy.layer_types.labels import (
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
-from caffepy.weights import read_blob
 
 
 class _Loss(Layer):
@@ -193,10 +191,8 @@ class InfogainLoss(_Loss):
         classes = bottoms[0][self.along]
         if len(bottoms) == 2:
             self.require(param.source, "set source in infogain_loss_param, or give the matrix as a bottom")
-            try:
-                self.matrix = read_blob(param.source)
-            except UserError as error:
-                raise self.error(str(error)) from None
+            with self.explaining():
+                self.matrix = self.context.files.blob(param.source)
         shape = bottoms[2] if len(bottoms) == 3 else self.matrix.shape
         self.require(
             prod(shape) == classes**2, f"{classes} classes need a square matrix of them, not {shape}"

@@ -42,6 +42,7 @@ class ArgMax(Layer):
 
     keeps_types = True
     differentiable = False
+    gives = "classes"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.argmax_param, bottoms[0]

@@ -32,6 +32,12 @@ def layer_classes() -> dict[str, type[Layer]]:
     return dict(sorted(_classes.items()))
 
 
+def layer_class(spec: pb.LayerParameter) -> type[Layer]:
+    """For questions about a layer that may never be built, so an unknown type gives the default answers."""
+    _import_layers()
+    return _classes.get(spec.type, Layer)
+
+
 def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
     _import_layers()
     if spec.type not in _classes:

@@ -1,6 +1,7 @@
 """Rectifiers."""
 
-from caffepy.layer_types.affine import Affine, AffineLayer
+from caffepy.layer_types.affine import AffineLayer
+from caffepy.layer_types.affine_parts import Affine
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape
 

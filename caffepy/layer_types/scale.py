@@ -2,7 +2,8 @@
 
 from math import inf, prod
 
-from caffepy.layer_types.affine import Affine, AffineLayer
+from caffepy.layer_types.affine import AffineLayer
+from caffepy.layer_types.affine_parts import Affine
 from caffepy.layer_types.base import Backward, Layer
 from caffepy.layer_types.broadcasting import Alignment
 from caffepy.layer_types.registry import register

@@ -28,6 +28,7 @@ class Softmax(Layer):
     """exp(x) over its sum along `axis`."""
 
     keeps_layouts = True
+    gives = "probabilities"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = self.axis(self.spec.softmax_param.axis, bottoms[0])

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from caffepy.errors import UserError, suggest
 from caffepy.graph.state import filter_net
+from caffepy.layer_types import layer_class
 from caffepy.schema import pb
-
-_WITHOUT_BOTTOMS_OR_DATA = {"Parameter"}
 
 
 class Cut(NamedTuple):
@@ -56,4 +55,4 @@ def in_phase(net: pb.NetParameter, state: pb.NetState, phase: pb.Phase) -> pb.Ne
 
 
 def _is_source(layer: pb.LayerParameter) -> bool:
-    return not layer.bottom and layer.type not in _WITHOUT_BOTTOMS_OR_DATA
+    return layer_class(layer).is_source(layer)

@@ -74,7 +74,6 @@ def load_weights(
         unused += [name for name in stored if name not in names and name not in unused]
     for match in matches:
         match.load(runtime)
-        _repair_statistics(match.layer, runtime)
 
     fresh = [layer.name for layer in unmatched_layers(layers, matches)]
     report = WeightsReport([name for name in names if name not in fresh], unused, fresh)
@@ -102,7 +101,7 @@ def match_layers(
     for layer in layers:
         key = (id(layer.context), layer.name)  # As in Caffe, a repeated name goes to the net's first.
         if layer.name in stored and key not in matches:
-            matches[key] = Match(layer, stored[layer.name])
+            matches[key] = Match(layer, layer.adapt_blobs(stored[layer.name], str(path)))
             _check(matches[key], seen, path)
         seen.update(parameter.owner for parameter in layer.parameters)
     return list(matches.values())
@@ -141,11 +140,6 @@ def _check(match: Match, earlier: Collection[Parameter], path: StrPath) -> None:
         _fits(blob, parameters[position].shape) for position, blob in given.items()
     ):
         return
-    if layer.spec.type == "BatchNorm" and len(given) == 5:
-        raise layer.error(
-            f"{path} holds the five-blob BatchNorm of NVIDIA's Caffe, which is not supported; "
-            "move its last two blobs to a Scale layer."
-        )
     raise layer.error(
         f"its blobs have shapes {[parameter.shape for parameter in parameters]}, but those in {path} have "
         f"{[blob.shape for blob in match.blobs]}; make them agree or, to train the layer afresh, rename it "
@@ -157,22 +151,6 @@ def _fits(blob: StoredBlob, shape: Shape) -> bool:
     """Forks disagree on whether one value per channel has shape (C), (1, C) or (1, C, 1, 1)."""
     stored, wanted = ([size for size in sizes if size != 1] for sizes in (blob.shape, shape))
     return blob.fits(shape) or (stored == wanted and len(wanted) <= 1 and len(blob.shape) != len(shape))
-
-
-def _repair_statistics(layer: Layer, runtime: Runtime) -> None:
-    if layer.spec.type == "BatchNorm":
-        _, variance, weight = (parameter.data for parameter in layer.parameters)
-        runtime.memory.write(
-            weight, weight_of_statistics(layer, *map(runtime.memory.read, (variance, weight)))
-        )
-
-
-def weight_of_statistics(layer: Layer, variance: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """NVIDIA's Caffe may store BatchNorm's averages with a weight of 0, which would mean no statistics."""
-    if weight.any() or not variance.any():
-        return weight
-    log.warning(f"BatchNorm layer '{layer.name}' has statistics but a scale factor of 0; taking it as 1.")
-    return np.ones(1)
 
 
 def _log_report(report: WeightsReport, paths: Sequence[StrPath], skip: Collection[str]) -> None:

@@ -21,6 +21,7 @@ class Target(ABC):
     tile_bytes: ClassVar[int]  # of one tile, where a large tensor is made and used a tile at a time
     kept_tiles_bytes: ClassVar[int]  # of such tiles, to keep for backward and not compute again
     merged_elements: ClassVar[int]  # the most that one launch over many small tensors takes
+    has_side_stream: ClassVar[bool] = False  # on which ops marked `aside` run beside the others
     has_own_memory: ClassVar[bool] = False  # apart from the host's, so that unified memory can extend it
 
     precision: Precision

@@ -46,8 +46,8 @@ def batch_summary(training: Training) -> str | None:
     total = size * ranks * passes
     summary = f"Each update learns from {total} samples" + f" ({factors})" * (total > size)
     summary += f"; an epoch of {sources[0].length} takes {sources[0].length / total:g} updates"
-    if normalisers := list(filter(_uses_batch_statistics, training.graph.layers)):
-        spans = sorted({size * (ranks if _is_synchronised(layer) else 1) for layer in normalisers})
+    if normalisers := [layer for layer in training.graph.layers if layer.uses_batch_statistics]:
+        spans = sorted({size * (ranks if layer.shares_statistics else 1) for layer in normalisers})
         summary += f"; batch normalisation sees {' or '.join(map(str, spans))} at a time"
     return summary
 
@@ -105,7 +105,7 @@ def _in_train_net(training: Training, loaded: Collection[str]) -> Iterator[str]:
     if untrained:
         yield _about_layers(untrained, "use_global_stats is set, but no statistics were loaded; remove it")
     if graph.data_layers and graph.data_layers[0].batch_size < _FEWEST_SAMPLES_TO_NORMALISE:
-        alone = [x for x in graph.layers if _uses_batch_statistics(x) and not _is_synchronised(x)]
+        alone = [x for x in graph.layers if x.uses_batch_statistics and not x.shares_statistics]
         if alone:
             size = graph.data_layers[0].batch_size
             remedy = "raise batch_size, or set sync: true or use_global_stats: true"
@@ -128,21 +128,12 @@ def _in_test_nets(training: Training) -> Iterator[str]:
                     name for name in _TRANSFORMS if getattr(ours, name) != getattr(theirs, name)
                 ]:
                     yield _about_layers([source], f"{differing[0]} differs between training and testing")
-        if unfrozen := list(filter(_uses_batch_statistics, test.graph.layers)):
+        if unfrozen := [layer for layer in test.graph.layers if layer.uses_batch_statistics]:
             yield _about_layers(unfrozen, "test batches will change the statistics; remove use_global_stats")
 
 
 def _lacks_weight_filler(layer: Layer) -> bool:
-    is_product = layer.spec.type in ("Convolution", "InnerProduct")
-    return is_product and not layer.parameters[0].filler.ListFields()
-
-
-def _uses_batch_statistics(layer: Layer) -> bool:
-    return bool(getattr(layer, "uses_batch", False))
-
-
-def _is_synchronised(layer: Layer) -> bool:
-    return layer.spec.batch_norm_param.sync or layer.spec.type == "SyncBN"
+    return layer.gives == "logits" and any(not weight.filler.ListFields() for weight in layer.parameters[:1])
 
 
 def _about_layers(layers: list[Layer], message: str) -> str:

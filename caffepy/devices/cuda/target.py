@@ -19,7 +19,7 @@ _TENSOR_CORE_CHANNELS = 8
 class CudaTarget(Target):
     kind = "cuda"
     multiplies_bfloat16 = True
-    has_own_memory = True
+    has_own_memory = has_side_stream = True
     is_bandwidth_bound = True
     tile_bytes = 128 << 20  # fills the device
     kept_tiles_bytes = 1 << 30

@@ -1,4 +1,6 @@
-"""Joins a large InnerProduct with its SoftmaxWithLoss, and Accuracy, into the tiled classifier."""
+"""Joins a large InnerProduct with its SoftmaxWithLoss, and Accuracy, into the tiled classifier.
+
+It replaces the arithmetic of exactly those classes, so a subclass is left alone."""
 
 from dataclasses import replace
 from math import inf
@@ -6,7 +8,9 @@ from math import inf
 from caffepy import log
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types.head.softmax import InnerProductSoftmaxWithLoss
+from caffepy.layer_types.inner_product import InnerProduct
 from caffepy.layer_types.labels import ignored_label
+from caffepy.layer_types.softmax import Accuracy, SoftmaxWithLoss
 from caffepy.schema import pb
 
 ORDER = 40
@@ -27,7 +31,7 @@ def apply(graph: Graph) -> Graph:
 def _is_large_product(graph: Graph, node: Node) -> bool:
     spec = node.layer.spec
     return (
-        spec.type == "InnerProduct"
+        type(node.layer) is InnerProduct
         and len(node.bottoms) == 1
         and spec.inner_product_param.num_output >= FEWEST_CLASSES
         and not (spec.inner_product_param.transpose or spec.propagate_down)
@@ -38,8 +42,8 @@ def _is_large_product(graph: Graph, node: Node) -> bool:
 
 def _loss_and_accuracy(readers: dict[Value, list[Node]], logits: Value) -> list[Node]:
     """The logits' readers, if the fused layer can do all that they do."""
-    parts = sorted(readers[logits], key=lambda node: node.layer.spec.type == "Accuracy")
-    if [node.layer.spec.type for node in parts] not in (["SoftmaxWithLoss"], ["SoftmaxWithLoss", "Accuracy"]):
+    parts = sorted(readers[logits], key=lambda node: type(node.layer) is Accuracy)
+    if [type(node.layer) for node in parts] not in ([SoftmaxWithLoss], [SoftmaxWithLoss, Accuracy]):
         return []
     loss, labels = parts[0].layer.spec, parts[0].bottoms[1]
     fits = all(node.bottoms == (logits, labels) and len(node.tops) == 1 for node in parts)

@@ -32,6 +32,7 @@ class SampleLayer(StreamedLayer):
     As in Caffe, with batches of one and no resize, crop or mean image, the top takes each image's size."""
 
     top_count = range(1, 3)
+    reads_images = True
     loader: SampleLoader
     _image: Array | None = None  # The latest, if sizes may vary.
     _has_varied = False

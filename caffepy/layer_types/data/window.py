@@ -16,6 +16,7 @@ class WindowData(StreamedLayer):
     """Warps boxes of images to one size, with a set share of them on objects."""
 
     top_count = 2
+    reads_images = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, size = self.spec.window_data_param, self.spec.transform_param.crop_size

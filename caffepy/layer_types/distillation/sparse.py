@@ -51,6 +51,7 @@ class SparseSoftmax(Layer):
     """Sparse soft targets from logits, by the temperature and top_k of knowledge_distillation_param."""
 
     differentiable = False
+    gives = "classes"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         shape = bottoms[0]

@@ -5,9 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from caffepy.data.outputs.soft_targets import TargetFile
-from caffepy.errors import UserError
-from caffepy.layer_types.base import Layer
+from caffepy.layer_types.base import Layer, Meaning
 from caffepy.layer_types.data.images import SampleLayer
 from caffepy.layer_types.distillation.sparse import SparseSoftmax
 from caffepy.layer_types.registry import register
@@ -31,10 +29,8 @@ class SoftTargets(Layer):
         self.require(self.path, "set source in soft_targets_param")
         if not isinstance(data, SampleLayer):
             raise self.error("its bottom must come straight from a Data or ImageData layer; use the label")
-        try:
-            self._file = TargetFile(self.path)
-        except UserError as error:
-            raise self.error(str(error)) from None
+        with self.explaining():
+            self._file = self.context.files.soft_targets(self.path)
         stored = self._file.provenance
         self._data, self.classes, self.temperature = data, stored.classes, stored.temperature
         self.require(
@@ -63,8 +59,8 @@ class SoftTargets(Layer):
 
 @runtime_checkable
 class _HoldsNets(Protocol):
-    def types_behind(self, top: str) -> set[str]:
-        """The types of the layers that write this top in its nets."""
+    def meanings_of(self, top: str) -> set[Meaning | None]:
+        """What this top holds in each of its nets."""
 
 
 def check_origin(layer: Layer, bottom: int, classes: int, temperature: float) -> None:
@@ -90,16 +86,16 @@ def check_origin(layer: Layer, bottom: int, classes: int, temperature: float) ->
 
 
 def _check_teachers_blob(layer: Layer, name: str, teacher: _HoldsNets, temperature: float) -> None:
-    types = teacher.types_behind(name)
+    meanings = teacher.meanings_of(name)
     if temperature:
         layer.require(
-            types.isdisjoint(("InnerProduct", "Convolution")),
+            "logits" not in meanings,
             f"it needs probabilities, but the teacher's '{name}' holds logits; "
             "put a Softmax or SparseSoftmax layer between them",
         )
     else:
         layer.require(
-            "Softmax" not in types,
+            "probabilities" not in meanings,
             f"it needs logits, but the teacher's '{name}' holds probabilities; "
             "choose the blob before its Softmax",
         )

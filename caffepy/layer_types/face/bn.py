@@ -1,13 +1,14 @@
 """The MPI forks' batch normalisation, which has its scale and shift built in."""
 
-from caffepy.layer_types.affine import Affine, AffineLayer, Statistics, batch_statistics
+from caffepy.layer_types.affine import AffineLayer, batch_statistics
+from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
 
-@register("BN", "SyncBN")
+@register("BN")
 class BN(AffineLayer):
-    """BatchNorm and Scale in one. SyncBN takes its statistics over all ranks."""
+    """BatchNorm and Scale in one."""
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.bn_param, (1, (*bottoms[0], 1, 1)[1])
@@ -17,13 +18,13 @@ class BN(AffineLayer):
         self.spread = self.add_parameter(shape, float(param.frozen or param.inverse_std), statistic=True)
         if param.frozen:
             scale.lr_mult = shift.lr_mult = 0
-        self.uses_batch = self.training and not param.frozen
-        self.affine = Affine(self._from_batch if self.uses_batch else self._stored, scale, shift)
+        self.uses_batch_statistics = self.training and not param.frozen
+        self.affine = Affine(self._from_batch if self.uses_batch_statistics else self._stored, scale, shift)
         return bottoms
 
     def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
         param = self.spec.bn_param
-        statistics = batch_statistics(t, x, param.eps, sync=self.spec.type == "SyncBN")
+        statistics = batch_statistics(t, x, param.eps, sync=self.shares_statistics)
         if not t.moves_statistics:
             return statistics
         t.kernel(
@@ -51,3 +52,10 @@ class BN(AffineLayer):
         y = t.like(x)
         t.kernel("invert_variance", x.size, x=x, y=y, back=back, eps=self.spec.bn_param.eps)
         return y
+
+
+@register("SyncBN")
+class SyncBN(BN):
+    """A BN that takes its statistics over all ranks."""
+
+    shares_statistics = True

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types import Parameter
-from caffepy.layer_types.affine import Affine, AffineLayer
-from caffepy.layer_types.convolution import Convolution
-from caffepy.layer_types.inner_product import InnerProduct
+from caffepy.layer_types.affine import AffineLayer
+from caffepy.layer_types.affine_parts import Affine
 from caffepy.program import Trace
 
 
@@ -40,7 +40,7 @@ def fold_batch_norms(graph: Graph) -> tuple[Graph, list[Fold]]:
     users = Counter(parameter.owner for layer in graph.layers for parameter in layer.parameters)
     nodes: list[Node] = []
     folds = []
-    products: dict[Value, tuple[int, Convolution | InnerProduct]] = {}  # with their place in `nodes`
+    products: dict[Value, tuple[int, Any]] = {}  # the layers that fold, with their place in `nodes`
     for node in graph.nodes:
         affine = node.layer.as_affine()
         if affine and (affine.statistics or affine.gamma or affine.beta) and node.bottoms[0] in products:
@@ -59,19 +59,6 @@ def fold_batch_norms(graph: Graph) -> tuple[Graph, list[Fold]]:
         is_private = (
             len(readers[node.tops[0]]) == 1 and not graph.is_observed(node.tops[0]) if node.tops else False
         )
-        product_here = _product_by_channel(node)
-        if product_here and is_private and all(users[each.owner] <= 1 for each in product_here.parameters):
-            products[node.tops[0]] = (place, product_here)
+        if node.layer.folds and is_private and all(users[each.owner] <= 1 for each in node.layer.parameters):
+            products[node.tops[0]] = (place, node.layer)
     return replace(graph, nodes=tuple(nodes)), folds
-
-
-def _product_by_channel(node: Node) -> Convolution | InnerProduct | None:
-    """The node's layer, if each channel of its one top comes from one row of its weights."""
-    layer, param = node.layer, node.layer.spec.inner_product_param
-    if len(node.bottoms) != 1:
-        return None
-    if isinstance(layer, Convolution):
-        return layer if layer.along == 1 else None
-    if isinstance(layer, InnerProduct) and not (param.transpose or param.normalize):
-        return layer if len(node.tops[0].shape) == 2 else None
-    return None

@@ -7,10 +7,11 @@ from caffepy.graph.build import build_graph
 from caffepy.graph.graph import Graph
 from caffepy.graph.passes import optimize
 from caffepy.graph.tracer import NetTracer
-from caffepy.layer_types import Layer
+from caffepy.layer_types import Layer, layer_class
+from caffepy.layer_types.base import Meaning
 from caffepy.layer_types.frozen import load_frozen
 from caffepy.net.cutting import Cut, cut_net
-from caffepy.net.loading import require_weights, weight_of_statistics
+from caffepy.net.loading import require_weights
 from caffepy.net.teacher.folding import fold_batch_norms
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb, read_net
@@ -27,9 +28,9 @@ class FrozenNet:
         if any(layer.teacher_param == owner.spec.teacher_param for layer in self._cut.layers):
             raise UserError(f"{net}: these blobs depend on this Teacher itself; choose earlier ones")
 
-    def type_behind(self, blob: str) -> str:
-        """The type of the layer that writes a blob, or "" for an input."""
-        return next((layer.type for layer in reversed(self._cut.layers) if blob in layer.top), "")
+    def meaning_of(self, blob: str) -> Meaning | None:
+        writers = (layer for layer in reversed(self._cut.layers) if blob in layer.top)
+        return next((layer_class(layer).gives for layer in writers), None)
 
     @property
     def sources(self) -> dict[str, pb.LayerParameter]:
@@ -52,8 +53,6 @@ class FrozenNet:
         for match in self._matches:
             for blob in match.blobs:
                 load_frozen(t, self._owner, self._weights, blob, match.layer.parameters[blob.position])
-            if match.layer.spec.type == "BatchNorm":
-                _repair_statistics(t, match.layer)
         for fold in self._folds:
             fold.apply(t)
         for layer in self.graph.layers:
@@ -66,11 +65,6 @@ class FrozenNet:
         for node in nodes:
             tracer.forward_node(node)
         return [tracer.values[self.graph.blob(name)] for name in self._blobs]
-
-
-def _repair_statistics(t: Trace, layer: Layer) -> None:
-    _, variance, weight = (parameter.data for parameter in layer.parameters)
-    t.host(lambda *values: [weight_of_statistics(layer, *values)], [variance, weight], [weight])
 
 
 def _with_inputs(whole: pb.NetParameter, cut: Cut, shapes: Sequence[Shape]) -> pb.NetParameter:
@@ -87,5 +81,5 @@ def freeze(net: pb.NetParameter) -> None:
     for layer in net.layer:
         for field in ("include", "exclude", "phase", "loss_weight"):
             layer.ClearField(field)
-        if layer.type == "BatchNorm":
+        if layer.batch_norm_param.HasField("use_global_stats"):
             layer.batch_norm_param.use_global_stats = True

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from caffepy.layer_types import DataLayer, Layer
+from caffepy.layer_types import DataLayer, Layer, layer_class
 from caffepy.layer_types.data.transform import deviations, per_channel
 from caffepy.program import Shape, Tensor, Trace
 
@@ -64,7 +64,7 @@ class ImageAdapter:
 
 def _states_preprocessing(source: Layer) -> bool:
     """HDF5Data, Python and the like give values that were prepared elsewhere, not raw pixels."""
-    return source.spec.type in ("Data", "ImageData", "WindowData") or source.spec.HasField("transform_param")
+    return layer_class(source.spec).reads_images or source.spec.HasField("transform_param")
 
 
 def _size(layer: Layer, source: Layer) -> Shape:

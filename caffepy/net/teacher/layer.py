@@ -1,17 +1,12 @@
 """Frozen nets as one layer of a student."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 
-from caffepy.errors import UserError
 from caffepy.layer_types import Layer, register
-from caffepy.layer_types.base import MANY
+from caffepy.layer_types.base import MANY, Meaning
 from caffepy.net.teacher.frozen_net import FrozenNet
 from caffepy.net.teacher.images import ImageAdapter
 from caffepy.program import Shape, Tensor, Trace
-
-_GIVE_CLASSES = ("ArgMax", "LightSoftmax", "SparseSoftmax")
 
 
 @register("Teacher")
@@ -21,6 +16,7 @@ class Teacher(Layer):
     bottom_count = top_count = range(1, MANY)
     keeps_types = True  # The net's own layers convert what they read, so labels stay exact.
     differentiable = False
+    runs_aside = True
     _nets: tuple[FrozenNet, ...] = ()
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
@@ -32,10 +28,10 @@ class Teacher(Layer):
         self.require(len(param.blob) == len(self.spec.top), "name a `blob` of the teacher for each top")
         self.require(bool(param.new_height) == bool(param.new_width), "set both new_height and new_width")
         paths = zip(list(param.net) * len(param.weights), param.weights, strict=False)
-        with self._explaining():
+        with self.explaining():
             nets = tuple(FrozenNet(self, net, weights, param.blob) for net, weights in paths)
         self._adapters = [self._adapter(net, bottoms) for net in nets]
-        with self._explaining():
+        with self.explaining():
             shapes = [
                 net.build([adapter.shape if adapter else bottoms[0], *bottoms[1:]], lender)
                 for net, adapter, lender in zip(nets, self._adapters, self._lenders(), strict=True)
@@ -49,14 +45,14 @@ class Teacher(Layer):
             )
         for top, blob in zip(self.spec.top, param.blob, strict=True):
             self.require(
-                len(nets) == 1 or self.types_behind(top).isdisjoint(_GIVE_CLASSES),
+                len(nets) == 1 or "classes" not in self.meanings_of(top),
                 f"blob '{blob}' holds class numbers, which cannot be averaged; choose the logits",
             )
         return shapes[0]
 
-    def types_behind(self, top: str) -> set[str]:
+    def meanings_of(self, top: str) -> set[Meaning | None]:
         blob = self.spec.teacher_param.blob[list(self.spec.top).index(top)]
-        return {net.type_behind(blob) for net in self._nets}
+        return {net.meaning_of(blob) for net in self._nets}
 
     def multiplies(self, bottom: int) -> bool:
         return bottom == 0  # the images
@@ -68,7 +64,7 @@ class Teacher(Layer):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         # Even where the student keeps every blob, the teacher's are temporary.
         keeps_blobs, t.persistent = t.persistent, False
-        was_aside, t.aside = t.aside, t.aside or (t.job.target.kind != "cpu" and not keeps_blobs)
+        was_aside, t.aside = t.aside, t.aside or (t.job.target.has_side_stream and not keeps_blobs)
         replicas, t.replicas = t.replicas, 1  # As in a test net, each rank has its batch to itself.
         results = [
             net.forward(t, [adapter(t, bottoms[0]) if adapter else bottoms[0], *bottoms[1:]])
@@ -109,13 +105,6 @@ class Teacher(Layer):
             if isinstance(twin, Teacher) and twin._nets and twin.spec.teacher_param == param:
                 return twin._nets
         return (None,) * len(param.weights)
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            raise self.error(str(error)) from None
 
 
 def _mean(t: Trace, blobs: tuple[Tensor, ...]) -> Tensor:
