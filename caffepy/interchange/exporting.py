@@ -16,7 +16,7 @@ from caffepy.inference.predictor import Predictor
 from caffepy.inference.preprocessing import PhotoReader, Preprocessing
 from caffepy.interchange.folding import activate_in_place, fold_scales
 from caffepy.interchange.model import Array, Model, Names, Step
-from caffepy.interchange.stock import to_stock_layers
+from caffepy.interchange.stock import require_stock_layers, to_stock_layers
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text, without_origins
 from caffepy.weights import write_caffemodel
@@ -68,6 +68,7 @@ class Export:
             )
 
     def write_caffe(self, caffemodel: Path, prototxt: Path) -> float:
+        require_stock_layers(self._model)
         model = deepcopy(self._model)
         activate_in_place(model)
         net = without_origins(model.net())

@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 from caffepy import __version__
 from caffepy.interchange.model import Array, Model, Names, Shape, Step
 from caffepy.interchange.windows import convolution_window, pooling_window
+from caffepy.layer_types.attention import score_scale
+from caffepy.layer_types.rearranging import whole_order
 
 OPSET = 13
 _IR_VERSION = 7  # The oldest that has this opset, so that old runtimes load the file.
@@ -44,7 +46,7 @@ class _Graph:
         self.nodes.append(helper.make_node(op, named, [output], name=output, **attributes))
         return output
 
-    def integers(self, values: Sequence[int]) -> str:
+    def integers(self, values: int | Sequence[int]) -> str:
         return self._constant(np.array(values, np.int64))
 
     def reshape(self, x: str, shape: Shape) -> str:
@@ -92,6 +94,7 @@ _RULES: dict[str, Callable[[_Graph], object]] = {
     "BNLL": lambda g: g.node("Softplus", g.x),
     "ELU": lambda g: g.node("Elu", g.x, alpha=g.layer.elu_param.alpha),
     "Flatten": lambda g: g.reshape(g.x, g.out_shape),
+    "MatMul": lambda g: g.node("MatMul", *g.layer.bottom),
     "Reshape": lambda g: g.reshape(g.x, g.out_shape),
     "Sigmoid": lambda g: g.node("Sigmoid", g.x),
     "Softmax": lambda g: g.node("Softmax", g.x, axis=g.layer.softmax_param.axis),
@@ -210,6 +213,27 @@ def _crop(g: _Graph) -> None:
 @_rule("Tile")
 def _tile(g: _Graph) -> None:
     g.node("Tile", g.x, g.integers([out // size for out, size in zip(g.out_shape, g.in_shape, strict=True)]))
+
+
+@_rule("Permute")
+def _permute(g: _Graph) -> None:
+    g.node("Transpose", g.x, perm=whole_order(g.layer.permute_param, len(g.in_shape)))
+
+
+@_rule("Attention")
+def _attention(g: _Graph) -> None:
+    param, (samples, tokens, channels) = g.layer.attention_param, g.out_shape
+    width = channels // param.num_heads
+    by_head = g.reshape(g.x, (samples, tokens, 3, param.num_heads, width))
+
+    def part(index: int, order: list[int]) -> str:
+        picked = g.node("Gather", by_head, g.integers(index), axis=2)
+        return g.node("Transpose", picked, perm=order)
+
+    products = g.node("MatMul", part(0, [0, 2, 1, 3]), part(1, [0, 2, 3, 1]))
+    weights = g.node("Softmax", g.affine(products, score_scale(param, width), 0), axis=3)
+    mixed = g.node("MatMul", weights, part(2, [0, 2, 1, 3]))
+    g.reshape(g.node("Transpose", mixed, perm=[0, 2, 1, 3]), g.out_shape)
 
 
 @_rule("Power")

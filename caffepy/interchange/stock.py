@@ -30,6 +30,7 @@ _UNCHANGED = {
     ),
     *("PReLU", "Reduction", "ReLU", "Reshape", "RNN", "Sigmoid", "Slice", "SPP", "TanH", "Threshold", "Tile"),
 }
+_FOR_ONNX_ONLY = {"Attention", "MatMul", "Permute"}  # They stay, with no stock layers to replace them.
 _IDENTITIES = {"Dropout", "Gather", "Scatter", "Split"}
 _TRAINING_FIELDS = {
     "param",
@@ -100,7 +101,9 @@ def to_stock_layers(model: Model) -> None:
     steps = []
     for step in model.steps:
         rewrite = _Rewrite(model, step, names)
-        if step.layer.type in _UNCHANGED:
+        if step.layer.type in _FOR_ONNX_ONLY:
+            rewrite.steps.append(step)
+        elif step.layer.type in _UNCHANGED:
             rewrite.keep()
         elif step.layer.type not in _RULES:
             raise step.refuse("BVLC Caffe has nothing that computes it at inference")
@@ -112,6 +115,12 @@ def to_stock_layers(model: Model) -> None:
         last.name, last.top[0] = step.layer.name, step.layer.top[0]
         steps += rewrite.steps
     model.steps = steps
+
+
+def require_stock_layers(model: Model) -> None:
+    for step in model.steps:
+        if step.layer.type in _FOR_ONNX_ONLY:
+            raise step.refuse("BVLC Caffe cannot compute it, so it needs an .onnx output")
 
 
 def _bypass(model: Model, step: Step) -> None:

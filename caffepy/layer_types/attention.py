@@ -1,10 +1,13 @@
 """Products of two blobs: MatMul and Attention."""
 
+from math import sqrt
+
 import numpy as np
 
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.schema import pb
 
 
 @register("MatMul")
@@ -32,6 +35,10 @@ class MatMul(Layer):
         return [t.gemm(*bottoms)]
 
 
+def score_scale(param: pb.AttentionParameter, head_width: int) -> float:
+    return param.scale if param.HasField("scale") else 1 / sqrt(head_width)
+
+
 @register("Attention")
 class Attention(Layer):
     """softmax(scale * q k') v for each head, from [N, T, 3 C] to [N, T, C].
@@ -46,7 +53,7 @@ class Attention(Layer):
             f"InnerProduct with axis: 2 gives it, and num_heads is {param.num_heads}",
         )
         self.parts = (3, param.num_heads, shape[2] // (3 * param.num_heads))
-        self.scale = param.scale if param.HasField("scale") else self.parts[2] ** -0.5
+        self.scale = score_scale(param, self.parts[2])
         self.top_shape = (*shape[:2], shape[2] // 3)
         return [self.top_shape]
 

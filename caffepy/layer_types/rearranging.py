@@ -7,6 +7,7 @@ import numpy as np
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace, dtypes
+from caffepy.schema import pb
 
 
 @register("Slice")
@@ -106,6 +107,10 @@ class Flip(Layer):
         return [x.flip(3) if param.flip_width else x]
 
 
+def whole_order(param: pb.PermuteParameter, axes: int) -> list[int]:
+    return [*param.order, *(axis for axis in range(axes) if axis not in param.order)]
+
+
 @register("Permute")
 class Permute(Layer):
     """Axis i of the top is axis order[i] of the bottom. Axes that are left out follow in rising order."""
@@ -113,11 +118,11 @@ class Permute(Layer):
     keeps_types = keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
-        given, shape = list(self.spec.permute_param.order), bottoms[0]
-        self.order = given + [axis for axis in range(len(shape)) if axis not in given]
+        param, shape = self.spec.permute_param, bottoms[0]
+        self.order = whole_order(param, len(shape))
         self.require(
             len(self.order) == len(shape),
-            f"order may name each axis of the bottom {shape} once, counting from 0, but is {given}",
+            f"order may name each axis of the bottom {shape} once, counting from 0, but is {param.order}",
         )
         return [tuple(shape[axis] for axis in self.order)]
 

@@ -5,7 +5,8 @@ from itertools import product
 import pytest
 
 from tests.interchange.runtimes import assert_matches, in_caffe, in_onnxruntime, randomise
-from tests.support.cli import run
+from tests.layers.cases import tokens
+from tests.support.cli import refused, run
 from tests.support.layers import Case, layer
 from tests.support.paths import needs_caffe
 
@@ -105,6 +106,15 @@ CASES = [
     Case("unit embedding", layer("Normalize"), {"x": (2, 9)}),
 ]
 
+FOR_ONNX_ONLY = [
+    case
+    for case in tokens.CASES
+    if case.name.startswith(("Permute,", "Attention")) and "left out" not in case.name
+] + [
+    Case("swap", layer("Permute", "permute_param { order: [0, 2] }"), IMAGE),
+    Case("matmul", layer("MatMul", "", "x z"), IMAGE | {"z": (2, 1, 7, 3)}),
+]
+
 
 def export(case, folder, suffix):
     folder.mkdir(exist_ok=True)
@@ -115,11 +125,19 @@ def export(case, folder, suffix):
     return output, inputs, expected
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES + FOR_ONNX_ONLY, ids=lambda case: case.name)
 def test_in_onnxruntime(case, tmp_path):
     pytest.importorskip("onnx")
     output, inputs, expected = export(case, tmp_path, ".onnx")
     assert_matches(in_onnxruntime(output, inputs), expected)
+
+
+def test_what_bvlc_caffe_cannot_compute_is_refused(tmp_path):
+    net = tmp_path / "net.prototxt"
+    net.write_text(Case("attention", layer("Attention"), {"x": (2, 5, 6)}).prototxt)
+    message = refused("export", "--cpu", "--model", net, "--blob", "y", "--output", tmp_path / "a.caffemodel")
+    assert "layer 'Attention'" in message and ".onnx" in message
+    assert [file.name for file in tmp_path.iterdir()] == ["net.prototxt"]
 
 
 @needs_caffe
