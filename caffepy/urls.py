@@ -5,7 +5,7 @@ import re
 SCHEME = r"[a-zA-Z][a-zA-Z0-9+]{0,19}://"
 
 # A password may hold any character, but digits and a slash after the colon are a port.
-_LOGIN = re.compile(r"""(?<=://)(?:[^\s/"]*|[^\s/":\[]*:(?!\d+/)[^\s"]*?)@(?=[^\s/@]*(?:[/\s"]|$))""")
+_LOGIN = re.compile(r"""(?<=://)(?:[^\s/":\[]*:(?!\d+/)[^\s"]*|[^\s/"]*)@(?=[^\s/@]*(?:[/\s"]|$))""")
 # Punctuation at the end belongs to the sentence around the URL.
 _QUERY = re.compile(r"""(://[^\n"?]{0,2000})\?\S*[^\s"':,.;)]""")
 

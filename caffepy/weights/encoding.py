@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from caffepy.schema import pb
+from caffepy.urls import without_secrets
 from caffepy.weights import companions
 from caffepy.weights.payload import Gap, Payload
 from caffepy.weights.wire import header
@@ -120,6 +121,8 @@ def _write(path: Path, pieces: Sequence[Piece]) -> None:
 def _bare(layer: pb.LayerParameter) -> bytes:
     copy = pb.LayerParameter()
     copy.CopyFrom(layer)
+    if copy.data_param.source:  # Weights are passed around, and a URL may hold a password.
+        copy.data_param.source = without_secrets(copy.data_param.source)
     copy.ClearField("blobs")
     copy.ClearField("origin")
     return copy.SerializePartialToString()

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.samples import Array, BadRecord, Field, Indices
 from caffepy.data.sources.dataset import allow_open_files
-from caffepy.data.sources.hdf5 import MAGIC, Column, common_length, open_hdf5
+from caffepy.data.sources.hdf5 import Column, common_length, open_hdf5
 from caffepy.data.sources.paths import expand
 from caffepy.errors import UserError
 from caffepy.files import MissingFile, open_input, read_text
+from caffepy.hdf5_files import START_BYTES, is_hdf5
 
 _CHUNK_CACHE_BYTES = 128 << 20  # For each dataset, over all files.
 _MAX_LIST_BYTES = 64 << 20
@@ -106,7 +107,7 @@ def _fitting(values: Array, dtype: np.dtype) -> Array:
 def _files_in(listing: str) -> list[str]:
     """The files that a list names, apart by white space. An HDF5 file stands for itself."""
     with open_input(listing) as file:
-        if file.read(len(MAGIC)) == MAGIC:
+        if is_hdf5(file.read(START_BYTES)):
             return [listing]
     paths = []
     for number, line in enumerate(read_text(listing, _MAX_LIST_BYTES).split("\n"), 1):

@@ -33,9 +33,9 @@ class Shard:
 
     streamed: ClassVar[bool] = False  # Whether such shards are meant to be read front to back.
 
-    def __init__(self, name: str, choices: Choices) -> None:
-        self.name = name
-        self.path = Path(name)
+    def __init__(self, name: str, path: Path, choices: Choices) -> None:
+        self.name = name  # For messages.
+        self.path = path
         self.choices = choices
 
     def __len__(self) -> int:

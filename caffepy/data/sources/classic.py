@@ -23,7 +23,7 @@ class ArrayShard(Shard):
     """Images as (N, height, width, channels), in memory."""
 
     def __init__(self, name: str, images: Array, labels: Array) -> None:
-        super().__init__(name, Choices())
+        super().__init__(name, Path(name), Choices())
         self._images, self._labels = images, labels
 
     def __len__(self) -> int:

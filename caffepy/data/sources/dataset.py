@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from caffepy.data.sources.image_list import ImageList
 from caffepy.data.sources.paths import expand
 from caffepy.data.store.kept import digest
 from caffepy.errors import UserError
-from caffepy.files import open_input
+from caffepy.files import on_disk, open_input
+from caffepy.urls import without_secrets
 
 _INDEXING_THREADS = 8  # They mostly wait: for the disk, the network, a decompressor or another rank.
 _FILES_PER_SHARD = 4
@@ -52,15 +54,15 @@ class Dataset:
         damage: Damage | None = None,
         rank: int = 0,
     ) -> "Dataset":
-        chosen = choices or Choices()
-        return Dataset(
-            source, expand(source), lambda name: open_shard(name, backend, chosen), damage or Damage(), rank
-        )
+        opener = partial(open_shard, backend=backend, choices=choices or Choices())
+        return Dataset(without_secrets(source), expand(source), opener, damage or Damage(), rank)
 
     @staticmethod
     def of_images(listing: str, root_folder: str = "", damage: Damage | None = None) -> "Dataset":
         open_input(listing).close()
-        return Dataset.of(ImageList(listing, Choices(root_folder=root_folder)), damage)
+        return Dataset.of(
+            ImageList(listing, Path(on_disk(listing)), Choices(root_folder=on_disk(root_folder))), damage
+        )
 
     @staticmethod
     def of(shard: Shard, damage: Damage | None = None) -> "Dataset":

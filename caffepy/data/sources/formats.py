@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from caffepy import hdf5_files
 from caffepy.data.images import suffix_of
-from caffepy.data.sources import hdf5, leveldb, lmdb, mxrecord, recordio, text, webdataset
+from caffepy.data.sources import hdf5, leveldb, lmdb, mxrecord, recordio, tar, text, webdataset
 from caffepy.data.sources.base import Choices, Shard, Writer
+from caffepy.data.store.download import discard_copy, local_copy
 from caffepy.errors import UserError
 from caffepy.files import open_input
 from caffepy.text import looks_like_text
-from caffepy.urls import is_url
+from caffepy.urls import is_url, without_secrets
 
-READERS: dict[str, Callable[[str, Choices], Shard]] = {
+READERS: dict[str, Callable[[str, Path, Choices], Shard]] = {
     "lmdb": lmdb.LmdbShard,
     "leveldb": leveldb.open_leveldb,
     "webdataset": webdataset.WebDatasetShard,
@@ -36,14 +38,28 @@ _SIGNATURES = [
     (24, lmdb.MAGIC, "lmdb"),
     (0, recordio.MAGIC, "recordio"),
     (0, mxrecord.MAGIC, "mxrecord"),
-    (0, hdf5.MAGIC, "hdf5"),
     (257, b"ustar", "webdataset"),
     *((0, magic, "webdataset") for magic in webdataset.COMPRESSIONS),
 ]
 
 
 def open_shard(name: str, backend: str | None, choices: Choices) -> Shard:
-    found = recognise(name)
+    if not is_url(name):
+        return _open(name, Path(name), backend, choices)
+    path = local_copy(name, lambda path: _recognise(name, path) != "webdataset" or not tar.is_cut(path))
+    try:
+        if _recognise(name, path) in ("text", None):
+            raise UserError(
+                f"{name}: the server sent no shard but text, such as an error page; check the URL."
+            )
+        return _open(without_secrets(name), path, backend, choices)
+    except UserError:
+        discard_copy(name)  # The server may do better next time.
+        raise
+
+
+def _open(name: str, path: Path, backend: str | None, choices: Choices) -> Shard:
+    found = _recognise(name, path)
     if backend and found not in (backend, "text", None):
         raise UserError(
             f"{name}: this is {found.upper()}, not {backend.upper()}; correct or remove the backend."
@@ -53,13 +69,10 @@ def open_shard(name: str, backend: str | None, choices: Choices) -> Shard:
             f"{name}: not a dataset in a known format ({', '.join(READERS)}); "
             "check the path, or make one with caffepy convert_imageset."
         )
-    return READERS[backend](name, choices)
+    return READERS[backend](name, path, choices)
 
 
-def recognise(name: str) -> str | None:
-    if is_url(name):
-        return "webdataset"
-    path = Path(name)
+def _recognise(name: str, path: Path) -> str | None:
     if path.is_dir():
         if (path / "data.mdb").exists():
             return "lmdb"
@@ -69,10 +82,13 @@ def recognise(name: str) -> str | None:
     if path.exists() and not path.is_file():
         raise UserError(f"{name}: a pipe or a device cannot be a source; save the data to a file.")
     with open_input(path) as file:
-        start = file.read(1024)
+        start = file.read(hdf5_files.START_BYTES)
     for offset, signature, backend in _SIGNATURES:
         if start.startswith(signature, offset):
             return backend
-    if path.suffix == ".tar":  # The oldest tars and empty ones have no signature.
+    if hdf5_files.is_hdf5(start):
+        return "hdf5"
+    # The oldest tars and empty ones have no signature.
+    if path.suffix == ".tar" or (without_secrets(name).endswith(".tar") and start[511:512] == b"\0"):
         return "webdataset"
-    return "text" if looks_like_text(start) and not suffix_of(start) else None
+    return "text" if looks_like_text(start[:1024]) and not suffix_of(start) else None

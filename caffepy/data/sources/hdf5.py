@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from caffepy import hdf5_files
 from caffepy.data import images
 from caffepy.data.samples import (
     Array,
@@ -22,22 +23,15 @@ from caffepy.data.sources.base import Choices, File, Shard, Writer
 from caffepy.errors import UserError, suggest
 from caffepy.files import open_input
 
-MAGIC = b"\x89HDF\r\n\x1a\n"
-
 _PIECE_BYTES = 16 << 20
 
 
 def open_hdf5(name: str, chunk_cache_bytes: int = 1 << 20) -> Any:
-    import h5py
-
     open_input(name).close()
     try:
-        return h5py.File(name, "r", locking=False, rdcc_nbytes=chunk_cache_bytes)
-    except OSError:
-        try:  # The library refuses other settings for a file that this process has open already.
-            return h5py.File(name, "r")
-        except OSError as error:
-            raise UserError(f"{name}: not an HDF5 file, or a damaged one ({error}); check it.") from None
+        return hdf5_files.reading(name, chunk_cache_bytes)
+    except OSError as error:
+        raise UserError(f"{name}: not an HDF5 file, or a damaged one ({error}); check it.") from None
 
 
 class Column:
@@ -97,9 +91,9 @@ def common_length(name: str, columns: dict[str, Column]) -> int:
 
 
 class Hdf5Shard(Shard):
-    def __init__(self, name: str, choices: Choices) -> None:
-        super().__init__(name, choices)
-        file = open_hdf5(name)
+    def __init__(self, name: str, path: Path, choices: Choices) -> None:
+        super().__init__(name, path, choices)
+        file = open_hdf5(str(path))
         self.version = super().version  # Taken now, while the path leads to the open file.
         names = [
             choices.image_field or "data",

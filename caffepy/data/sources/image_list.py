@@ -91,7 +91,7 @@ class ClassFolders(ImageList):
     """A folder of images for each class. Labels follow the sorted names of the folders."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, Choices(root_folder=os.path.join(name, "")))
+        super().__init__(name, Path(name), Choices(root_folder=os.path.join(name, "")))
         if not self.path.is_dir():
             raise UserError(f"{name}: no such folder; check the path.")
         folders = sorted(child.name for child in self.path.iterdir() if child.is_dir())

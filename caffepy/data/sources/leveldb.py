@@ -21,11 +21,11 @@ from caffepy.errors import UserError
 from caffepy.extras import require
 
 
-def open_leveldb(name: str, choices: Choices) -> LmdbShard:
-    files = sorted(file for file in Path(name).resolve().iterdir() if not file.name.startswith("LO"))
+def open_leveldb(name: str, path: Path, choices: Choices) -> LmdbShard:
+    files = sorted(file for file in path.resolve().iterdir() if not file.name.startswith("LO"))
     version = [(file.name, version_of(file)) for file in files]
     copy = kept_folder("copies", os.path.realpath(name), version, lambda folder: _copy(name, files, folder))
-    return LmdbShard(name, choices, copy)
+    return LmdbShard(name, copy, choices)
 
 
 def _copy(name: str, files: list[Path], folder: Path) -> None:

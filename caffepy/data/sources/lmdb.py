@@ -56,10 +56,8 @@ class _Meta(NamedTuple):
 class LmdbShard(IndexedShard):
     row_type = np.dtype([("offset", "<u8"), ("size", "<u4"), ("key_offset", "<u8"), ("key_size", "<u2")])
 
-    def __init__(self, name: str, choices: Choices, path: Path | None = None) -> None:
-        super().__init__(name, choices)
-        path = path or self.path
-        self.path = path / "data.mdb" if path.is_dir() else path
+    def __init__(self, name: str, path: Path, choices: Choices) -> None:
+        super().__init__(name, path / "data.mdb" if path.is_dir() else path, choices)
         try:
             self._layout, self._meta = self._read_meta()
         except BadRecord as problem:

@@ -9,24 +9,46 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
+from caffepy.data.store.download import OBJECT_STORES
 from caffepy.errors import UserError
-from caffepy.files import MissingFile
-from caffepy.urls import is_url
+from caffepy.files import MissingFile, on_disk
+from caffepy.urls import SCHEME, is_url
 
 MAX_SHARDS = 100_000
 
 _DATABASE_FILES = ("data.mdb", "CURRENT")
-_COMPANIONS = {".idx", ".lst", ".md", ".json", ".bin", ".binaryproto"}
+_SCHEMES = ("http", "https", *OBJECT_STORES)
+# In a URL's login, host or query, a comma or `::` need not start the next source.
+_URL = rf"{SCHEME}(?:[^/\s]*@)?(?:\[.*?\])?(?:{{.*?}}|[^?\n])*?(?:\?.*?(?=::|,\s*{SCHEME}|$))?"
+_PART = re.compile(rf"\s*({_URL}|(?:{{.*?}}|.)*?)(?:::|,|$)", re.MULTILINE)
+_COMPANION = re.compile(r"(\.(idx|lst|md|json|bin|binaryproto|parquet|bak)|~|-lock|(^|/)property)$")
+_ARCHIVE = re.compile(r"\.(tar|tgz|tar\.\w+|rec|recordio|h5|hdf5)$")
+_NOTE = re.compile(r"\.(txt|csv|tsv|log|ya?ml|py|sh|md5|sha\d+)$")
+_CLUTTER = re.compile(
+    r"(^|/)(__MACOSX|@eaDir|\.ipynb_checkpoints|\.git\w*|\._[^/]*|\.DS_Store|\.directory|Thumbs\.db"
+    r"|[dD]esktop\.ini|(README|LICEN[CS]E)(\.md|\.txt)?|_SUCCESS|(MD5|SHA\d+)SUMS)(/|$)"
+)
+
+
+def is_clutter(path: str) -> bool:
+    """Whether this is among what systems and people leave beside data."""
+    return bool(_CLUTTER.search(path))
 
 
 def expand(source: str) -> list[str]:
     """Takes lists (`a,b` or `a::b`), brace ranges, globs and folders of shards. Matches are sorted."""
     if not source.strip(" \t\n,:{}"):
         raise UserError("the source is empty; name a database, a file or a pattern of shards.")
-    if os.path.exists(source):
-        return _shards_at(source)
+    if os.path.exists(whole := on_disk(source)):
+        return _shards_at(whole)
     shards = []
-    for part in re.split(r"::|\n|,(?![^{]*})", source):
+    for part in _PART.findall(source):
+        if part.startswith("pipe:"):  # The command is not shown: it may hold a token.
+            raise UserError("a source that starts with pipe: is never run; give the shards' paths or URLs.")
+        if is_url(part) and not part.startswith(tuple(f"{scheme}:" for scheme in _SCHEMES)):
+            raise UserError(
+                f"{part}: not a kind of address that is read; use a path or {', '.join(_SCHEMES)}."
+            )
         for name in _without_braces(part.strip()):
             shards += [name] if is_url(name) else _matches(os.path.expanduser(name))
     return shards
@@ -46,8 +68,10 @@ def _without_braces(pattern: str) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
-    if os.path.exists(pattern):
-        return _shards_at(pattern)
+    if os.path.exists(path := on_disk(pattern)):
+        return _shards_at(path)
+    folder, files = os.path.split(pattern)
+    pattern = os.path.join(on_disk(folder), files)
     if matches := _without_companions(sorted(glob.glob(pattern))):
         return matches
     start = "" if os.path.isabs(pattern) else f" Relative paths start from {os.getcwd()}."
@@ -67,4 +91,6 @@ def _shards_at(name: str) -> list[str]:
 
 
 def _without_companions(names: list[str]) -> list[str]:
-    return [name for name in names if Path(name).suffix not in _COMPANIONS and Path(name).name != "property"]
+    names = [name for name in names if not (_COMPANION.search(name) or is_clutter(os.path.basename(name)))]
+    has_archives = any(map(_ARCHIVE.search, names))
+    return [name for name in names if not (has_archives and _NOTE.search(name))]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from caffepy.data.samples import BadRecord
@@ -47,6 +48,14 @@ def members(file: BinaryIO, file_size: int) -> Iterator[tuple[bytes, int, int]]:
         at += BLOCK + size + -size % BLOCK
     if header != _END:
         raise BadTar(at, "the file is cut short: the mark that ends a tar is missing")
+
+
+def is_cut(path: Path) -> bool:
+    """Whether a tar that is not compressed lacks the mark at its end."""
+    with path.open("rb") as file:
+        is_plain = file.read(BLOCK).startswith(b"ustar", 257)
+        file.seek(max(0, path.stat().st_size - BLOCK))
+        return is_plain and file.read() != _END
 
 
 def _parse_header(header: bytes, at: int) -> tuple[bytes, int, int]:

@@ -22,11 +22,9 @@ from caffepy.data import images
 from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Sample, channels_last, class_id
 from caffepy.data.sources import tar
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
-from caffepy.data.store.download import local_copy
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
 from caffepy.errors import UserError
 from caffepy.files import open_input
-from caffepy.urls import is_url
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -48,9 +46,8 @@ class WebDatasetShard(IndexedShard):
     streamed = True
     row_type = np.dtype([("offset", "<u8"), ("size", "<u8"), ("label", "<f8"), ("flags", "u1")])
 
-    def __init__(self, name: str, choices: Choices) -> None:
-        super().__init__(name, choices)
-        self.path = _plain(local_copy(name) if is_url(name) else self.path, name)
+    def __init__(self, name: str, path: Path, choices: Choices) -> None:
+        super().__init__(name, _plain(path, name), choices)
 
     def scan(self, problems: list[str]) -> Arrays:
         return {"rows": np.fromiter(self._rows(problems), self.row_type)}

@@ -1,64 +1,135 @@
 """Local copies of remote shards."""
 
-import http.client
-import string
-import time
-import urllib.error
-import urllib.parse
-import urllib.request
-from collections.abc import Iterator
+import logging
+import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+from urllib.parse import urlsplit
 
 from caffepy import log
-from caffepy.data.store.kept import kept_folder, store_folder
+from caffepy.data.store.kept import forget, kept_folder, store_folder
 from caffepy.errors import UserError
+from caffepy.extras import require
+from caffepy.urls import without_secrets
 
+if TYPE_CHECKING:
+    from requests import Response
+
+# Named one by one, since others of fsspec's start programs or fill in templates.
+OBJECT_STORES = ("s3", "gs", "az", "hf")
 ATTEMPTS = 5
-FIRST_PAUSE_SECONDS = 0.5
+PAUSE_SECONDS = 0.5  # It doubles with each attempt.
 
 _TIMEOUT_SECONDS = 60
-_PASSING_STATUSES = (408, 425, 429)
+_PASSING_STATUSES = (408, 425, 429, *range(500, 600))
+
+# The library's note on a retry would show a signed URL in the log of a script.
+logging.getLogger("urllib3.connectionpool").addFilter(lambda note: not str(note.msg).startswith("Retrying"))
 
 
-class _Interrupted(Exception):
-    """A failure that another attempt may not meet."""
+def local_copy(url: str, looks_whole: Callable[[Path], bool]) -> Path:
+    """Downloads on first use. A URL is taken to name the same bytes for good.
+
+    `looks_whole` judges a download whose length the server does not give."""
+
+    def download(folder: Path) -> None:
+        log.info(f"Downloading {url} to {store_folder()}, once")
+        if url.partition(":")[0] in OBJECT_STORES:
+            _from_object_store(url, folder / "shard")
+        else:
+            _from_web(url, folder / "shard", looks_whole)
+
+    return kept_folder("downloads", url, None, download) / "shard"
 
 
-def local_copy(url: str) -> Path:
-    """Downloads on first use. A URL is taken to name the same bytes for good."""
-    return kept_folder("downloads", url, None, lambda folder: _download(url, folder / "shard")) / "shard"
+def discard_copy(url: str) -> None:
+    forget("downloads", url, None)
 
 
-def _download(url: str, path: Path) -> None:
-    shown = url.partition("?")[0]  # The query of a signed URL is a secret.
-    log.info(f"Downloading {shown} to {store_folder()}, once")
-    for attempt in range(1, ATTEMPTS + 1):
+def _from_object_store(url: str, path: Path) -> None:
+    if url != without_secrets(url) or "*" in url:
+        raise UserError(f"{url}: give a plain address or a brace range, with credentials in the environment.")
+    fsspec = require("fsspec", "remote")
+    with path.open("wb") as file:
         try:
-            with path.open("wb") as file:
-                file.writelines(_pieces(url, shown))
-            return
-        except _Interrupted as problem:
-            if attempt == ATTEMPTS:
-                raise UserError(f"{shown}: {problem}, in {ATTEMPTS} attempts; check the server.") from None
-            log.warning(f"{shown}: {problem}; trying again")
-            time.sleep(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
-
-
-def _pieces(url: str, shown: str) -> Iterator[bytes]:
-    try:
-        quoted = urllib.parse.quote(url, safe=string.punctuation)
-        with urllib.request.urlopen(quoted, timeout=_TIMEOUT_SECONDS) as response:
-            while piece := response.read(1 << 20):
-                yield piece
-            if response.length:
-                raise _Interrupted(f"the connection closed {response.length:,} bytes early")
-    except urllib.error.HTTPError as error:
-        if error.code < 500 and error.code not in _PASSING_STATUSES:
+            with fsspec.open(url, expand=False) as remote:
+                shutil.copyfileobj(remote, file, 32 << 20)
+        except ImportError as error:
+            raise UserError(f"{url}: {error}. For S3, install caffepy with its extra [remote].") from None
+        except Exception as error:  # Each store's library has exceptions of its own.
+            if isinstance(error, OSError) and not shutil.disk_usage(path).free:
+                raise
             raise UserError(
-                f"{shown}: the server answers {error.code} {error.reason}; check the URL."
+                f"{url}: {type(error).__name__}: {error}; check the address and the store's credentials."
             ) from None
-        raise _Interrupted(f"the server answers {error.code} {error.reason}") from None
-    except (ValueError, http.client.InvalidURL):
-        raise UserError(f"{shown}: not a valid URL; check it.") from None
-    except (OSError, http.client.HTTPException) as error:
-        raise _Interrupted(str(getattr(error, "reason", error))) from None
+
+
+def _from_web(url: str, path: Path, looks_whole: Callable[[Path], bool]) -> None:
+    """The library repeats a request that fails. An answer that breaks off is taken up here."""
+    from urllib3.exceptions import HTTPError
+
+    version, furthest, attempts_left = "", 0, ATTEMPTS
+    with path.open("wb") as file:
+        while attempts_left:
+            rest = {"Range": f"bytes={file.tell()}-", "If-Range": version} if version else {}
+            with _request(url, rest) as response:
+                version = _align(file, response, version)
+                try:
+                    file.writelines(response.raw.stream(1 << 16, decode_content=False))
+                    file.flush()
+                    if response.raw.length_remaining == 0 or response.raw.chunked or looks_whole(path):
+                        return
+                except HTTPError:
+                    pass
+            attempts_left = ATTEMPTS if file.tell() > furthest else attempts_left - 1
+            furthest = max(furthest, file.tell())
+            log.warning(f"{url}: the connection closed early, at byte {file.tell():,}")
+    raise UserError(f"{url}: the download got no further in {ATTEMPTS} attempts; check the server.")
+
+
+def _align(file: BinaryIO, response: "Response", version: str) -> str:
+    """Empties the file unless the answer goes on from its end, and gives the version to ask for next."""
+    if response.status_code == 206:
+        return version
+    file.seek(0)
+    file.truncate()
+    tag = response.headers.get("ETag", "")
+    return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
+
+
+def _request(url: str, headers: dict[str, str]) -> "Response":
+    import requests
+    from urllib3 import Retry
+
+    retry = Retry(
+        ATTEMPTS - 1, backoff_factor=PAUSE_SECONDS, status_forcelist=_PASSING_STATUSES, raise_on_status=False
+    )
+    session = requests.Session()
+    session.adapters = dict.fromkeys(session.adapters, requests.adapters.HTTPAdapter(max_retries=retry))
+    headers = {**headers, "Accept-Encoding": "identity"}
+    try:
+        # A token is tied to its host, so that a stranger's prototxt cannot have it sent elsewhere.
+        tokens = dict(entry.partition("=")[::2] for entry in os.environ.get("CAFFEPY_TOKENS", "").split())
+        if token := tokens.get(urlsplit(url).hostname or ""):
+            headers["Authorization"] = f"Bearer {token}"
+        response = session.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS)
+    except ValueError:
+        raise UserError(f"{url}: not a valid URL; check it, and percent-encode any password.") from None
+    except requests.RequestException as error:  # Its text holds the URL's query.
+        problem = type(error).__name__
+        raise UserError(
+            f"{url}: {problem}, in {ATTEMPTS} attempts; check the server and the network."
+        ) from None
+    if response.ok:
+        return response
+    response.close()
+    answer = f"{url}: the server answers {response.status_code} {response.reason}"
+    if response.status_code in _PASSING_STATUSES:
+        raise UserError(f"{answer}, in {ATTEMPTS} attempts; check the server.")
+    if response.status_code in (401, 403):
+        raise UserError(
+            f"{answer}; give a login in ~/.netrc, a token in CAFFEPY_TOKENS, or a newly signed URL."
+        )
+    raise UserError(f"{answer}; check the URL.")

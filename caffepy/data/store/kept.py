@@ -54,7 +54,7 @@ def kept_arrays(source: Path, purpose: object, version: object, build: Callable[
     try:
         return load(folder)
     except (OSError, ValueError, EOFError):
-        shutil.rmtree(folder, ignore_errors=True)
+        forget("indexes", identity, version)
         return load(kept_folder("indexes", identity, version, save))
 
 
@@ -78,6 +78,10 @@ def kept_folder(kind: str, identity: object, version: object, fill: Callable[[Pa
                     note.unlink(missing_ok=True)
                     note.symlink_to(folder.name)
     return folder
+
+
+def forget(kind: str, identity: object, version: object) -> None:
+    shutil.rmtree(store_folder() / kind / digest(identity) / digest(version), ignore_errors=True)
 
 
 def store_folder() -> Path:
