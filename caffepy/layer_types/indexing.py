@@ -9,25 +9,8 @@ from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.broadcasting import add_to_each_row
 from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.layer_types.registry import register
+from caffepy.layer_types.rows import take_rows
 from caffepy.program import Shape, Tensor, Trace, dtypes
-
-
-def take_rows(t: Trace, x: Tensor, indices: Tensor) -> Tensor:
-    """x[indices] along the first axis, in which -1 gives zeros. The indices are flat."""
-    extent = (indices.size, prod(x.shape[1:]))
-    table = t.standard(x, t.real if x.dtype in dtypes.FLOATS else dtypes.INT32)
-    y = t.empty((indices.size, *x.shape[1:]), table.dtype)
-    kernel = "take_integer_rows" if table.dtype == dtypes.INT32 else "take_rows"
-    t.kernel(kernel, extent, x=table, indices=indices, y=y)
-
-    def backward(dy: Tensor) -> Tensor:
-        chains = {"indices": indices, "next": t.like(indices), "starts_chain": t.like(indices)}
-        t.kernel("link_repeated_indices", indices.size, **chains)
-        dx = t.full(x.shape, 0, dy.dtype)
-        t.kernel("take_rows_backward", extent, dy=dy, dx=dx, **chains)
-        return dx
-
-    return t.derive(y, (table, backward))
 
 
 def _checked_indices(t: Trace, layer: Layer, raw: Tensor, limit: int, remedy: str) -> Tensor:

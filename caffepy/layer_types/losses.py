@@ -5,7 +5,6 @@ from math import prod
 from typing import Any, ClassVar
 
 from caffepy.layer_types.base import Layer
-from caffepy.layer_types.indexing import take_rows
 from caffepy.layer_types.labels import (
     check_labels,
     class_axis,
@@ -15,6 +14,7 @@ from caffepy.layer_types.labels import (
     total_loss,
 )
 from caffepy.layer_types.registry import register
+from caffepy.layer_types.rows import take_rows
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
 

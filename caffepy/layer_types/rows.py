@@ -1,6 +1,7 @@
 """Rows of a matrix as vectors."""
 
 from dataclasses import dataclass
+from math import prod
 
 from caffepy.program import Tensor, Trace, dtypes
 
@@ -34,10 +35,21 @@ def rescale_stored_rows(t: Trace, weights: Tensor) -> None:
 
 
 def take_rows(t: Trace, x: Tensor, indices: Tensor) -> Tensor:
-    """The rows of a `real` matrix at int32 indices. A negative index gives zeros."""
-    y = t.empty((indices.size, x.shape[1]), x.dtype)
-    t.kernel("take_rows", y.shape, x=x, indices=indices, y=y)
-    return y
+    """x[indices] along the first axis, in which -1 gives zeros. The indices are flat."""
+    extent = (indices.size, prod(x.shape[1:]))
+    table = t.standard(x, t.real if x.dtype in dtypes.FLOATS else dtypes.INT32)
+    y = t.empty((indices.size, *x.shape[1:]), table.dtype)
+    kernel = "take_integer_rows" if table.dtype == dtypes.INT32 else "take_rows"
+    t.kernel(kernel, extent, x=table, indices=indices, y=y)
+
+    def backward(dy: Tensor) -> Tensor:
+        chains = {"indices": indices, "next": t.like(indices), "starts_chain": t.like(indices)}
+        t.kernel("link_repeated_indices", indices.size, **chains)
+        dx = t.full(x.shape, 0, dy.dtype)
+        t.kernel("take_rows_backward", extent, dy=dy, dx=dx, **chains)
+        return dx
+
+    return t.derive(y, (table, backward))
 
 
 def add_by_label(t: Trace, y: Tensor, x: Tensor, labels: Tensor) -> Tensor:

@@ -1,20 +1,21 @@
 """P(class) = P(row | x) P(column | x, row), which takes about 3 sqrt(classes) vectors of weights."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt, prod
 
 import numpy as np
 
 from caffepy import log
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.distillation.sparse import MOST_LISTED_CLASSES, likeliest
-from caffepy.layer_types.head.tops import gradient_of_total, loss_and_accuracy
+from caffepy.layer_types.head.tops import loss_and_accuracy
 from caffepy.layer_types.labels import check_labels, ignored_label, require_labels
 from caffepy.layer_types.light.reallocation import reallocate
 from caffepy.layer_types.light.tally import Tally
 from caffepy.layer_types.parameters import Parameter
 from caffepy.layer_types.registry import register
-from caffepy.layer_types.rows import add_by_label, take_rows
+from caffepy.layer_types.rows import take_rows
 from caffepy.program import Program, Shape, Tensor, Trace, dtypes
 from caffepy.program.ops import AllReduce
 from caffepy.runtime import Runtime
@@ -38,21 +39,16 @@ class _Axis:
 class _Choice:
     """The cross-entropy along one axis."""
 
-    def __init__(self, t: Trace, axis: _Axis, x: Tensor, places: Tensor) -> None:
-        self._axis, self._x, self.places = axis, x, places
-        self.logits, self.losses = axis.logits(t, x), t.empty(places.shape, t.real)
-        self._operands = {"x": self.logits, "labels": places, "log_total": t.like(self.losses)}
-        t.kernel("softmax_loss_forward", self.logits.shape, losses=self.losses, **self._operands)
+    def __init__(self, t: Trace, logits: Tensor, places: Tensor) -> None:
+        self.logits, self.places, self.losses = logits, places, t.empty(places.shape, t.real)
+        self._operands = {"x": logits, "labels": places, "log_total": t.like(self.losses)}
+        t.kernel("softmax_loss_forward", logits.shape, losses=self.losses, **self._operands)
 
-    def backward(self, t: Trace, b: Backward, weight: Tensor) -> Tensor:
-        axis, dz = self._axis, t.like(self.logits, reuse=True)
+    def gradient(self, t: Trace, weight: Tensor) -> Tensor:
+        """That of the logits, from that of the sum of the losses."""
+        dz = t.like(self.logits, reuse=True)
         t.kernel("softmax_loss_backward", dz.shape, weight=weight, dx=dz, **self._operands)
-        if b.learns(axis.bias):
-            b.accumulate(axis.bias, t.sum_columns(dz))
-        dz, x, w = (t.cast(each, t.storage) for each in (dz, self._x, axis.weights.data))
-        if b.learns(axis.weights):
-            b.accumulate(axis.weights, t.gemm(dz.T, x, dtype=t.real))
-        return t.gemm(dz, w, dtype=t.real)
+        return dz
 
 
 @register("LightSoftmax")
@@ -60,6 +56,7 @@ class LightSoftmax(Layer):
     """The likeliest class under a LightSoftmaxWithLoss of the same name. A second top is its probability."""
 
     top_count = range(1, 3)
+    differentiable = False
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.light_softmax_param, bottoms[0]
@@ -118,6 +115,7 @@ class LightSoftmaxWithLoss(LightSoftmax):
     bottom_count = 2
     label_bottoms = (1,)
     is_loss = True
+    differentiable = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.light_softmax_param
@@ -130,30 +128,17 @@ class LightSoftmaxWithLoss(LightSoftmax):
         return [()] * max(len(self.spec.top), 1)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        saved, count = t.saved[self], self.matrix_shape[0]
-        saved.x = x = self.features(t, bottoms[0])
+        x, count = self.features(t, bottoms[0]), self.matrix_shape[0]
         labels = check_labels(t, self, bottoms[1], self.table.shape[0], ignored_label(self.spec.loss_param))
-        saved.row, saved.column, saved.gate = self._choose(t, x, labels.classes)
+        row, column = choices = self._choose(t, x, labels.classes)
         if self.tallies:
-            self._tally(t, labels.classes)
-        total, hits = t.sum(t.add(saved.row.losses, saved.column.losses)), None
+            self._tally(t, x, labels.classes, choices)
+        total, hits = t.sum(t.add(row.losses, column.losses)), None
+        t.derive(total, *((choice.logits, partial(choice.gradient, t)) for choice in choices))
         if len(self.spec.top) == 2:
-            classes, hits = self.predict(t, x, saved.row.logits)[0], t.empty((count,), t.real)
+            classes, hits = self.predict(t, x, row.logits)[0], t.empty((count,), t.real)
             t.kernel("same_class", count, classes=classes, labels=labels.classes, hits=hits)
         return loss_and_accuracy(t, self, labels, total, hits)
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        if not b.gradients[0]:
-            return []
-        saved, weight = t.saved[self], gradient_of_total(t, self, b)
-        dgated = saved.column.backward(t, b, weight)
-        if b.learns(self.embedding):
-            zeros = t.fill(t.like(self.embedding.data))
-            b.accumulate(
-                self.embedding, add_by_label(t, zeros, t.multiply(saved.x, dgated), saved.row.places)
-            )
-        dx = t.add(saved.row.backward(t, b, weight), t.multiply(dgated, saved.gate))
-        return [t.reshape(dx, b.x.shape)]
 
     def after_step(self, runtime: Runtime, iteration: int) -> None:
         if not self.tallies or iteration % self.spec.light_softmax_param.reallocate_interval:
@@ -173,7 +158,7 @@ class LightSoftmaxWithLoss(LightSoftmax):
             f"{after.size:,} classes, for an accumulated loss that is {saved:g} lower"
         )
 
-    def _choose(self, t: Trace, x: Tensor, labels: Tensor) -> tuple[_Choice, _Choice, Tensor]:
+    def _choose(self, t: Trace, x: Tensor, labels: Tensor) -> list[_Choice]:
         row, column = t.like(labels), t.like(labels)
         t.kernel(
             "table_places",
@@ -190,14 +175,12 @@ class LightSoftmaxWithLoss(LightSoftmax):
                 )
             ),
         )
-        gate = self.gates(t, row)
-        return _Choice(t, self.rows, x, row), _Choice(t, self.columns, t.multiply(gate, x), column), gate
+        gated = t.multiply(self.gates(t, row), x)
+        return [_Choice(t, self.rows.logits(t, x), row), _Choice(t, self.columns.logits(t, gated), column)]
 
-    def _tally(self, t: Trace, labels: Tensor) -> None:
-        saved = t.saved[self]
-        row, column = saved.row, saved.column
+    def _tally(self, t: Trace, x: Tensor, labels: Tensor, choices: list[_Choice]) -> None:
         if t.replicas > 1:  # Features are fewer to send than logits.
             labels = t.all_gather(labels)
-            row, column, _ = self._choose(t, t.all_gather(saved.x), labels)
-        for tally, choice in zip(self.tallies, (row, column), strict=True):
+            choices = self._choose(t, t.all_gather(x), labels)
+        for tally, choice in zip(self.tallies, choices, strict=True):
             tally.add(t, choice.logits, labels, choice.places)
