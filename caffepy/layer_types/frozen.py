@@ -4,23 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from caffepy.errors import UserError, suggest
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.parameters import Parameter
 from caffepy.program import Trace
-from caffepy.weights import StoredBlob, read_weights
+from caffepy.weights import StoredBlob
 from caffepy.weights.stored import all_rows, row_chunks
-
-
-def stored_blobs(owner: Layer, path: str, name: str) -> list[StoredBlob]:
-    """The blobs of the layer called `name` in a weights file, not yet read."""
-    try:
-        stored = read_weights(path)
-    except UserError as error:
-        raise owner.error(str(error)) from None
-    if not (blobs := stored.get(name)):
-        raise owner.error(f"{path} has no weights for a layer '{name}'.{suggest(name, stored)}")
-    return blobs
 
 
 def load_frozen(t: Trace, owner: Layer, path: str, blob: StoredBlob, parameter: Parameter) -> None:

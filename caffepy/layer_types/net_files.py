@@ -3,7 +3,7 @@
 from functools import cache
 
 from caffepy.data.outputs.soft_targets import TargetFile
-from caffepy.weights import read_blob
+from caffepy.weights import read_blob, read_weights
 
 
 class NetFiles:
@@ -11,4 +11,5 @@ class NetFiles:
 
     def __init__(self) -> None:
         self.blob = cache(read_blob)
+        self.weights = cache(read_weights)
         self.soft_targets = cache(TargetFile)

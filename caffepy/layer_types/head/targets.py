@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 
+from caffepy.errors import suggest
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.distillation.sparse import check_listing, is_sparse, spread
 from caffepy.layer_types.distillation.stored import check_origin
-from caffepy.layer_types.frozen import load_frozen, stored_blobs
+from caffepy.layer_types.frozen import load_frozen
 from caffepy.layer_types.head.columns import Columns
 from caffepy.layer_types.head.tiles import Classifier, Tile, TiledLogits
 from caffepy.layer_types.parameters import ParameterTable
@@ -140,7 +141,11 @@ class _Taught(SoftSource):
         )
 
     def _stored(self, param: pb.TeacherClassifierParameter, shapes: list[Shape]) -> list[StoredBlob]:
-        blobs = stored_blobs(self._layer, param.weights, param.layer)
+        with self._layer.explaining():
+            stored = self._layer.context.files.weights(param.weights)
+        if not (blobs := stored.get(param.layer)):
+            remedy = suggest(param.layer, stored)
+            raise self._layer.error(f"{param.weights} has no weights for a layer '{param.layer}'.{remedy}")
         self._layer.require(
             len(blobs) <= len(shapes) and all(map(StoredBlob.fits, blobs, shapes)),
             f"'{param.layer}' in {param.weights} has blobs of shapes {[blob.shape for blob in blobs]}, where "

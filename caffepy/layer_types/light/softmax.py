@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from functools import partial
 from math import isqrt, prod
+from typing import ClassVar
 
 import numpy as np
 
 from caffepy import log
-from caffepy.layer_types.base import Layer
+from caffepy.layer_types.base import Layer, Meaning
 from caffepy.layer_types.distillation.sparse import MOST_LISTED_CLASSES, likeliest
 from caffepy.layer_types.head.tops import loss_and_accuracy
 from caffepy.layer_types.labels import check_labels, ignored_label, require_labels
@@ -57,6 +58,7 @@ class LightSoftmax(Layer):
 
     top_count = range(1, 3)
     differentiable = False
+    gives: ClassVar[Meaning | None] = "classes"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.light_softmax_param, bottoms[0]
@@ -116,6 +118,7 @@ class LightSoftmaxWithLoss(LightSoftmax):
     label_bottoms = (1,)
     is_loss = True
     differentiable = True
+    gives = None
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.light_softmax_param

@@ -31,8 +31,10 @@ def apply(program: Program, target: Target) -> Program:
 def _update_of(maker: Kernel, index: int, program: Program, flow: Dataflow) -> int | None:
     """The position of the update that alone reads what `maker` made, if `maker` can wait for it."""
     made = maker.arguments[_MAKERS[maker.name]]
+    if not flow.is_private(made):  # asked first, as a stored gradient's buffer has readers in every layer
+        return None
     readers = flow.readers(made)
-    if len(readers) != 1 or not flow.is_private(made) or flow.writers(made) != [index]:
+    if len(readers) != 1 or flow.writers(made) != [index]:
         return None
     update = program.ops[at := readers[0]]
     if not isinstance(update, Kernel) or update.name not in ("update", "update_rows"):
