@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from operator import itemgetter
 from typing import TypeVar
 
 from caffepy.program.dtypes import UINT8
@@ -12,8 +13,9 @@ from caffepy.program.job import Target
 from caffepy.program.ops import Host, Join, Op, Program, Stage
 from caffepy.program.tensor import Buffer, Role, Tensor
 
-_Uses = dict[Buffer, list[tuple[int, int, int]]]  # an op, and the first and end byte that it uses
+_Uses = dict[Buffer, list[tuple[int, Tensor]]]  # an op, and the tensor through which it uses the buffer
 _SomeOp = TypeVar("_SomeOp", bound=Op)
+_op_of = itemgetter(0)
 
 
 class Dataflow:
@@ -27,9 +29,9 @@ class Dataflow:
         self._walls: list[int] = []  # no op may move across the start of one of these
         for index, op in enumerate(program.ops):
             for x in op.reads:
-                self._reads[x.buffer.root()[0]].append((index, *byte_range(x)))
+                self._reads[x.buffer.root()[0]].append((index, x))
             for x in op.writes:
-                self._writes[x.buffer.root()[0]].append((index, *byte_range(x)))
+                self._writes[x.buffer.root()[0]].append((index, x))
             if index and is_wall_between(program.ops[index - 1], op):
                 self._walls.append(index)
 
@@ -76,13 +78,22 @@ def is_wall_between(before: Op, after: Op) -> bool:
 
 def _touching(uses: _Uses, x: Tensor, first: int = 0, last: int = sys.maxsize) -> list[int]:
     """Looks only at the ops from `first` to `last`, since every layer uses the buffer of all gradients."""
-    start, end = byte_range(x)
     in_buffer = uses.get(x.buffer.root()[0], [])
-    in_reach = in_buffer[bisect_left(in_buffer, (first,)) : bisect_left(in_buffer, (last + 1,))]
-    return list(dict.fromkeys(index for index, low, high in in_reach if low < end and start < high))
+    in_reach = in_buffer[
+        bisect_left(in_buffer, first, key=_op_of) : bisect_right(in_buffer, last, key=_op_of)
+    ]
+    return list(dict.fromkeys(index for index, other in in_reach if overlap(x, other)))
 
 
-def byte_range(x: Tensor) -> tuple[int, int]:
+def overlap(x: Tensor, y: Tensor) -> bool:
+    """Whether two tensors in one root buffer may have a byte in common."""
+    if x.buffer is y.buffer and x.nbytes == y.nbytes == x.buffer.nbytes > 0:
+        return True
+    (start, end), (other_start, other_end) = _byte_range(x), _byte_range(y)
+    return other_start < end and start < other_end
+
+
+def _byte_range(x: Tensor) -> tuple[int, int]:
     """From the first byte of `x` to just past its last, within its root buffer."""
     base, span, width = x.buffer.root()[1], x.span, x.dtype.itemsize
     return base + span.start * width, base + span.stop * width

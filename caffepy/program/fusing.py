@@ -22,6 +22,7 @@ class Fuser:
     def __init__(self, program: Program, target: Target) -> None:
         self._program, self._target = program, target
         self._ops: list[Op | None] = list(program.ops)
+        self._names = {op.name for op in program.ops}
         self._members: dict[int, list[int]] = {}  # of each fused kernel, by its position
         self._moved_to: dict[int, int] = {}
 
@@ -46,6 +47,8 @@ class Fuser:
 
     def writer(self, index: int, x: Tensor, outputs: Mapping[str, str]) -> int | None:
         """The kernel that gives op `index` its `x`, if `outputs` has its name and that argument's."""
+        if self._names.isdisjoint(outputs):
+            return None  # without the cost of finding the flow
         writers = [each for each in self.flow.writers(x) if each < index]
         if not writers:
             return None

@@ -9,7 +9,7 @@ from typing import Any
 
 from caffepy import kernels
 from caffepy.kernels import Signature
-from caffepy.program.dataflow import byte_range, is_wall_between
+from caffepy.program.dataflow import is_wall_between, overlap
 from caffepy.program.job import Target
 from caffepy.program.ops import Kernel, Op
 from caffepy.program.tensor import Buffer, Tensor
@@ -96,9 +96,4 @@ def _shared_arguments(op: Kernel, twin: Signature) -> dict[str, Any]:
 
 
 def _overlap(uses: dict[Buffer, set[Tensor]], tensors: list[Tensor]) -> bool:
-    for x in tensors:
-        for other in uses.get(x.buffer.root()[0], ()):
-            (start, end), (other_start, other_end) = byte_range(x), byte_range(other)
-            if other_start < end and start < other_end:
-                return True
-    return False
+    return any(overlap(x, other) for x in tensors for other in uses.get(x.buffer.root()[0], ()))

@@ -9,6 +9,7 @@ import numpy as np
 from caffepy.program.tensor import Buffer
 
 _CLOSE_ENOUGH = 1.005
+_CHUNK = 1024  # blocks that are searched at a time
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ def pack(blocks: Sequence[Block]) -> int:
         sizes + lengths / lengths.max(),
         crowding**8 * sizes,
     ):
-        offsets = _fill_lowest_gaps(first, last, sizes, priority.astype(np.float64))
+        offsets = _fill_lowest_gaps(first, last, sizes, priority)
         best = min(best, (offsets, (offsets + sizes).max()), key=lambda attempt: attempt[1])
         if best[1] <= _CLOSE_ENOUGH * live.max():
             break
@@ -63,19 +64,49 @@ def _fill_lowest_gaps(
     """Builds a skyline over time: its lowest stretch takes the best block that fits, or else is filled in."""
     offsets = np.zeros_like(sizes)
     skyline = _Skyline(int(last.max()) + 1)
-    starting_from = np.searchsorted(first, np.arange(last.max() + 2)).tolist()
+    waiting = _Waiting(first, last, priority)
     for _ in range(len(sizes)):
         while True:
             height, start, stop = skyline.lowest()
-            low, high = starting_from[start], starting_from[stop]
-            fitting = priority[low:high] * (last[low:high] < stop)
-            if low < high and fitting[choice := int(fitting.argmax())] > 0:
+            if (choice := waiting.take_best(start, stop)) is not None:
                 break
             skyline.fill_in(start)
-        choice += low
-        offsets[choice], priority[choice] = height, 0
+        offsets[choice] = height
         skyline.lift(start, int(first[choice]), int(last[choice]) + 1, height + int(sizes[choice]))
     return offsets
+
+
+class _Waiting:
+    """The blocks not yet placed, in order of their first op.
+
+    Each chunk of them knows its highest priority, so a search in a deep net passes over most chunks."""
+
+    def __init__(self, first: np.ndarray, last: np.ndarray, priority: np.ndarray) -> None:
+        self._last, self._priority = last, priority.astype(np.float64)  # 0 once a block is placed
+        self._starting_from = np.searchsorted(first, np.arange(last.max() + 2)).tolist()
+        self._highest = np.maximum.reduceat(self._priority, range(0, len(first), _CHUNK)).tolist()
+
+    def take_best(self, start: int, stop: int) -> int | None:
+        """Of the blocks that live only from `start` up to `stop`, the first with the highest priority."""
+        low, high = self._starting_from[start], self._starting_from[stop]
+        if low == high:
+            return None
+        best = (0.0, 0)  # a priority and a negated position
+        chunks = range(low // _CHUNK, (high - 1) // _CHUNK + 1)
+        for chunk in sorted(chunks, key=self._highest.__getitem__, reverse=True):
+            begin, end = max(low, chunk * _CHUNK), min(high, (chunk + 1) * _CHUNK)
+            if (self._highest[chunk], -begin) <= best:
+                break
+            fitting = self._priority[begin:end] * (self._last[begin:end] < stop)
+            place = int(fitting.argmax())
+            best = max(best, (fitting.item(place), -(begin + place)))
+        if not best[0]:
+            return None
+        choice = -best[1]
+        self._priority[choice], chunk = 0, choice // _CHUNK
+        if best[0] == self._highest[chunk]:
+            self._highest[chunk] = float(self._priority[chunk * _CHUNK : (chunk + 1) * _CHUNK].max())
+        return choice
 
 
 class _Skyline:

@@ -31,6 +31,7 @@ def plan_memory(program: Program) -> Plan:
     return Plan(blocks, _offsets(blocks), nbytes)
 
 
+@collector_paused()
 def find_blocks(program: Program) -> list[Block]:
     """The stretches of memory that the program needs, with their lifetimes."""
     ops = program.ops
