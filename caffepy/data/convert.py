@@ -21,6 +21,7 @@ from caffepy.data.samples import Array, BadRecord, Indices, Sample
 from caffepy.data.sources.base import Writer
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.formats import WRITERS
+from caffepy.data.sources.in_use import checked_after
 from caffepy.errors import UserError
 from caffepy.files import StrPath, atomic_folder, draft_folder, drafts_beside, publish
 
@@ -93,12 +94,16 @@ def convert(
         except BadRecord as problem:
             return problem
 
-    with open_destination(destination) as add, closing(_in_parallel(prepare, len(indices))) as results:
+    with (
+        open_destination(destination) as add,
+        checked_after(shard.check_unchanged for shard in dataset.shards),
+        closing(_in_parallel(prepare, len(indices))) as results,
+    ):
         written = 0
         for number, result in enumerate(with_progress(results, len(indices))):
             shard, index = dataset.locate(indices.item(number))
             if isinstance(result, BadRecord):
-                dataset.damage.found(f"{shard.place(index)}: {result}")
+                dataset.damage.found(f"{dataset.place(indices.item(number))}: {result}")
                 continue
             sample, shape = result
             try:
@@ -109,7 +114,7 @@ def convert(
                 shapes = {shape}
                 add(_key(number, len(indices), shard.key(index)), sample)
             except BadRecord as problem:
-                raise UserError(f"{shard.place(index)}: {problem}.") from None
+                raise UserError(f"{dataset.place(indices.item(number))}: {problem}.") from None
             written += 1
         if not written:
             raise UserError(f"{dataset.name}: none of its samples could be read; nothing was written.")

@@ -33,10 +33,11 @@ def test_a_source_that_is_replaced_under_a_job(backend):
     assert feed.length == 6
     os.rename("db", "old")
     write_dataset("db", NEW, LABELS + 1, backend)
+    for path in Path().glob("db*"):
+        os.utime(path / "data.mdb" if path.is_dir() else path, (0, 0))
 
-    running = take(feed, 1)
-    np.testing.assert_array_equal(running["image"], OLD)
-    np.testing.assert_array_equal(running["label"], LABELS)
+    with pytest.raises(UserError, match="db: it changed while in use"):
+        take(feed, 1)
     np.testing.assert_array_equal(read_all("db", cache=CACHE)["image"], NEW)
 
 

@@ -109,7 +109,7 @@ class SampleLoader(Loader):
     def fingerprint(self) -> int:
         checksum, length = 0, len(self.dataset)
         for index in (0, length // 2, length - 1):
-            with suppress(BadRecord):
+            with suppress(BadRecord), self.dataset.checked_after([index]):
                 content, label = self.dataset.read(index)
                 checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
         return checksum
@@ -133,7 +133,8 @@ class SampleLoader(Loader):
         size, at_random = self.cropping.size, self.cropping.at_random
         rows["placement"][:, 2] = luck >> np.uint64(63) if self.cropping.mirror else 0
         labels, corners = [], []
-        with self.cache.lookup(self._load) if self.cache else nullcontext(self._load) as load:
+        lookup = self.cache.lookup(self._load) if self.cache else nullcontext(self._load)
+        with lookup as load, self.dataset.checked_after(indices):
             for row, bits in enumerate(luck.tolist()):
                 try:
                     pixels, label = load(indices[row])

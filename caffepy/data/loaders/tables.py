@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.samples import Array, BadRecord, Field, Indices
-from caffepy.data.sources.dataset import allow_open_files
-from caffepy.data.sources.hdf5 import Column, common_length, open_hdf5
+from caffepy.data.sources.hdf5 import Table
+from caffepy.data.sources.in_use import MAX_OPEN_FILES, Watch, checked_after
 from caffepy.data.sources.paths import expand
 from caffepy.errors import UserError
 from caffepy.files import MissingFile, open_input, read_text
@@ -29,8 +29,10 @@ class TableLoader(Loader):
     def __init__(self, source: str, datasets: Sequence[str], real: np.dtype) -> None:
         self.name = source
         self._datasets = datasets
-        self._paths = [path for listing in expand(source) for path in _files_in(listing)]
-        first = self._open(self._paths[0])
+        listings = expand(source)
+        self._paths = [path for listing in listings for path in _files_in(listing)]
+        self._list_watches = [Watch(listing) for listing in set(listings) - set(self._paths)]
+        first = self._open(self._paths[0]).columns
         self.fields = {
             str(number): Field(column.shape, _delivered(column.dtype, real))
             for number, column in enumerate(first)
@@ -41,17 +43,11 @@ class TableLoader(Loader):
 
     def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
         files = np.searchsorted(self._starts, rows["index"], side="right") - 1
+        for watch in self._list_watches:
+            watch.check()
         for file in np.unique(files).tolist():
-            chosen = np.flatnonzero(files == file)
-            for number, column in enumerate(self._files[file]):
-                destination = rows[str(number)]
-                try:
-                    values = column.rows(rows["index"][chosen] - self._starts[file])
-                    destination[chosen] = _fitting(values, destination.dtype)
-                except BadRecord as problem:
-                    raise UserError(
-                        f"{self._paths[file]}, '{self._datasets[number]}': {problem}; repair it."
-                    ) from None
+            with checked_after(watch.check for watch in self._tables[file].watches):
+                self._fill_from(file, rows, np.flatnonzero(files == file))
 
     def describe(self, index: int) -> str:
         file = int(np.searchsorted(self._starts, index, side="right")) - 1
@@ -65,31 +61,38 @@ class TableLoader(Loader):
         self.fill({**rows, "index": np.array([0, len(self) // 2, len(self) - 1])}, np.zeros(3, np.uint64))
         return zlib.crc32(b"".join(values.tobytes() for values in rows.values()))
 
+    def _fill_from(self, file: int, rows: Batch, chosen: Indices) -> None:
+        for number, column in enumerate(self._tables[file].columns):
+            destination = rows[str(number)]
+            try:
+                values = column.rows(rows["index"][chosen] - self._starts[file])
+                destination[chosen] = _fitting(values, destination.dtype)
+            except BadRecord as problem:
+                raise UserError(
+                    f"{self._paths[file]}, '{self._datasets[number]}': {problem}; repair it."
+                ) from None
+
     @cached_property
-    def _files(self) -> list[list[Column]]:
-        allow_open_files((1 + len(self._datasets)) * len(self._paths))
-        files = [self._open(path) for path in self._paths]
-        for path, columns in zip(self._paths, files, strict=True):
-            for name, column, field in zip(self._datasets, columns, self.fields.values(), strict=True):
+    def _tables(self) -> list[Table]:
+        tables = [self._open(path) for path in self._paths]
+        for path, table in zip(self._paths, tables, strict=True):
+            for name, column, field in zip(self._datasets, table.columns, self.fields.values(), strict=True):
                 if column.shape != field.shape:
                     raise UserError(
                         f"{path}: a row of '{name}' has shape {column.shape}, but {field.shape} in "
                         f"{self._paths[0]}; make them equal."
                     )
-        return files
+        return tables
 
     @cached_property
     def _starts(self) -> Indices:
-        starts = np.cumsum([0, *(columns[0].length for columns in self._files)])
+        starts = np.cumsum([0, *(table.length for table in self._tables)])
         if not starts[-1]:
             raise UserError(f"{self.name}: its files hold no rows; check them.")
         return starts
 
-    def _open(self, path: str) -> list[Column]:
-        file = open_hdf5(path, _CHUNK_CACHE_BYTES // len(self._paths))
-        columns = {name: Column(file, name) for name in self._datasets}
-        common_length(path, columns)
-        return list(columns.values())
+    def _open(self, path: str) -> Table:
+        return Table(path, self._datasets, _CHUNK_CACHE_BYTES // min(len(self._paths), MAX_OPEN_FILES))
 
 
 def _delivered(stored: np.dtype, real: np.dtype) -> np.dtype:

@@ -4,7 +4,6 @@ import math
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +12,9 @@ from caffepy.data import images
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.order.hashing import below, hashed
 from caffepy.data.samples import Array, BadRecord, Field, Indices
-from caffepy.data.sources.base import File
+from caffepy.data.sources.in_use import ImageFiles, Watch
 from caffepy.errors import UserError
-from caffepy.files import read_text
+from caffepy.files import on_disk, read_text
 
 _WINDOW = np.dtype([("image", "i4"), ("line", "i4"), ("label", "i4"), ("overlap", "f4"), ("box", "i4", 4)])
 
@@ -92,7 +91,8 @@ class WindowLoader(Loader):
         self.name = source
         self.fields = self.batch_fields(warp.size)
         self._paths, self._windows, self._warp = paths, windows, warp
-        self._read = lru_cache(maxsize=None if keep_files else 0)(_read_file)
+        self._read = lru_cache(maxsize=None if keep_files else 0)(ImageFiles(len(paths)).read)
+        self._watch = Watch(on_disk(source))
 
     @staticmethod
     def batch_fields(size: int) -> dict[str, Field]:
@@ -102,11 +102,12 @@ class WindowLoader(Loader):
         return len(self._windows)
 
     def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
+        self._watch.check()
         rows["label"][:] = self._windows["label"][rows["index"]]
         for crop, index, bits in zip(rows["image"], rows["index"].tolist(), luck.tolist(), strict=True):
             window = self._windows[index]
             try:
-                image = images.decode(self._read(self._paths[window["image"]]), channels=3)
+                image = images.decode(self._read(window["image"], self._paths[window["image"]]), channels=3)
                 _cut(image, window["box"].tolist(), self._warp, self._warp.mirror and bits >> 63, crop)
             except BadRecord as problem:
                 raise UserError(f"{self.describe(index)}: {problem}; repair it.") from None
@@ -116,11 +117,6 @@ class WindowLoader(Loader):
 
     def fingerprint(self) -> int:
         return zlib.crc32(self._windows.tobytes())
-
-
-def _read_file(path: str) -> bytes:
-    file = File(Path(path))
-    return file.read(0, file.size)
 
 
 def _cut(image: Array, box: list[int], warp: Warp, mirrored: bool, crop: Array) -> None:

@@ -4,10 +4,9 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
-from caffepy.data.samples import Array, Indices
-from caffepy.data.sources.hdf5 import open_hdf5
+from caffepy.data.samples import Array, BadRecord, Indices
+from caffepy.data.sources.hdf5 import Table, open_hdf5
+from caffepy.data.sources.in_use import checked_after
 from caffepy.errors import UserError
 
 DATASET = "targets"
@@ -29,8 +28,9 @@ class Provenance:
 
 class TargetFile:
     def __init__(self, path: str) -> None:
-        self._file = open_hdf5(path)
-        attributes = self._file.attrs
+        self._path = path
+        with open_hdf5(path) as file:
+            attributes = dict(file.attrs)
         if str(attributes.get("format")) != _FORMAT:
             raise UserError(f"{path}: not a file of soft targets; `caffepy soft_targets` writes them")
         if str(attributes.get("version")) != str(VERSION):
@@ -40,16 +40,16 @@ class TargetFile:
             )
         try:
             self.provenance = Provenance(**json.loads(attributes["provenance"]))
-            self._rows = self._file[DATASET]
-            if len(self._rows) != self.provenance.samples:
+            self._table = Table(path, [DATASET])
+            if self._table.length != self.provenance.samples:
                 raise ValueError
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, UserError):
             raise UserError(f"{path}: the file is damaged; store the targets again") from None
-        self.row_shape: tuple[int, ...] = self._rows.shape[1:]
+        self.row_shape = self._table.columns[0].shape
 
     def read(self, indices: Indices) -> Array:
-        ascending, places = np.unique(indices, return_inverse=True)
-        return np.asarray(self._rows[ascending][places])
-
-    def close(self) -> None:
-        self._file.close()
+        with checked_after(watch.check for watch in self._table.watches):
+            try:
+                return self._table.columns[0].rows(indices)
+            except BadRecord as problem:
+                raise UserError(f"{self._path}: {problem}; store the targets again") from None

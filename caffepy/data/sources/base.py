@@ -10,11 +10,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffepy.data.samples import Array, BadRecord, Label, Sample, check_record_size
+from caffepy.data.samples import Array, BadRecord, Label, Sample
+from caffepy.data.sources.in_use import File, Watch, checked_after
 from caffepy.data.store.kept import Arrays, kept_arrays, version_of
-from caffepy.files import open_input
 
-_STRETCH_BYTES = 2 << 20
+_INDEX_VERSION = 2  # Raise it whenever a file would now give other samples.
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Shard:
         self.name = name  # For messages.
         self.path = path
         self.choices = choices
+        self.watches = [Watch(path, name)] if path.is_file() else []
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -51,6 +52,14 @@ class Shard:
     def prepare(self) -> list[str]:
         """Does the slow work that reading needs, and lists the damage that was found on the way."""
         return []
+
+    def doubts(self) -> list[str]:
+        """What was read in one way and may be meant in another."""
+        return []
+
+    def check_unchanged(self) -> None:
+        for watch in self.watches:
+            watch.check()
 
     def read_ahead(self) -> None:
         """Says that the neighbours of each record read will soon be wanted too."""
@@ -76,14 +85,16 @@ class Shard:
                 return np.nan
 
         def build() -> Arrays:
-            return {"labels": np.fromiter(map(label, range(len(self))), np.float64)}
+            with checked_after([self.check_unchanged]):
+                return {"labels": np.fromiter(map(label, range(len(self))), np.float64)}
 
         return kept_arrays(self.path, ("labels", self.choices), self.version, build)["labels"]
 
     @cached_property
     def version(self) -> object:
-        """Differs whenever the samples may. It is taken once, since an open file outlives its replacement."""
-        return os.path.realpath(self.path), version_of(self.path), self.depends_on()
+        """Differs whenever the samples may."""
+        with checked_after([self.check_unchanged]):
+            return _INDEX_VERSION, os.path.realpath(self.path), version_of(self.path), self.depends_on()
 
     def depends_on(self) -> object:
         """Whatever decides the samples besides the file and the choices."""
@@ -99,6 +110,7 @@ class IndexedShard(Shard):
 
     row_type: ClassVar[DTypeLike]
     _index: Arrays | None = None
+    _doubt = ""  # `scan` may set it.
 
     def scan(self, problems: list[str]) -> Arrays:
         """The index, with one of `rows` for each sample. Damage is added to `problems`."""
@@ -108,9 +120,8 @@ class IndexedShard(Shard):
     def index(self) -> Arrays:
         # Not a cached_property: in Python 3.11 its one lock would index the shards one after another.
         if self._index is None:
-            version = self.version, self.file.size  # Opens the file now, while it is the one indexed.
             purpose = type(self).__name__, self.choices
-            self._index = kept_arrays(self.path, purpose, version, self._build_index)
+            self._index = kept_arrays(self.path, purpose, self.version, self._build_index)
         return self._index
 
     @cached_property
@@ -128,6 +139,10 @@ class IndexedShard(Shard):
         problems = self.index["problems"].tobytes().decode(errors="replace")
         return [f"{self.name}{problem}" for problem in problems.split("\0")[:-1]]
 
+    def doubts(self) -> list[str]:
+        doubt = self.index["doubt"].item()
+        return [f"{self.name}{doubt}"] if doubt else []
+
     def read_ahead(self) -> None:
         self.file.reads_ahead = True
 
@@ -138,44 +153,10 @@ class IndexedShard(Shard):
 
     def _build_index(self) -> Arrays:
         problems: list[str] = []
-        arrays = self.scan(problems)
+        with checked_after([self.check_unchanged]):
+            arrays = {**self.scan(problems), "doubt": np.array(self._doubt)}
         joined = "".join(problem.replace("\0", "") + "\0" for problem in problems)
         return {**arrays, "problems": np.frombuffer(joined.encode(errors="replace"), np.uint8)}
-
-
-class File:
-    """Reads at any offset from any thread. Unlike a mapping, it cannot crash if the file is cut."""
-
-    reads_ahead = False
-    _descriptor = -1
-
-    def __init__(self, path: Path) -> None:
-        with open_input(path) as file:
-            self._descriptor = os.dup(file.fileno())
-        self.size = os.fstat(self._descriptor).st_size
-        self._stretches_asked: list[int] = []
-
-    def read(self, offset: int, size: int) -> bytes:
-        if offset + size > self.size:
-            raise BadRecord(f"the file is cut short: it ends at byte {self.size:,}")
-        check_record_size(size)
-        try:
-            if self.reads_ahead and (stretch := offset // _STRETCH_BYTES) not in self._stretches_asked:
-                # The kernel would take reads within a shuffle window for random ones, and fetch each alone.
-                self._stretches_asked = [stretch, *self._stretches_asked[:255]]
-                os.posix_fadvise(
-                    self._descriptor, stretch * _STRETCH_BYTES, _STRETCH_BYTES, os.POSIX_FADV_WILLNEED
-                )
-            data = os.pread(self._descriptor, size, offset)
-        except OSError as error:
-            raise BadRecord(f"it cannot be read: {error.strerror}") from None
-        if len(data) < size:
-            raise BadRecord("the file was cut short while in use")
-        return data
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self._descriptor >= 0:
-            close(self._descriptor)
 
 
 class Writer:

@@ -2,20 +2,21 @@
 
 import bisect
 import os
-import resource
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from caffepy import log
 from caffepy.data.samples import Array, BadRecord, Damage, Indices, Sample
 from caffepy.data.sources.base import Choices, Shard
 from caffepy.data.sources.formats import open_shard
 from caffepy.data.sources.image_list import ImageList
+from caffepy.data.sources.in_use import checked_after
 from caffepy.data.sources.paths import expand
 from caffepy.data.store.kept import digest
 from caffepy.errors import UserError
@@ -23,7 +24,6 @@ from caffepy.files import on_disk, open_input
 from caffepy.urls import without_secrets
 
 _INDEXING_THREADS = 8  # They mostly wait: for the disk, the network, a decompressor or another rank.
-_FILES_PER_SHARD = 4
 
 
 class Dataset:
@@ -93,7 +93,18 @@ class Dataset:
 
     def place(self, index: int) -> str:
         shard, inside = self.locate(index)
-        return shard.place(inside)
+        with checked_after([shard.check_unchanged]):  # A record of a changed file is not merely a bad one.
+            return shard.place(inside)
+
+    def checked_after(self, indices: Iterable[int]) -> AbstractContextManager[None]:
+        """A block that reads these samples. They are listed when it ends, so it may replace some."""
+
+        def check() -> None:
+            for shard in {self.locate(index)[0] for index in indices}:
+                shard.check_unchanged()
+
+        _ = self.shards  # Indexing fails here, and not once more in the check.
+        return checked_after([check])
 
     def labels(self) -> Array:
         return np.concatenate([shard.labels() for shard in self.shards])
@@ -124,7 +135,6 @@ class Dataset:
             return shard, shard.prepare()
 
         names = self._shard_names
-        allow_open_files(_FILES_PER_SHARD * len(names))
         pool = ThreadPoolExecutor(_INDEXING_THREADS)
         try:
             # Ranks start at different shards, and then find the rest indexed by one another.
@@ -140,16 +150,9 @@ class Dataset:
                     self.damage.found(problem)
         finally:
             pool.shutdown(cancel_futures=True)
+        if doubts := [doubt for shard in shards for doubt in shard.doubts()]:
+            log.warning(doubts[0] + (f" ({len(doubts)} shards are in doubt)" if len(doubts) > 1 else ""))
         self._starts = np.cumsum([0, *map(len, shards)]).tolist()
         if not self._starts.pop():
             raise UserError(f"{self.name}: it holds no samples; check the source.")
         return shards
-
-
-def allow_open_files(count: int) -> None:
-    """Raises the soft limit if that many more files would not fit under it."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if count > 64 and soft != resource.RLIM_INFINITY:
-        wanted = soft + count if hard == resource.RLIM_INFINITY else hard
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

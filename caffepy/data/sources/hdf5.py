@@ -1,6 +1,8 @@
 """HDF5 files whose datasets have one row for each sample."""
 
 import math
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,10 @@ from caffepy.data.samples import (
     class_id,
     runs,
 )
-from caffepy.data.sources.base import Choices, File, Shard, Writer
+from caffepy.data.sources.base import Choices, Shard, Writer
+from caffepy.data.sources.in_use import File, Reopened, Watch
 from caffepy.errors import UserError, suggest
-from caffepy.files import open_input
+from caffepy.files import MissingFile, on_disk, open_input
 
 _PIECE_BYTES = 16 << 20
 
@@ -37,17 +40,18 @@ def open_hdf5(name: str, chunk_cache_bytes: int = 1 << 20) -> Any:
 class Column:
     """One dataset, of which only the rows asked for are read."""
 
-    def __init__(self, file: Any, name: str) -> None:
+    def __init__(self, path: str, name: str, chunk_cache_bytes: int = 1 << 20) -> None:
         import h5py
 
-        self._dataset = dataset = file.get(name)
+        file, absolute = open_hdf5(path), os.path.abspath(on_disk(path))
+        dataset = file.get(name)
         if not isinstance(dataset, h5py.Dataset):
             known = ", ".join(file) or "nothing"
-            raise UserError(f"{file.filename}: it has no dataset '{name}', but {known}.{suggest(name, file)}")
+            raise UserError(f"{path}: it has no dataset '{name}', but {known}.{suggest(name, file)}")
         if dataset.dtype.kind not in "biuf" or not dataset.shape or 0 in dataset.shape[1:]:
-            raise UserError(
-                f"{file.filename}: '{name}' is not rows of numbers; store one row for each sample."
-            )
+            raise UserError(f"{path}: '{name}' is not rows of numbers; store one row for each sample.")
+        self._dataset = Reopened(lambda: open_hdf5(absolute, chunk_cache_bytes)[name])
+        self.files = {file.filename, dataset.file.filename, *_virtual_sources(dataset)}
         self.length: int = dataset.shape[0]
         self.shape: tuple[int, ...] = dataset.shape[1:]
         self.dtype: np.dtype[Any] = dataset.dtype
@@ -55,7 +59,7 @@ class Column:
         try:
             check_record_size(self._row_bytes)
         except BadRecord as problem:
-            raise UserError(f"{file.filename}: a row of '{name}' is too large: {problem}.") from None
+            raise UserError(f"{path}: a row of '{name}' is too large: {problem}.") from None
         # h5py lets one thread in at a time and takes long over each call, so plain storage is read directly.
         plain = (
             dataset.id.get_type().equal(h5py.h5t.py_create(self.dtype)) and not dataset.file.userblock_size
@@ -77,32 +81,46 @@ class Column:
             data = self._file.read(self._offset + start * self._row_bytes, count * self._row_bytes)
             return np.frombuffer(data, self.dtype).reshape(count, *self.shape)
         try:
-            return np.asarray(self._dataset[start : start + count])
+            return np.asarray(self._dataset()[start : start + count])
         except OSError as error:
             raise BadRecord(f"it cannot be read: {error}") from None
 
 
-def common_length(name: str, columns: dict[str, Column]) -> int:
-    lengths = {column.length for column in columns.values()}
-    if len(lengths) > 1:
-        counts = ", ".join(f"'{key}' has {column.length}" for key, column in columns.items())
-        raise UserError(f"{name}: the datasets differ in their number of rows: {counts}; make them equal.")
-    return lengths.pop()
+def _virtual_sources(dataset: Any) -> Iterator[str]:
+    """The library would fill the rows of a missing one with zeros."""
+    path = dataset.file.filename
+    for name in {each.file_name for each in dataset.virtual_sources()} - {"."} if dataset.is_virtual else ():
+        beside = (os.path.join(os.path.dirname(path), each) for each in (name, os.path.basename(name)))
+        if found := next(filter(os.path.isfile, [*beside, name]), None):
+            yield found
+        elif "%" not in name and "HDF5_VDS_PREFIX" not in os.environ:
+            raise MissingFile(f"{path}: its virtual dataset {dataset.name} needs {name}; put that beside it.")
+
+
+class Table:
+    """Datasets of one file, with as many rows in each."""
+
+    def __init__(self, path: str, names: Sequence[str], chunk_cache_bytes: int = 1 << 20) -> None:
+        self.columns = [Column(path, name, chunk_cache_bytes) for name in names]
+        self.watches = [Watch(file) for file in {file for column in self.columns for file in column.files}]
+        self.length = self.columns[0].length
+        if any(column.length != self.length for column in self.columns):
+            counts = ", ".join(
+                f"'{name}' has {each.length}" for name, each in zip(names, self.columns, strict=True)
+            )
+            raise UserError(
+                f"{path}: the datasets differ in their number of rows: {counts}; make them equal."
+            )
 
 
 class Hdf5Shard(Shard):
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
         super().__init__(name, path, choices)
-        file = open_hdf5(str(path))
-        self.version = super().version  # Taken now, while the path leads to the open file.
-        names = [
-            choices.image_field or "data",
-            *([choices.label_field or "label"] if choices.labelled else []),
-        ]
-        columns = {name: Column(file, name) for name in names}
-        self._length = common_length(name, columns)
-        self._data = columns[names[0]]
-        self._labels = columns[names[1]] if choices.labelled else None
+        labels = [choices.label_field or "label"] if choices.labelled else []
+        table = Table(str(path), [choices.image_field or "data", *labels])
+        self.watches, self._length = table.watches, table.length
+        self._data = table.columns[0]
+        self._labels = table.columns[1] if labels else None
 
     def __len__(self) -> int:
         return self._length

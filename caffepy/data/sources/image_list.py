@@ -11,8 +11,9 @@ import numpy as np
 
 from caffepy import log
 from caffepy.data.images import SUFFIXES
-from caffepy.data.samples import BadRecord, Sample, check_record_size, class_id
+from caffepy.data.samples import BadRecord, Sample, class_id
 from caffepy.data.sources.base import Choices, IndexedShard
+from caffepy.data.sources.in_use import ImageFiles
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 from caffepy.files import read_text
@@ -44,23 +45,21 @@ class ImageList(IndexedShard):
         return int(self.rows.item(index)[2])
 
     def read(self, index: int) -> Sample:
-        try:
-            with open(self._image_path(index), "rb", buffering=0) as file:
-                size = os.fstat(file.fileno()).st_size
-                check_record_size(size)
-                return Sample(file.read(size), self.label(index))
-        except OSError as error:
-            raise BadRecord(f"it cannot be read: {error.strerror}") from None
+        return Sample(self._images.read(index, self._image_path(index)), self.label(index))
 
     def place(self, index: int) -> str:
         return f"{self.name}:{self.rows.item(index)[3]}: {self._image_path(index)}"
 
     def stamp(self, index: int) -> int:
         try:
-            status = os.stat(self._image_path(index))
-        except OSError:
+            status = self._images.status(index, self._image_path(index))
+        except BadRecord:
             return -1
         return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+    @cached_property
+    def _images(self) -> ImageFiles:
+        return ImageFiles(len(self))
 
     @cached_property
     def _root(self) -> str:
@@ -107,7 +106,7 @@ class ClassFolders(ImageList):
                 "labels may differ from another set's; compare their classes.txt"
             )
         entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
-        self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8)}
+        self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8), "doubt": np.array("")}
 
     def place(self, index: int) -> str:
         return self._image_path(index)

@@ -15,17 +15,22 @@ from caffepy import log
 from caffepy.data.samples import Sample
 from caffepy.data.sources.base import Choices, Writer
 from caffepy.data.sources.datum import serialize_datum
+from caffepy.data.sources.in_use import Watch
 from caffepy.data.sources.lmdb import LmdbShard, LmdbWriter
 from caffepy.data.store.kept import kept_folder, version_of
 from caffepy.errors import UserError
 from caffepy.extras import require
+
+_OPEN_FILES = 74  # The fewest that the library allows.
 
 
 def open_leveldb(name: str, path: Path, choices: Choices) -> LmdbShard:
     files = sorted(file for file in path.resolve().iterdir() if not file.name.startswith("LO"))
     version = [(file.name, version_of(file)) for file in files]
     copy = kept_folder("copies", os.path.realpath(name), version, lambda folder: _copy(name, files, folder))
-    return LmdbShard(name, copy, choices)
+    shard = LmdbShard(name, copy, choices)
+    shard.watches.append(Watch(path / "CURRENT", name))  # Whoever opens the database writes this anew.
+    return shard
 
 
 def _copy(name: str, files: list[Path], folder: Path) -> None:
@@ -35,7 +40,7 @@ def _copy(name: str, files: list[Path], folder: Path) -> None:
         for file in files:  # Opening rewrites everything but the tables.
             (os.symlink if file.suffix in (".ldb", ".sst") else shutil.copyfile)(file, Path(twin, file.name))
         try:
-            with closing(plyvel.DB(twin, paranoid_checks=True)) as database:
+            with closing(plyvel.DB(twin, paranoid_checks=True, max_open_files=_OPEN_FILES)) as database:
                 for key, value in database.iterator(verify_checksums=True, fill_cache=False):
                     writer.put(key, value)
         except plyvel.Error as error:
@@ -46,7 +51,7 @@ class LeveldbWriter(Writer):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._plyvel = require("plyvel", "leveldb")
-        self._database = self._plyvel.DB(str(path), create_if_missing=True)
+        self._database = self._plyvel.DB(str(path), create_if_missing=True, max_open_files=_OPEN_FILES)
 
     def add(self, key: str, sample: Sample) -> None:
         try:

@@ -2,13 +2,15 @@
 
 The library writes them. Reading walks the B-tree once for the offsets of the values, because the library maps
 the file: a cut file would end the process with SIGBUS, every page read would count as resident memory, and a
-script that had the database open could not train on it.
+script that had the database open could not train on it. With no read transaction a writer may reuse any page,
+so a new transaction counts as a change.
 """
 
 import errno
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +20,7 @@ import numpy as np
 from caffepy.data.samples import BadRecord, Sample
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
 from caffepy.data.sources.datum import parse_datum, serialize_datum
+from caffepy.data.sources.in_use import InputChanged
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 
@@ -62,6 +65,16 @@ class LmdbShard(IndexedShard):
             self._layout, self._meta = self._read_meta()
         except BadRecord as problem:
             raise UserError(f"{name}: not a usable LMDB: {problem}. Copy or convert it again.") from None
+
+    def check_unchanged(self) -> None:
+        super().check_unchanged()
+        with suppress(BadRecord):
+            if self._read_meta()[1] == self._meta:  # A writer that maps the file may leave its time alone.
+                return
+        raise InputChanged(self.name) from None
+
+    def depends_on(self) -> object:
+        return self._meta
 
     def scan(self, problems: list[str]) -> Arrays:
         return {"rows": np.fromiter(self._records(problems), self.row_type)}

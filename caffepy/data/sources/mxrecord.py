@@ -11,7 +11,8 @@ import numpy as np
 
 from caffepy.data import images
 from caffepy.data.samples import Array, BadRecord, Sample, check_record_size
-from caffepy.data.sources.base import IndexedShard, Writer
+from caffepy.data.sources.base import Choices, IndexedShard, Writer
+from caffepy.data.sources.in_use import Watch
 from caffepy.data.store.kept import Arrays, version_of
 from caffepy.errors import UserError
 from caffepy.files import read_text
@@ -29,9 +30,14 @@ _LARGEST_WITHOUT_IMAGE = 96  # Header and identity records take 40 bytes.
 class MxRecordShard(IndexedShard):
     row_type = np.dtype([("key", "<i8"), ("offset", "<i8"), ("span", "<i8")])
 
+    def __init__(self, name: str, path: Path, choices: Choices) -> None:
+        super().__init__(name, path, choices)
+        self._listing = path.with_suffix(".idx")
+        if self._listing.exists():
+            self.watches.append(Watch(self._listing))
+
     def depends_on(self) -> object:
-        listing = self.path.with_suffix(".idx")
-        return version_of(listing) if listing.exists() else None
+        return version_of(self._listing) if self._listing.exists() else None
 
     def scan(self, problems: list[str]) -> Arrays:
         rows = self._listed() if self.depends_on() else np.fromiter(self._walk(problems), self.row_type)
@@ -109,15 +115,14 @@ class MxRecordShard(IndexedShard):
 
     def _listed(self) -> Array:
         """Rows in the order of the listing. A record ends where the next one in the file starts."""
-        listing = self.path.with_suffix(".idx")
         try:
             with warnings.catch_warnings(action="ignore"):  # NumPy warns of an empty file.
-                table = np.loadtxt(read_text(listing).split("\n"), np.int64, ndmin=2)
+                table = np.loadtxt(read_text(self._listing).split("\n"), np.int64, ndmin=2)
             if table.shape[1] != 2 or table[:, 1].min() < 0:
                 raise ValueError("expected a key and an offset on each line")
         except ValueError as error:
             raise UserError(
-                f"{listing}: {error}. Repair it, or remove it to read the records in turn."
+                f"{self._listing}: {error}. Repair it, or remove it to read the records in turn."
             ) from None
         rows = np.empty(len(table), self.row_type)
         rows["key"], rows["offset"] = table.T

@@ -22,6 +22,7 @@ from caffepy.data import images
 from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Sample, channels_last, class_id
 from caffepy.data.sources import tar
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
+from caffepy.data.sources.in_use import Watch
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
 from caffepy.errors import UserError
 from caffepy.files import open_input
@@ -47,7 +48,10 @@ class WebDatasetShard(IndexedShard):
     row_type = np.dtype([("offset", "<u8"), ("size", "<u8"), ("label", "<f8"), ("flags", "u1")])
 
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
-        super().__init__(name, _plain(path, name), choices)
+        super().__init__(name, path, choices)
+        self.path = _plain(path, name)
+        if self.path != path:
+            self.watches.append(Watch(self.path))
 
     def scan(self, problems: list[str]) -> Arrays:
         return {"rows": np.fromiter(self._rows(problems), self.row_type)}

@@ -3,12 +3,15 @@
 They live in the user's cache folder, since the data's own may be read-only.
 """
 
+import ctypes
 import fcntl
 import hashlib
+import mmap
 import os
 import shutil
 import socket
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -135,4 +138,16 @@ def _locked(path: Path) -> Iterator[bool]:
 
 
 def _load(path: Path) -> Array:
-    return np.asarray(np.load(path, mmap_mode="r" if path.stat().st_size > _SMALL else None))
+    if (size := path.stat().st_size) <= _SMALL:
+        return np.asarray(np.load(path))
+    # Python's own mapping holds its file open, and there is an index for each shard.
+    layout, libc = np.load(path, mmap_mode="r"), ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_ssize_t
+    with path.open("rb") as file:
+        length = ctypes.c_size_t(size)
+        address = libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), ctypes.c_long(0))
+    if address == -1:
+        return np.array(layout)
+    pages = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(pages, libc.munmap, ctypes.c_void_p(address), length).atexit = False
+    return np.ndarray(layout.shape, layout.dtype, memoryview(pages).toreadonly(), layout.offset)

@@ -45,9 +45,6 @@ class SoftTargets(Layer):
         t.host(self._read, [self._data.batch["index"]], [targets])
         return [targets]
 
-    def close(self) -> None:
-        self._file.close()
-
     def _read(self, indices: np.ndarray) -> list[np.ndarray]:
         rows = self._file.read(indices)
         missing = indices[np.isnan(rows).reshape(len(rows), -1).any(axis=1)]
