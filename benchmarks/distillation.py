@@ -21,7 +21,7 @@ from caffepy import log
 from caffepy.devices import DeviceRequest
 from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
 from caffepy.layer_types.inputs import Input
-from caffepy.net.cutting import cut_net
+from caffepy.net.freezing import freeze
 from caffepy.net.saving import save_weights
 from caffepy.program import Shape
 from caffepy.schema import parse_net, parse_solver, pb, read_net, to_text
@@ -51,7 +51,7 @@ def full_head(bottom: str, classes: int) -> str:
 
 
 def backbone(model: str, blob: str) -> str:
-    layers = cut_net(read_net(MODELS / model / "net.prototxt"), [blob], pb.NetState(), model).layers
+    layers = freeze(read_net(MODELS / model / "net.prototxt"), [blob], pb.NetState(), model).spec.layer
     return to_text(pb.NetParameter(layer=layers))
 
 

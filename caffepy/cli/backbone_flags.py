@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from caffepy.cli.flags import add_device_flags, comma_list, sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
+from caffepy.errors import UserError
 
 if TYPE_CHECKING:
     from caffepy.inference.backbone import Backbone
@@ -33,11 +34,17 @@ def add_backbone_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def backbone_from(args: argparse.Namespace, job: "Job") -> "Backbone":
-    from caffepy.inference.backbone import read_backbone
+    from caffepy.inference.backbone import Backbone, UnknownShape
+    from caffepy.net.freezing import read_frozen
     from caffepy.schema import pb
 
-    state = apply_state_flags(args, pb.NetState())
-    backbone = read_backbone(args.model, args.blob, job, state, args.input_shape)
+    frozen = read_frozen(args.model, [args.blob], apply_state_flags(args, pb.NetState()))
+    try:
+        backbone = Backbone.of(frozen, args.blob, job, args.input_shape)
+    except UnknownShape as error:
+        raise UserError(
+            f"{error}\nOnly the input's shape is needed: --input-shape C,H,W can give it."
+        ) from None
     return replace(backbone, preprocessing=backbone.preprocessing.overridden(args.mean, args.scale, args.rgb))
 
 

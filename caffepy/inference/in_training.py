@@ -5,9 +5,10 @@ from pathlib import Path
 from caffepy import log
 from caffepy.errors import UserError
 from caffepy.graph import Graph
-from caffepy.inference.backbone import cut_backbone
+from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import PairSet, read_pairs
 from caffepy.inference.verification import Embedder
+from caffepy.net.freezing import freeze
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, where
 
@@ -28,14 +29,8 @@ class Verifications:
             if not (entry.pairs and entry.blob):
                 raise UserError(f"{place} needs both pairs and blob")
             if entry.blob not in self.embedders:
-                backbone = cut_backbone(
-                    net,
-                    entry.blob,
-                    job,
-                    graph.spec.state,
-                    place=place,
-                    sample_shape=graph.context.sample_shape,
-                )
+                frozen = freeze(net, [entry.blob], graph.spec.state, place)
+                backbone = Backbone.of(frozen, entry.blob, job, sample_shape=graph.context.sample_shape)
                 # No larger than the training batch, so that it fits the memory that training needs anyway.
                 sizes = [graph.blobs[name].shape[0] for name in backbone.inputs if name in graph.blobs]
                 batch_size = min([_LARGEST_BATCH, *sizes])

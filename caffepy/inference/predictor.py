@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from caffepy.graph import Graph, optimize, trace_forward
+from caffepy.graph import Graph, optimize, trace_fill, trace_forward
 from caffepy.layer_types.inputs import Input
 from caffepy.net.loading import load_weights, require_weights
 from caffepy.runtime import Executable, Runtime
@@ -24,12 +24,19 @@ class Predictor:
         self._executable: Executable | None = None
 
     def load_weights(self, runtime: Runtime, paths: Sequence[str]) -> None:
+        self._load(runtime)
         if require_weights(self.graph, paths):
             load_weights(self.graph, runtime, paths)
 
     def run(self, runtime: Runtime, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        self._executable = self._executable or runtime.load(self.forward.program)
+        executable = self._load(runtime)
         for name, tensor in self._inputs.items():
             runtime.memory.write(tensor, inputs[name])
-        self._executable.run()
-        return self._executable.read(self.forward.blobs[self._blob])
+        executable.run()
+        return executable.read(self.forward.blobs[self._blob])
+
+    def _load(self, runtime: Runtime) -> Executable:
+        if self._executable is None:
+            runtime.load(trace_fill(self.graph)).run()  # A Teacher reads its weights then.
+            self._executable = runtime.load(self.forward.program)
+        return self._executable

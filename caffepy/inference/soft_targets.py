@@ -15,11 +15,10 @@ from caffepy.inference.features import Extractor
 from caffepy.layer_types import layer_class
 from caffepy.layer_types.data.images import SampleLayer
 from caffepy.layer_types.distillation.stored import identify
-from caffepy.net.cutting import cut_net
+from caffepy.net.freezing import is_source, read_frozen
 from caffepy.net.loading import require_weights
-from caffepy.net.teacher.frozen_net import freeze
 from caffepy.runtime import Runtime
-from caffepy.schema import pb, read_net
+from caffepy.schema import pb
 from caffepy.urls import without_secrets
 
 _TOP = "soft targets"
@@ -62,15 +61,10 @@ def store_soft_targets(
 
 
 def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetParameter:
-    whole = read_net(model)
-    cut = cut_net(whole, [blob], state, model, data_phase=state.phase)
-    source, *others = cut.inputs.values()
-    if not issubclass(layer_class(source), SampleLayer) or any(other.name != source.name for other in others):
+    net = read_frozen(model, [blob], state, data_phase=state.phase).with_sources()
+    source, *others = filter(is_source, net.layer)
+    if others or not issubclass(layer_class(source), SampleLayer):
         raise UserError(f"{model}: blob '{blob}' must be computed from one Data or ImageData layer; add one")
-    net = pb.NetParameter(name=whole.name, disable_pass=whole.disable_pass, layer=[source, *cut.layers])
-    net.state.phase = pb.TEST
-    freeze(net)
-    net.layer[0].transform_param.mirror = False
     if form.softening:
         last = net.layer.add(name=f"softmax of {blob}", bottom=[blob], top=[_TOP])
         last.type = "SparseSoftmax" if form.top_k else "Softmax"

@@ -14,9 +14,9 @@ from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import PairSet, Photo
 from caffepy.inference.predictor import Predictor
-from caffepy.inference.preprocessing import PhotoReader
 from caffepy.inference.scores import Scores, score
 from caffepy.layer_types.parameters import shard_rows
+from caffepy.net.preprocessing import PhotoReader
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 
@@ -37,7 +37,7 @@ class Embedder:
         if others or len(shape) != 4 or shape[1] not in (1, 3):
             raise UserError(
                 f"verification needs one input of grey or colour images, but blob '{backbone.blob}' is "
-                f"computed from {backbone.inputs}; choose another blob"
+                f"computed from {backbone.inputs}; choose another blob, or give a deploy net with one input"
             )
         self.predictor = Predictor(backbone.build(job, batch_size, weights_from), backbone.blob)
         output = self.predictor.graph.blob(backbone.blob).shape

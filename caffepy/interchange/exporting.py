@@ -13,10 +13,11 @@ from caffepy.files import atomic_path
 from caffepy.graph import Graph, build_graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.predictor import Predictor
-from caffepy.inference.preprocessing import PhotoReader, Preprocessing
-from caffepy.interchange.folding import activate_in_place, fold_scales
 from caffepy.interchange.model import Array, Model, Names, Step
-from caffepy.interchange.stock import require_stock_layers, to_stock_layers
+from caffepy.interchange.stock import activate_in_place, require_stock_layers, to_stock_layers
+from caffepy.net.folding import Folding
+from caffepy.net.preprocessing import PhotoReader, Preprocessing
+from caffepy.program import Trace
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text, without_origins
 from caffepy.weights import write_caffemodel
@@ -33,10 +34,11 @@ class Export:
     ) -> None:
         self._runtime = runtime
         self._tolerance = tolerance
-        source = Predictor(backbone.build(runtime.job), backbone.blob)
+        graph = backbone.build(runtime.job)
+        source = Predictor(graph, backbone.blob)
         source.load_weights(runtime, weights)
         self.preprocessing = backbone.preprocessing
-        self._model = _model_of(source.graph, backbone.blob, runtime)
+        self._model = _folded_model(graph, backbone.blob, runtime)
 
         (first, shape), *_ = backbone.inputs.items()
         if len(shape) < 2:
@@ -61,7 +63,6 @@ class Export:
             for inputs in self._trials:
                 inputs[first] = self._reader.normalised(inputs[first])
         to_stock_layers(self._model)
-        fold_scales(self._model)
         if sum(4 * blob.size for step in self._model.steps for blob in step.blobs) > _LARGEST_FILE:
             raise UserError(
                 "the weights would pass protobuf's limit of 2 GB; choose a --blob before the classifier"
@@ -137,18 +138,19 @@ class Export:
         self.preprocessing = Preprocessing(self.preprocessing.resize, self.preprocessing.rgb)
 
 
-def _model_of(graph: Graph, output: str, runtime: Runtime) -> Model:
-    weights = {
-        layer.name: [runtime.memory.read(each.data) for each in layer.parameters] for layer in graph.layers
-    }
-    return Model.of(graph.spec, output, weights, {name: value.shape for name, value in graph.blobs.items()})
+def _folded_model(graph: Graph, output: str, runtime: Runtime) -> Model:
+    folding, t = Folding(), Trace(runtime.job)
+    graph = folding.rewrite(graph)
+    folding.compute(t)
+    runtime.load(t.program()).run()
+    return Model.of(graph, output, runtime.memory.read)
 
 
 def _trial(backbone: Backbone, seed: int) -> dict[str, Array]:
     """Random inputs: pixel values for a net that normalises them, and otherwise values of order one."""
-    random, preprocessing = np.random.default_rng(seed), backbone.preprocessing
+    random = np.random.default_rng(seed)
     inputs = {name: random.random(shape, np.float32) for name, shape in backbone.inputs.items()}
-    if preprocessing != Preprocessing(preprocessing.resize):
+    if backbone.preprocessing.changes_values:
         inputs[next(iter(inputs))] *= 255
     return inputs
 

@@ -1,6 +1,7 @@
 """The form in which a net is rewritten for export."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffepy.errors import UserError
+from caffepy.graph import Graph
+from caffepy.program import Tensor
 from caffepy.schema import pb, where
 
 Array = NDArray[Any]
@@ -53,32 +56,28 @@ class Model:
     shapes: dict[str, Shape]
 
     @classmethod
-    def of(
-        cls,
-        net: pb.NetParameter,
-        output: str,
-        weights: Mapping[str, Sequence[Array]],
-        shapes: Mapping[str, Shape],
-    ) -> "Model":
-        """Of the blobs that in-place layers give one name, an input keeps it, or else the last."""
-        model = cls(net.name, [], output, [], {})
-        names = Names(shapes)
-        last_writer = {top: index for index, layer in enumerate(net.layer) for top in layer.top}
-        current: dict[str, str] = {}
-        for index, original in enumerate(net.layer):
-            layer = pb.LayerParameter()
-            layer.CopyFrom(original)
-            layer.bottom[:] = [current[name] for name in original.bottom]
-            for position, name in enumerate(original.top):
-                keeps = layer.type == "Input" or (last_writer[name] == index and name not in model.inputs)
-                layer.top[position] = current[name] = name if keeps else names.fresh(f"{name}_{layer.type}")
-                model.shapes[current[name]] = shapes[name]
-            if layer.type == "Input":
-                model.inputs += layer.top
-            else:
-                model.steps.append(Step(layer, [np.asarray(blob) for blob in weights.get(layer.name, [])]))
-        model.output = current[output]
-        return model
+    def of(cls, graph: Graph, output: str, read: Callable[[Tensor], Array]) -> "Model":
+        """Of the values that in-place layers give one name, an input keeps it, or else the last."""
+        entry, *nodes = graph.nodes
+        names, unused = {top: top.name for top in entry.tops}, Names(graph.blobs)
+        inputs, steps = list(names.values()), []
+        for node in nodes:
+            layer = deepcopy(node.layer.spec)
+            for top in node.tops:
+                keeps_name = graph.blobs.get(top.name) is top and top.name not in inputs
+                names[top] = top.name if keeps_name else unused.fresh(f"{top.name}_{layer.type}")
+            layer.bottom[:], layer.top[:] = [names[x] for x in node.bottoms], [names[y] for y in node.tops]
+            blobs = [read(parameter.data) for parameter in node.layer.parameters]
+            if node.layer.folds and len(blobs) > 1:  # Folding may have given it a bias.
+                product = (
+                    layer.convolution_param
+                    if layer.HasField("convolution_param")
+                    else layer.inner_product_param
+                )
+                product.ClearField("bias_term")
+            steps.append(Step(layer, blobs))
+        shapes = {name: value.shape for value, name in names.items()}
+        return cls(graph.spec.name, inputs, names[graph.blob(output)], steps, shapes)
 
     def readers(self, blob: str) -> int:
         return sum(list(step.layer.bottom).count(blob) for step in self.steps) + (blob == self.output)

@@ -1,4 +1,4 @@
-"""Rewrites a net with the layers and fields of BVLC Caffe 1.0 alone."""
+"""Rewrites a net with the layers and fields of BVLC Caffe 1.0 alone. BatchNorm is already folded."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -14,34 +14,15 @@ from caffepy.schema import pb
 
 _UNCHANGED = {
     *("AbsVal", "ArgMax", "BatchReindex", "Bias", "BNLL", "Concat", "Convolution", "Crop", "Deconvolution"),
-    *(
-        "Eltwise",
-        "ELU",
-        "Embed",
-        "Exp",
-        "Flatten",
-        "Im2col",
-        "Log",
-        "LRN",
-        "LSTM",
-        "MVN",
-        "Parameter",
-        "Power",
-    ),
-    *("PReLU", "Reduction", "ReLU", "Reshape", "RNN", "Sigmoid", "Slice", "SPP", "TanH", "Threshold", "Tile"),
+    *("Eltwise", "ELU", "Embed", "Exp", "Flatten", "Im2col", "Log", "LRN", "LSTM", "MVN", "Parameter"),
+    *("Power", "PReLU", "Reduction", "ReLU", "Reshape", "RNN", "Sigmoid", "Slice", "SPP", "TanH"),
+    *("Threshold", "Tile"),
 }
 _FOR_ONNX_ONLY = {"Attention", "MatMul", "Permute"}  # They stay, with no stock layers to replace them.
 _IDENTITIES = {"Dropout", "Gather", "Scatter", "Split"}
-_TRAINING_FIELDS = {
-    "param",
-    "include",
-    "exclude",
-    "phase",
-    "loss_weight",
-    "propagate_down",
-    "blobs",
-    "engine",
-}
+_IN_PLACE = {"ReLU", "PReLU", "ELU", "Sigmoid", "TanH"}
+_SHARE_THEIR_BOTTOM = {"Reshape", "Flatten", "Concat", "Slice"}
+_TRAINING_FIELDS = {"param", "propagate_down", "blobs", "engine"}
 _FIRST_OWN_FIELD = 10000
 
 
@@ -123,6 +104,15 @@ def require_stock_layers(model: Model) -> None:
             raise step.refuse("BVLC Caffe cannot compute it, so it needs an .onnx output")
 
 
+def activate_in_place(model: Model) -> None:
+    """Saves Caffe a blob for each activation. Afterwards blobs are no longer written once."""
+    for step in list(model.steps):
+        if step.layer.type in _IN_PLACE and model.readers(step.layer.bottom[0]) == 1:
+            before = model.writer(step.layer.bottom[0])
+            if before and before.layer.type not in _SHARE_THEIR_BOTTOM:
+                model.rename(step.layer.bottom[0], step.layer.top[0])
+
+
 def _bypass(model: Model, step: Step) -> None:
     for position, top in enumerate(list(step.layer.top)):
         bottom = step.layer.bottom[min(position, len(step.layer.bottom) - 1)]
@@ -139,29 +129,6 @@ def _strip(message: Message) -> None:
             message.ClearField(field.name)
         elif isinstance(value, Message):
             _strip(value)
-
-
-def _channel_affine(r: _Rewrite, x: str, scale: Array, shift: Array) -> None:
-    axes = {"num_axes": 0} if len(r.in_shape) == 1 else {}
-    blobs = [scale.reshape(() if axes else -1), shift.reshape(() if axes else -1)]
-    r.add("Scale", [x], blobs, scale_param={"bias_term": True, **axes})
-
-
-@_rule("BatchNorm")
-def _batch_norm(r: _Rewrite) -> None:
-    param = r.layer.batch_norm_param
-    mean, variance, weight = (blob.astype(np.float64) for blob in r.blobs)
-    factor = 1 / weight.item() if weight.item() else 0
-    scale = 1 / np.sqrt(variance * factor + param.eps)
-    _channel_affine(r, r.bottoms[0], scale, -mean * factor * scale)
-
-
-@_rule("BN", "SyncBN")
-def _batch_norm_with_scale(r: _Rewrite) -> None:
-    param = r.layer.bn_param
-    slope, shift, mean, spread = (blob.astype(np.float64) for blob in r.blobs)
-    scale = slope * spread if param.inverse_std else slope / np.sqrt(spread + param.eps)
-    _channel_affine(r, r.bottoms[0], scale, shift - mean * scale)
 
 
 @_rule("Scale")

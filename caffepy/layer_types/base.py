@@ -167,6 +167,10 @@ class Layer:
         """This layer as a part of the per-channel kernel family, if it is one and so can be fused."""
         return None
 
+    def copied_bottoms(self, top: int) -> Sequence[int]:
+        """The bottoms of which a top holds some values, unchanged and in their channels, and nothing else."""
+        return ()
+
     def adapt_blobs(self, blobs: Sequence[StoredBlob], path: str) -> Sequence[StoredBlob]:
         """What to load in place of the blobs that a file has for this layer, as a fork may store others."""
         return blobs

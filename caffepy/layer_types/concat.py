@@ -29,6 +29,9 @@ class Concat(Layer):
         self.top_shape = (*bottoms[0][:axis], sum(self.sizes), *bottoms[0][axis + 1 :])
         return [self.top_shape]
 
+    def copied_bottoms(self, top: int) -> list[int]:
+        return [] if self.along == 1 else list(range(len(self.sizes)))
+
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         if len(bottoms) == 1:
             return bottoms

@@ -16,6 +16,9 @@ class _Exchange(Layer):
         self.ranks = self.context.replicas
         return [(self.top_samples(shape[0]), *shape[1:]) for shape in bottoms]
 
+    def copied_bottoms(self, top: int) -> list[int]:
+        return [top]
+
     def top_samples(self, bottom_samples: int) -> int:
         raise NotImplementedError
 

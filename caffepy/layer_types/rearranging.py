@@ -35,6 +35,9 @@ class Slice(Layer):
         self.spans = [(start, stop - start) for start, stop in pairwise([0, *points, length])]
         return [(*shape[:axis], size, *shape[axis + 1 :]) for _, size in self.spans]
 
+    def copied_bottoms(self, top: int) -> list[int]:
+        return [] if self.along == 1 else [0]
+
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [bottoms[0].narrow(self.along, *span) for span in self.spans]
 
@@ -62,6 +65,9 @@ class Crop(Layer):
                 f"{size} values from offset {offset} reach past axis {axis} of the bottom {shape}",
             )
         return [shape[: axes.start] + reference[axes.start :]]
+
+    def copied_bottoms(self, top: int) -> list[int]:
+        return [] if any(axis == 1 for axis, _, _ in self.cuts) else [0]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         part = bottoms[0]
@@ -100,6 +106,9 @@ class Flip(Layer):
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require(len(bottoms[0]) == 4, f"the bottom must have four axes, not shape {bottoms[0]}")
         return bottoms
+
+    def copied_bottoms(self, top: int) -> list[int]:
+        return [0]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param, x = self.spec.flip_param, bottoms[0]

@@ -59,6 +59,9 @@ class Split(Layer):
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         return bottoms * len(self.spec.top)
 
+    def copied_bottoms(self, top: int) -> list[int]:
+        return [0]
+
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return bottoms * len(self.spec.top)
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from caffepy.graph import build_graph, trace_forward
-from caffepy.inference.backbone import read_backbone
+from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import read_pairs
-from caffepy.inference.preprocessing import PhotoReader
 from caffepy.inference.scores import score
+from caffepy.net.freezing import read_frozen
+from caffepy.net.preprocessing import PhotoReader
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net
@@ -93,7 +94,7 @@ def test_photos_are_prepared_as_the_data_layer_does_it(tmp_path, transform, sizi
     executable.run()
     graph.close()
 
-    backbone = read_backbone("net.prototxt", "data", runtime.job, pb.NetState(), None)
+    backbone = Backbone.of(read_frozen("net.prototxt", ["data"], pb.NetState()), "data", runtime.job)
     reader = PhotoReader(backbone.preprocessing, backbone.inputs["data"][1:])
     prepared = reader.normalised(reader.pixels((tmp_path / "a" / "0.png").read_bytes()))
     np.testing.assert_allclose(prepared, executable.read(forward.blobs["data"])[0], atol=1e-4)

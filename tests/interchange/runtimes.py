@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from caffepy.graph import trace_fill
-from caffepy.inference.backbone import read_backbone
+from caffepy.inference.backbone import Backbone
 from caffepy.inference.predictor import Predictor
+from caffepy.net.freezing import read_frozen
 from caffepy.net.saving import save_weights
 from caffepy.program import Job
 from caffepy.runtime import Runtime
@@ -20,7 +21,7 @@ from tests.support.paths import BVLC_CAFFE
 def _built(net, blob, input_shape=None):
     device = cpu()
     runtime = Runtime(device, Job(device.target))
-    backbone = read_backbone(str(net), blob, runtime.job, pb.NetState(), input_shape)
+    backbone = Backbone.of(read_frozen(str(net), [blob], pb.NetState()), blob, runtime.job, input_shape)
     return backbone.build(runtime.job, batch_size=2), runtime
 
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from caffepy.interchange import folding
+from caffepy.net import folding
 from caffepy.schema import read_net
 from caffepy.weights import write_blob
 from tests.interchange.runtimes import assert_matches, in_onnxruntime, randomise
@@ -83,7 +83,9 @@ def test_raw_input(sample, tmp_path, mean_image):
 def test_a_wrong_export_is_not_published(sample, tmp_path, monkeypatch, output):
     pytest.importorskip("onnx")
     (tmp_path / output).write_text("earlier")
-    monkeypatch.setattr(folding, "_bias", lambda step: np.full(4, 0.01))
+    monkeypatch.setattr(
+        folding, "_affines", lambda chain: [chain[1].layer.affine] if chain[1:] else []
+    )  # loses Scale
     assert "differs from the net" in refused(*EXPORT, "--output", output)
     assert {file.name for file in tmp_path.iterdir()} == {"net.prototxt", "net.caffemodel", output}
     assert (tmp_path / output).read_text() == "earlier"

@@ -67,8 +67,9 @@ def test_it_equals_the_net_alone_with_batch_norms_folded(tmp_path, blobs, passes
     expected = alone(tmp_path, X, blobs.split())
     results, program = forward(net, list(expected), X, phase=pb.TRAIN)
     assert_close(results, expected, 1e-12)
-    # Only the BN whose bottom has a second reader is left.
-    assert [op.name for op in program.ops].count("affine_coefficients") == 1
+    assert "affine_coefficients" not in [op.name for op in program.ops]
+    # Left are the PReLU, and as a Scale the BN whose bottom has a second reader.
+    assert [op.name for op in program.ops].count("affine_forward") == 2
 
 
 def test_several_teachers_are_averaged(tmp_path):

@@ -1,32 +1,51 @@
 """Turns the student's images into those that a teacher expects."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from caffepy.layer_types import DataLayer, Layer, layer_class
-from caffepy.layer_types.data.transform import deviations, per_channel
+from caffepy.layer_types import DataLayer, Layer
+from caffepy.net.freezing import FrozenNet
+from caffepy.net.preprocessing import Preprocessing, stated_size
 from caffepy.program import Shape, Tensor, Trace
 
 
 class ImageAdapter:
     """Resizes, undoes the preprocessing of the student's data layer, and applies the teacher's."""
 
-    def __init__(self, layer: Layer, shape: Shape, source: Layer, declared_size: Shape) -> None:
-        """`source` is the first layer of the teacher's net. The Teacher `layer` overrides what it says."""
-        batch, channels, *size = shape
-        self.shape = (batch, channels, *(_size(layer, source) or declared_size or size))
-        self._source, self._gain, self._shift = np.arange(channels), np.ones(channels), np.zeros(channels)
-        origin = layer.source_of(0)
-        assert origin
-        if layer.spec.HasField("transform_param"):
-            param = layer.spec.transform_param
+    def __init__(self, layer: Layer, shape: Shape, frozen: FrozenNet) -> None:
+        """The fields of the Teacher `layer` win over what its net says. Only 4 axes make an image."""
+        param, transform = layer.spec.teacher_param, layer.spec.transform_param
+        declared = _declared_shape(frozen)
+        layer.require(
+            not declared or (len(declared), declared[1:2]) == (len(shape), shape[1:2]),
+            f"its net takes an input of shape {declared}, but the bottom has {shape}; make them agree",
+        )
+        self.shape, self._is_needed = shape, False
+        if len(shape) != 4:
             layer.require(
-                not (param.crop_size or param.mirror),
-                "a teacher sees the student's crop; remove crop_size and mirror here",
+                not (param.new_height or layer.spec.HasField("transform_param")),
+                f"new_height and transform_param are for images, but the bottom has shape {shape}",
             )
-            self._translate(layer, origin, layer)
-        elif isinstance(origin, DataLayer) and _states_preprocessing(source):
-            self._translate(layer, origin, source)
-        keeps_values = self._source[0] == 0 and (self._gain == 1).all() and not self._shift.any()
+            return
+        layer.require(
+            not (transform.crop_size or transform.mirror),
+            "a teacher sees the student's crop; remove crop_size and mirror here",
+        )
+        source = next(iter(frozen.sources.values()))
+        crop = source.transform_param.crop_size
+        sizes = ((param.new_height, param.new_width), (crop, crop), stated_size(source), declared[2:])
+        self.shape = (*shape[:2], *next((size for size in sizes if size and all(size)), shape[2:]))
+
+        given, wanted = _preprocessings(layer, frozen)
+        self._channels = np.arange(shape[1])  # for each of the teacher's, that of the student
+        if given.rgb != wanted.rgb and shape[1] in (3, 4):
+            self._channels[:3] = 2, 1, 0
+        with layer.explaining():
+            (old_mean, old_gain), (mean, gain) = (each.mean_and_gain(shape[1]) for each in (given, wanted))
+        self._gain = gain / old_gain[self._channels]
+        self._shift = gain * (old_mean[self._channels] - mean)
+        keeps_values = self._channels[0] == 0 and (self._gain == 1).all() and not self._shift.any()
         self._is_needed = self.shape != shape or not keeps_values
 
     def __call__(self, t: Trace, x: Tensor) -> Tensor:
@@ -38,7 +57,7 @@ class ImageAdapter:
             (batch * height, width * channels),
             x=t.cast(x, t.storage),
             y=y,
-            source=t.constant(self._source.astype(np.int32)),
+            source=t.constant(self._channels.astype(np.int32)),
             gain=t.constant(self._gain.astype(t.real)),
             shift=t.constant(self._shift.astype(t.real)),
             channels=channels,
@@ -48,34 +67,52 @@ class ImageAdapter:
         )
         return y
 
-    def _translate(self, layer: Layer, given: Layer, wanted: Layer) -> None:
-        old, new, channels = given.spec.transform_param, wanted.spec.transform_param, self.shape[1]
-        layer.require(
-            old.mean_file == new.mean_file,
-            f"the teacher and layer '{given.name}' differ in mean_file; use one file, or mean_value",
-        )
-        layer.require(old.scale, f"layer '{given.name}' has a scale of 0, which cannot be undone; correct it")
-        if old.rgb != new.rgb and channels in (3, 4):
-            self._source[:3] = 2, 1, 0
-        (old_mean, old_gain), (mean, gain) = (_normalisation(each, channels) for each in (given, wanted))
-        self._gain = gain / old_gain[self._source]
-        self._shift = gain * (old_mean[self._source] - mean)
+
+def _declared_shape(frozen: FrozenNet) -> Shape:
+    top, source = next(iter(frozen.sources.items()))
+    shapes = source.input_param.shape
+    return tuple(shapes[list(source.top).index(top) % len(shapes)].dim) if shapes else ()
 
 
-def _states_preprocessing(source: Layer) -> bool:
-    """HDF5Data, Python and the like give values that were prepared elsewhere, not raw pixels."""
-    return layer_class(source.spec).reads_images or source.spec.HasField("transform_param")
-
-
-def _size(layer: Layer, source: Layer) -> Shape:
-    spec, crop = source.spec, source.spec.transform_param.crop_size
-    own, data, images = (
-        (param.new_height, param.new_width)
-        for param in (layer.spec.teacher_param, spec.data_param, spec.image_data_param)
+def _preprocessings(layer: Layer, frozen: FrozenNet) -> tuple[Preprocessing, Preprocessing]:
+    """That which the Teacher's bottom has had, and that which its net wants."""
+    has_own = layer.spec.HasField("transform_param")
+    if not (has_own or frozen.knows_preprocessing):
+        return Preprocessing(), Preprocessing()
+    wanted = (
+        Preprocessing.of(layer.spec.transform_param) if has_own else replace(frozen.preprocessing, resize=())
     )
-    return next(filter(all, (own, (crop, crop), data, images)), ())
+    origins = _origins(layer, 0)
+    if unknown := [each for each in origins if not _states_preprocessing(each)]:
+        assumed = Preprocessing() if has_own else wanted
+        sources = (each for each in layer.context.earlier if each.reads_images)
+        if any(Preprocessing.of(each.spec.transform_param) != assumed for each in sources):
+            outcome = "its transform_param is applied to them" if has_own else "its net takes them"
+            layer.warn(
+                f"the images come through layer '{unknown[0].name}', so the student's preprocessing cannot "
+                f"be undone and {outcome} as they are; if that is wrong, take them from the data layer"
+            )
+        return assumed, wanted
+    given, *others = {Preprocessing.of(each.spec.transform_param) for each in origins}
+    names = " and ".join(f"layer '{each.name}'" for each in origins)
+    layer.require(
+        not others, f"its images come from {names}, which differ in transform_param; make them agree"
+    )
+    layer.require(
+        given.mean_file == wanted.mean_file,
+        f"the teacher and {names} differ in mean_file; use one file, or mean_value",
+    )
+    layer.require(given.scale, f"{names} has a scale of 0, which cannot be undone; correct it")
+    return given, wanted
 
 
-def _normalisation(layer: Layer, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    gain = layer.spec.transform_param.scale / deviations(layer, channels)
-    return per_channel(layer, "mean_value", 0, channels), gain
+def _origins(reader: Layer, bottom: int) -> list[Layer]:
+    """The layers that made the values in a bottom, behind any that only moved them."""
+    writer = reader.source_of(bottom)
+    assert writer
+    copied = writer.copied_bottoms(list(writer.spec.top).index(reader.spec.bottom[bottom]))
+    return [origin for each in copied for origin in _origins(writer, each)] or [writer]
+
+
+def _states_preprocessing(layer: Layer) -> bool:
+    return isinstance(layer, DataLayer) or (not layer.spec.bottom and layer.spec.HasField("transform_param"))

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,9 @@ class Preprocessing:
     scale: float = 1.0
 
     @classmethod
-    def of(cls, param: pb.TransformationParameter, resize: tuple[int, ...] = ()) -> "Preprocessing":
+    def of(cls, param: pb.TransformationParameter) -> "Preprocessing":
         mean, std = _as_typed(*param.mean_value) or (0.0,), _as_typed(*param.std_value) or (1.0,)
-        return cls(resize, param.rgb, mean, param.mean_file, std, *_as_typed(param.scale))
+        return cls((), param.rgb, mean, param.mean_file, std, *_as_typed(param.scale))
 
     @classmethod
     def from_comment(cls, prototxt: str, path: str) -> "Preprocessing | None":
@@ -46,17 +45,32 @@ class Preprocessing:
                 raise ValueError(resize)
             mean, std = (tuple(map(float, record[name])) for name in ("mean", "std"))
             return cls(
-                resize,
-                bool(record["rgb"]),
-                mean,
-                str(record["mean_file"]),
-                std,
-                float(record["scale"]),
+                resize, bool(record["rgb"]), mean, str(record["mean_file"]), std, float(record["scale"])
             )
         except (ValueError, KeyError, TypeError):
             raise UserError(
                 f"{path}: its '{_COMMENT.strip()}' comment is damaged; restore or delete it"
             ) from None
+
+    @property
+    def changes_values(self) -> bool:
+        return self != Preprocessing(self.resize)
+
+    def mean_and_gain(self, channels: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """For each channel, so that the last step is (x - mean) * gain."""
+        for name, values in [("mean", self.mean), ("std", self.std)]:
+            if len(values) not in (1, channels):
+                raise UserError(
+                    f"{len(values)} {name} values for {channels} channels; give one, or one for each"
+                )
+        if min(self.std) <= 0:
+            raise UserError("every std_value must be above 0")
+        return np.broadcast_to(self.mean, channels), self.scale / np.broadcast_to(self.std, channels)
+
+    def as_param(self) -> pb.TransformationParameter:
+        return pb.TransformationParameter(
+            rgb=self.rgb, mean_value=self.mean, mean_file=self.mean_file, std_value=self.std, scale=self.scale
+        )
 
     def as_json(self) -> str:
         return json.dumps(asdict(self))
@@ -78,14 +92,15 @@ class PhotoReader:
 
     def __init__(self, preprocessing: Preprocessing, shape: tuple[int, ...]) -> None:
         self.preprocessing, self.shape = preprocessing, shape
-        for name, values in [("mean", preprocessing.mean), ("std", preprocessing.std)]:
-            if len(values) not in (1, shape[0]):
-                raise UserError(
-                    f"{len(values)} {name} values for {shape[0]} channels; give one, or one for each"
-                )
+        per_channel = (shape[0], *[1] * (len(shape) - 1))
+        self.mean, self.gain = (
+            each.astype(np.float32).reshape(per_channel) for each in preprocessing.mean_and_gain(shape[0])
+        )
         self._size = preprocessing.resize or shape[1:]
         if any(size < cropped for size, cropped in zip(self._size, shape[1:], strict=False)):
             raise UserError(f"photos resized to {self._size} are smaller than the net's input, {shape[1:]}")
+        if preprocessing.mean_file:
+            self.mean = self._mean_image(preprocessing.mean_file)
 
     def pixels(self, encoded: bytes) -> NDArray[Any]:
         """The photo, resized, cropped and in the net's channel order, but not yet normalised."""
@@ -95,15 +110,7 @@ class PhotoReader:
     def normalised(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray((pixels - self.mean) * self.gain, np.float32)
 
-    @cached_property
-    def gain(self) -> NDArray[np.float32]:
-        return self._per_channel(self.preprocessing.scale / np.array(self.preprocessing.std))
-
-    @cached_property
-    def mean(self) -> NDArray[np.float32]:
-        path = self.preprocessing.mean_file
-        if not path:
-            return self._per_channel(self.preprocessing.mean)
+    def _mean_image(self, path: str) -> NDArray[np.float32]:
         image, expected = read_blob(path).astype(np.float32), (self.shape[0], *self._size)
         if image.shape not in (expected, (1, *expected)):
             raise UserError(
@@ -111,13 +118,16 @@ class PhotoReader:
             )
         return self._arranged(image.reshape(expected))
 
-    def _per_channel(self, values: Any) -> NDArray[np.float32]:
-        return np.broadcast_to(np.float32(values), self.shape[0]).reshape(-1, *[1] * (len(self.shape) - 1))
-
     def _arranged(self, planes: NDArray[Any]) -> NDArray[Any]:
         _, height, width = self.shape
         top, left = (planes.shape[1] - height) // 2, (planes.shape[2] - width) // 2
         return planes[:: -1 if self.preprocessing.rgb else 1, top : top + height, left : left + width]
+
+
+def stated_size(source: pb.LayerParameter) -> tuple[int, ...]:
+    """The height and width to which a data layer resizes its images, if it does."""
+    param = source.image_data_param if source.HasField("image_data_param") else source.data_param
+    return (param.new_height, param.new_width) if param.new_height else ()
 
 
 def _as_typed(*values: float) -> tuple[float, ...]:
