@@ -1,7 +1,7 @@
 """A job of several processes."""
 
 import socket
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from mpi4py import MPI
 from numpy.typing import NDArray
@@ -51,6 +51,3 @@ class MpiWorld(World):
 
     def set_timeout(self, seconds: float) -> None:
         self.watchdog.timeout = seconds
-
-    def abort(self, status: int) -> NoReturn:
-        self.watchdog.abort(status)

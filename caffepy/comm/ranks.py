@@ -1,7 +1,6 @@
 """The job as one rank sees it."""
 
-import os
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 
@@ -50,7 +49,3 @@ class World:
 
     def set_timeout(self, seconds: float) -> None:
         """From now on the job ends when a rank is silent, or keeps the others waiting, for this long."""
-
-    def abort(self, status: int) -> NoReturn:
-        """Ends every rank at once."""
-        os._exit(status)

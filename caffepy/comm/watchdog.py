@@ -49,7 +49,7 @@ class Watchdog:
         self._thread.join()
         return 1 if self._status is None else self._status
 
-    def abort(self, status: int) -> NoReturn:
+    def _abort(self, status: int) -> NoReturn:
         sys.stdout.flush()
         # The launcher drops output that it has not yet forwarded.
         time.sleep(0.1)
@@ -73,7 +73,7 @@ class Watchdog:
             if self._status is None and (fault := self._fault()):
                 if fault.message:
                     log.error(fault.message)
-                self.abort(fault.status)
+                self._abort(fault.status)
             if self._rank == 0 and all(beat.outcome for beat in self._beats.values()):
                 self._dismiss()
 
