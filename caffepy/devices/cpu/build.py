@@ -74,7 +74,15 @@ def _link(units: Sequence[str], variant: str) -> Path:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_unit, units, keys))
-    return _cached(f"{_digest(*keys)}.so", ["-shared", "-fopenmp", "-Wl,-Bsymbolic", *objects])
+    openmp = _openmp_runtime()
+    return _cached(f"{_digest(*keys, *openmp)}.so", ["-shared", "-Wl,-Bsymbolic", *objects, *openmp])
+
+
+def _openmp_runtime() -> list[str]:
+    """A manylinux wheel brings its own. Under a second one, a user's kernel would ignore our thread count."""
+    for bundled in NATIVE.parents[3].glob("caffepy.libs/libgomp*"):
+        return [str(bundled), f"-Wl,-rpath,{bundled.parent}"]
+    return ["-fopenmp"]
 
 
 def _cached(name: str, arguments: list[str], source: str = "") -> Path:
