@@ -5,7 +5,8 @@ import pytest
 
 from caffepy.comm import verdict
 from caffepy.comm.verdict import Heartbeat, Outcome
-from tests.support.mpi import run_python
+from tests.support.mpi import IS_OPEN_MPI, run_python
+from tests.support.training import messages
 
 HOST = socket.gethostname()
 
@@ -24,6 +25,8 @@ with comm.shared_fate():
 """
     result = run_python(ranks, "-c", script, timeout=60)
     assert result.returncode == 1, result.stderr
+    if IS_OPEN_MPI:  # whose launcher adds a report of its own
+        return messages(result.stderr, "E")
     return [line.split("] ", 1)[-1] for line in result.stderr.splitlines()]
 
 

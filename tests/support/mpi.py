@@ -49,6 +49,9 @@ def environment(extra=None):
         # Two tests run at once, and would bind their ranks to the same cores.
         "PRTE_MCA_hwloc_default_binding_policy": "none",
         "OMPI_MCA_hwloc_base_binding_policy": "none",
+        # Shared memory alone: looking for networks takes Open MPI long, and it complains of what it finds.
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "self,vader",
         "OMPI_MCA_mpi_yield_when_idle": "1",
         "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
         **(extra or {}),
