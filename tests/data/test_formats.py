@@ -68,7 +68,8 @@ def test_every_format_gives_the_same_batches_with_and_without_the_cache(backend,
 
 
 def test_ways_to_name_shards():
-    for name in ["s/a-10.rec", "s/a-09.rec", "s/a-09.idx", "s/a-08.rec", "s/.hidden", "odd {1,2}*"]:
+    beside = ["s/a-09.parquet", "s/a-09.rec~", "s/README", "s/Thumbs.db", "s/classes.txt", "s/_SUCCESS"]
+    for name in ["s/a-10.rec", "s/a-09.rec", "s/a-09.idx", "s/a-08.rec", "s/.hidden", "odd {1,2}*", *beside]:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     shards = ["s/a-08.rec", "s/a-09.rec", "s/a-10.rec"]
@@ -252,6 +253,9 @@ def test_the_webdataset_projects_own_sample():
 def test_tar_dialects_and_the_key_rule(mode, dialect):
     deep = "v1.0/" + "d" * 90 + "/" + "é" * 20
     members = [("README", b""), ("__meta__/a.b", b""), (".hidden", b""), (f"{deep}/._x.png", b"")]
+    members += [
+        (name, b"x") for name in ("a/.DS_Store", "Thumbs.db", "README.md", ".ipynb_checkpoints/a.png")
+    ]
     for label, key in enumerate([f"{deep}/x", f"{deep}/y", f"{deep}/x"]):
         members += [(f"{key}.cls", b"%d\n" % label), (f"{key}.seg.png", b""), (f"{key}.PNG", PNG)]
     assert read_all(write_tar("a", members, mode, format=dialect))["label"].tolist() == [0, 1, 2]
@@ -306,3 +310,55 @@ def test_hdf5_with_several_labels(options):
     np.testing.assert_array_equal(batch["label"], np.outer(LABELS, [0.5, 2]))
     with pytest.raises(UserError, match="no dataset 'data', but x, y"):
         read_all("a.h5")
+
+
+def test_hdf5_from_matlab_that_a_script_has_open():
+    with h5py.File("a.mat", "w", userblock_size=512) as file:
+        file["data"], file["label"] = IMAGES.transpose(0, 3, 1, 2), LABELS
+    with open("a.mat", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    with h5py.File("a.mat"):
+        np.testing.assert_array_equal(read_all("a.mat")["image"], IMAGES)
+
+
+def link(name, kind, target):
+    member = tarfile.TarInfo(name)
+    member.type, member.linkname = kind, target
+    return member
+
+
+@pytest.mark.parametrize("dialect", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_links_in_a_tar_are_followed(dialect):
+    long = "d" * 120
+    write_tar("a.tar", [(f"./{long}/1.png", PNG), (f"./{long}/1.cls", b"7")], format=dialect)
+    with tarfile.open("a.tar", "a", format=dialect) as tar:
+        for field in ("png", "cls"):
+            tar.addfile(link(f"e/2.{field}", tarfile.SYMTYPE, f"../3.{field}"))
+        for field in ("png", "cls"):
+            tar.addfile(link(f"3.{field}", tarfile.LNKTYPE, f"{long}/1.{field}"))
+    batch = read_all("a.tar")
+    assert batch["label"].tolist() == [7] * 3
+    np.testing.assert_array_equal(batch["image"], IMAGES[[0] * 3])
+
+    with tarfile.open("a.tar", "a", format=dialect) as tar:
+        tar.addfile(link("4.png", tarfile.SYMTYPE, "/photos/4.png"))
+        tar.addfile(link("4.cls", tarfile.SYMTYPE, "4.cls"))
+    with pytest.raises(UserError, match=r"key '4'.*a link out of the tar"):
+        read_all("a.tar")
+
+
+@pytest.mark.parametrize(
+    ("fields", "label", "warning"),
+    [
+        ({"id": b"500", "json": b'{"label": 1}'}, 1, None),
+        ({"id": b"500", "json": b'{"kind": 1}'}, 500, "taken from .id; confirm or choose with label_field"),
+        ({"cls": b"1", "webp": b""}, 1, "taken from .png and not .webp; choose with image_field"),
+    ],
+)
+def test_fields_that_compete(fields, label, warning, capsys, monkeypatch):
+    monkeypatch.setattr(store, "_SMALL", 0)
+    write_tar("a.tar", [("a.png", PNG), *((f"a.{field}", content) for field, content in fields.items())])
+    for _ in ("indexing", "with the kept index"):
+        assert read_all("a.tar")["label"].tolist() == [label]
+        log = capsys.readouterr().err
+        assert warning in log if warning else not log

@@ -14,6 +14,7 @@ from caffepy.data.images import SUFFIXES
 from caffepy.data.samples import BadRecord, Sample, class_id
 from caffepy.data.sources.base import Choices, IndexedShard
 from caffepy.data.sources.in_use import ImageFiles
+from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 from caffepy.files import read_text
@@ -95,7 +96,9 @@ class ClassFolders(ImageList):
             raise UserError(f"{name}: no such folder; check the path.")
         folders = sorted(child.name for child in self.path.iterdir() if child.is_dir())
         found = {
-            folder: self._images_in(folder) for folder in folders if not folder.startswith((".", "__MACOSX"))
+            folder: self._images_in(folder)
+            for folder in folders
+            if not (folder[0] == "." or is_clutter(folder))
         }
         self.classes = [folder for folder, images in found.items() if images]
         if not self.classes:
@@ -114,7 +117,7 @@ class ClassFolders(ImageList):
     def _images_in(self, folder: str) -> list[str]:
         files = (file.relative_to(self.path) for file in Path(self.path, folder).rglob("*"))
         visible = (str(file) for file in files if not any(part.startswith(".") for part in file.parts))
-        return sorted(filter(_is_image_name, visible))
+        return sorted(name for name in visible if _is_image_name(name) and not is_clutter(name))
 
 
 def _only_at(path: str, other: str) -> bool:

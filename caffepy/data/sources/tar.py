@@ -2,17 +2,30 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from posixpath import dirname, join, normpath
+from typing import BinaryIO, NamedTuple
 
 from caffepy.data.samples import BadRecord
 
 BLOCK = 512
+ELSEWHERE = -1
 
 _END = bytes(BLOCK)
 _REGULAR = b"0\x007"
-_LONG_NAME, _EXTENDED = b"Lx"
+_HARD_LINK, _SYMBOLIC_LINK, _SPARSE, _LONG_NAME, _LONG_TARGET, _EXTENDED = b"12SLKx"
 _MAX_EXTENSION = 1 << 20
+_LINKS_IN_A_ROW = 8
+
+Member = tuple[bytes, int, int]
+
+
+class _Entry(NamedTuple):
+    name: bytes
+    offset: int
+    size: int
+    target: bytes | None = None  # Of a link.
 
 
 class BadTar(BadRecord):
@@ -21,8 +34,30 @@ class BadTar(BadRecord):
         self.offset = offset
 
 
-def members(file: BinaryIO, file_size: int) -> Iterator[tuple[bytes, int, int]]:
-    """The name, offset and size of each regular file. Tars that were joined by `cat` are read through."""
+def members(file: BinaryIO, file_size: int) -> Iterator[Member]:
+    """The name, offset and size of each file. A link has its target's, or the size `ELSEWHERE`."""
+    by_path: dict[bytes, list[_Entry]] = {}
+    for entry in _entries(file, file_size):
+        if entry.target is not None and not by_path:  # Few tars have links, so only they pay for this.
+            with suppress(BadTar):
+                for each in _entries(file, file_size):
+                    by_path.setdefault(normpath(each.name), []).append(each)
+        yield entry.name, *_content(entry, by_path)
+
+
+def _content(entry: _Entry, by_path: dict[bytes, list[_Entry]]) -> tuple[int, int]:
+    for _ in range(_LINKS_IN_A_ROW):
+        if entry.target is None:
+            return entry.offset, entry.size
+        if not (named := by_path.get(normpath(entry.target))):
+            break
+        earlier = [each for each in named if each.offset < entry.offset]
+        entry = earlier[-1] if earlier else named[0]
+    return entry.offset, ELSEWHERE
+
+
+def _entries(file: BinaryIO, file_size: int) -> Iterator[_Entry]:
+    """Tars that were joined by `cat` are read through."""
     overrides: dict[bytes, bytes] = {}
     header, at = b"", 0
     while at < file_size:
@@ -32,19 +67,26 @@ def members(file: BinaryIO, file_size: int) -> Iterator[tuple[bytes, int, int]]:
             header, at = _END, at + BLOCK
             continue
         name, kind, size = _parse_header(header, at)
-        if kind in _REGULAR and overrides:
-            name = overrides.get(b"path", name)
-            size = int(overrides[b"size"]) if b"size" in overrides else size
+        name = overrides.get(b"path", name)
+        if kind in _REGULAR and b"size" in overrides:
+            size = int(overrides[b"size"])
         if at + BLOCK + size > file_size:
             raise BadTar(at, f"the file is cut short inside {name.decode(errors='replace')!r}")
-        if kind in (_LONG_NAME, _EXTENDED):
+        if kind in (_LONG_NAME, _LONG_TARGET, _EXTENDED):
             if size > _MAX_EXTENSION:
                 raise BadTar(at, "the tar header is damaged")
             overrides |= _parse_extension(kind, file.read(size))
-        elif kind != ord("K"):
-            overrides = {}
+        else:
             if kind in _REGULAR:
-                yield name, at + BLOCK, size
+                yield _Entry(name, at + BLOCK, size)
+            elif kind in (_HARD_LINK, _SYMBOLIC_LINK):
+                target = overrides.get(b"linkpath") or header[157:257].partition(b"\0")[0]
+                yield _Entry(
+                    name, at + BLOCK, 0, target if kind == _HARD_LINK else join(dirname(name), target)
+                )
+            elif kind == _SPARSE:
+                raise BadTar(at, "it holds a sparse file; make the tar without --sparse")
+            overrides = {}
         at += BLOCK + size + -size % BLOCK
     if header != _END:
         raise BadTar(at, "the file is cut short: the mark that ends a tar is missing")
@@ -77,7 +119,7 @@ def _parse_header(header: bytes, at: int) -> tuple[bytes, int, int]:
 
 
 def _parse_extension(kind: int, content: bytes) -> dict[bytes, bytes]:
-    if kind == _LONG_NAME:
-        return {b"path": content.rstrip(b"\0")}
-    found = re.findall(rb"(?m)^\d+ (?:(path)=(.*)|(size)=(\d{1,19}))$", content)
+    if kind != _EXTENDED:
+        return {b"path" if kind == _LONG_NAME else b"linkpath": content.rstrip(b"\0")}
+    found = re.findall(rb"(?m)^\d+ (?:(path|linkpath)=(.*)|(size)=(\d{1,19}))$", content)
     return {path or size: name or digits for path, name, size, digits in found}

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import lzma
+import os
 import re
 import shutil
 import tarfile
@@ -23,6 +24,7 @@ from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Samp
 from caffepy.data.sources import tar
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
 from caffepy.data.sources.in_use import Watch
+from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
 from caffepy.errors import UserError
 from caffepy.files import open_input
@@ -33,9 +35,10 @@ COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\xfd7zXZ\0": lzma.open,
 }
 
-_LABEL_FIELDS = ("cls", "cls2", "class", "label", "index", "inx", "id", "json:label", "json:cls")
+_SERIAL_FIELDS = ("index", "inx", "id")  # They hold a whole number, but seldom a class.
+_LABEL_FIELDS = ("cls", "cls2", "class", "label", "json:label", "json:cls", *_SERIAL_FIELDS)
 _NAME = re.compile(rb"((?:.*/)?[^./]+|.*/)\.([^/]*)", re.DOTALL)
-_METADATA = re.compile(rb"__[^/]*__(/|$)|(.*/)?\._")  # The second is what macOS adds for each file.
+_METADATA = re.compile(rb"__[^/]*__(/|$)")
 _GZIPPED, _NUMPY, _FRACTIONAL = 1, 2, 4
 _MAX_LABEL_BYTES = 16 << 20
 
@@ -68,7 +71,7 @@ class WebDatasetShard(IndexedShard):
     def key(self, index: int) -> str:
         name = self.file.read(self.rows.item(index)[0] - tar.BLOCK, 100).partition(b"\0")[0]
         match = _NAME.fullmatch(name)
-        return (match[1] if match else name).decode(errors="replace")
+        return os.fsdecode(match[1] if match else name)
 
     def place(self, index: int) -> str:
         return f"{self.name}, key {self.key(index)!r} at byte {self.rows.item(index)[0]}"
@@ -93,18 +96,21 @@ class WebDatasetShard(IndexedShard):
         with open_input(self.path) as file:
             try:
                 for name, offset, size in tar.members(file, self.file.size):
-                    if (match := _NAME.fullmatch(name)) and not _METADATA.match(name):
+                    is_data = not (_METADATA.match(name) or is_clutter(name.decode("latin-1")))
+                    if is_data and (match := _NAME.fullmatch(name)):
                         yield match[1], match[2].decode(errors="replace").lower(), offset, size
             except tar.BadTar as problem:
                 problems.append(f", byte {problem.offset}: {problem}")
 
     def _row(self, fields: Fields) -> Row:
-        image = next((field for field in self._image_fields if field in fields), None)
-        if image is None:
+        image, *others = [field for field in self._image_fields if field in fields] or [""]
+        if not image:
             raise BadRecord(_incomplete("image", self.choices.image_field, fields))
+        if others and not self.choices.image_field:
+            self._doubt = f": the image is taken from .{image} and not .{others[0]}; choose with image_field"
         label = self._label(fields) if self.choices.labelled else 0
         flags = _GZIPPED * image.endswith(".gz") | _NUMPY * image.removesuffix(".gz").endswith("npy")
-        return *fields[image], label, flags | _FRACTIONAL * isinstance(label, float)
+        return *_place(fields, image), label, flags | _FRACTIONAL * isinstance(label, float)
 
     @cached_property
     def _image_fields(self) -> list[str]:
@@ -118,9 +124,13 @@ class WebDatasetShard(IndexedShard):
             field, _, json_key = choice.partition(":")
             for stored in (field.lower(), f"{field.lower()}.gz"):
                 if stored in fields:
-                    offset, size = fields[stored]
+                    offset, size = _place(fields, stored)
                     text = self.file.read(offset, min(size, _MAX_LABEL_BYTES))
                     label = _number(_gunzip(text) if stored.endswith(".gz") else text, stored, json_key)
+                    if field in _SERIAL_FIELDS and not chosen:
+                        self._doubt = (
+                            f": the label is taken from .{field}; confirm or choose with label_field"
+                        )
                     if label is not None:
                         return label
         raise BadRecord(_incomplete("label", chosen, fields))
@@ -131,6 +141,12 @@ def _by_field(members: list[tuple[bytes, str, int, int]]) -> Fields:
     if len(fields) < len(members):
         raise BadRecord(f"a field comes twice among {', '.join(member[1] for member in members[:20])}")
     return fields
+
+
+def _place(fields: Fields, field: str) -> tuple[int, int]:
+    if fields[field][1] == tar.ELSEWHERE:
+        raise BadRecord(f"its field {field!r} is a link out of the tar, which tar --dereference would follow")
+    return fields[field]
 
 
 def _incomplete(part: str, chosen: str, fields: Fields) -> str:
