@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,7 +59,7 @@ class Recoding:
         if not (self.encoded or lossless):
             pixels = self.decoding(content)
             return pixels, pixels.shape
-        pixels, suffix = images.decode(content), images.suffix_of(content) or "png"
+        pixels, suffix = images.decode(content, turns=self.decoding.turns), images.suffix_of(content) or "png"
         wanted = self.encode_type.replace("jpeg", "jpg") or suffix
         channels, size = self.decoding.channels, self.decoding.size
         unchanged = (
@@ -82,7 +82,8 @@ def convert(
     """Gives the number of samples written. With `keep_files`, encoded images stay so in every format."""
     writer_type = WRITERS[destination.backend]
     recode = recoding or Recoding(Decoding())
-    lossless = keep_files or writer_type.prefers_files
+    recode = replace(recode, decoding=dataset.as_in_caffe(recode.decoding))
+    lossless = writer_type.holds_files and (keep_files or writer_type.prefers_files)
     indices = np.arange(len(dataset)) if order is None else order
     shapes: set[tuple[int, ...]] = set()
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from caffepy.errors import UserError
 MAX_PIXELS = 1 << 27
 
 _JPEG = b"\xff\xd8\xff"
+_JPEG_END = b"\xff\xd9"
+_JPEG_NOISE = b"".join(bytes([*range(1, 255), 0xFF, restart]) for restart in range(0xD0, 0xD8))
 _PNG = b"\x89PNG\r\n\x1a\n"
 _SIGNATURES = {_JPEG: "jpg", _PNG: "png", b"BM": "bmp", b"RIFF": "webp", b"II*\0": "tif", b"MM\0*": "tif"}
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -37,9 +40,10 @@ class Decoding:
 
     channels: int | None = None  # None: as stored. Values that are not encoded always stay as they are.
     size: tuple[int, int] | None = None  # Height and width.
+    turns: bool = True  # Whether a photo is turned upright, as its EXIF tag says.
 
     def __call__(self, content: bytes | Array) -> Array:
-        pixels = decode(content, self.channels) if isinstance(content, bytes) else content
+        pixels = decode(content, self.channels, self.turns) if isinstance(content, bytes) else content
         return resize(pixels, self.size) if self.size and pixels.shape[:2] != self.size else pixels
 
 
@@ -54,14 +58,22 @@ def checked_size(height: int, width: int, names: str) -> tuple[int, int] | None:
     return height, width
 
 
-def decode(file: bytes, channels: int | None = None) -> Array:
+def decode(file: bytes, channels: int | None = None, turns: bool = True) -> Array:
     """Pixels as (height, width, channels), in BGR order. Only 4 channels keep an alpha channel."""
+    if _check_header(file):
+        return _decode(file, channels, turns)
+    # A decoder would pad a cut JPEG with grey. One that lacks only its end marker ignores what comes next.
+    body = file.removesuffix(b"\xff")
+    pixels, probed = (_decode(body + more + _JPEG_END, channels, turns) for more in (b"", _JPEG_NOISE))
+    if body.endswith(bytes(64)) or not np.array_equal(pixels, probed):
+        raise BadRecord("the image is cut short")
+    return pixels
+
+
+def _decode(file: bytes, channels: int | None, turns: bool) -> Array:
     cv2 = opencv()
-    _check_header(file)
-    if channels == 3:
-        mode = cv2.IMREAD_COLOR
-    else:
-        mode = {None: cv2.IMREAD_ANYCOLOR, 1: cv2.IMREAD_GRAYSCALE, 4: cv2.IMREAD_UNCHANGED}[channels]
+    modes = {None: cv2.IMREAD_ANYCOLOR, 1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR, 4: cv2.IMREAD_UNCHANGED}
+    mode = modes[channels] | (0 if turns else cv2.IMREAD_IGNORE_ORIENTATION)
     try:
         pixels: Array | None = cv2.imdecode(np.frombuffer(file, np.uint8), mode)
     except cv2.error as error:
@@ -110,8 +122,8 @@ def copy_pixels(pixels: Array, batch: Array, row: int) -> None:
         batch[row] = pixels
 
 
-def _check_header(file: bytes) -> None:
-    """Refuses a huge image before memory is spent, and a cut one, which a decoder would pad with grey."""
+def _check_header(file: bytes) -> bool:
+    """Refuses a huge image before memory is spent. False for a JPEG without its end marker."""
     try:
         if file.startswith(_JPEG):
             at = 2
@@ -122,13 +134,26 @@ def _check_header(file: bytes) -> None:
                     else file.index(0xFF, at + 2 + (file[at + 2] << 8 | file[at + 3]))
                 )
             height, width = struct.unpack_from(">HH", file, at + 5)
-            file.rindex(b"\xff\xd9", at)
+            has_end = file.rfind(_JPEG_END, at) > 0
+            if not has_end and _coefficients_finished(file[at:]) != 64 * file[at + 9]:
+                raise ValueError
         elif file.startswith(_PNG):
             width, height = struct.unpack_from(">II", file, 16)
-            file.rindex(b"IEND")
+            has_end = file.rindex(b"IEND") > 0
         else:
-            return
+            return True
     except (IndexError, ValueError, struct.error):
         raise BadRecord("the image is cut short") from None
     if height * width > MAX_PIXELS:
         raise BadRecord(f"the image has {width}x{height} pixels, past the limit of {MAX_PIXELS:,}")
+    return has_end
+
+
+def _coefficients_finished(frame: bytes) -> int:
+    """Over all channels of a JPEG. A progressive one has many scans, each of some bits of some of the 64."""
+    finished = 0
+    for scan in re.finditer(rb"\xff\xda\0.(.)", frame, re.DOTALL):
+        channels = scan[1][0]
+        first, last, bits = struct.unpack_from("3B", frame, scan.end() + 2 * channels)
+        finished += channels * (last - first + 1) if bits & 15 == 0 else 0
+    return finished

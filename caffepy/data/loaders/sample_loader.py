@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from caffepy import log
 from caffepy.data import images
 from caffepy.data.cache.sample_cache import CacheSettings, Load, SampleCache
 from caffepy.data.feed import Batch, Loader
@@ -50,6 +51,7 @@ class Form(NamedTuple):
 
 
 def probe(dataset: Dataset, decoding: Decoding) -> Form:
+    decoding = dataset.as_in_caffe(decoding)
     found: list[tuple[bytes | Array, Array, Label]] = []
     for content, label in dataset.first_samples(_PROBES):
         try:
@@ -67,6 +69,12 @@ def probe(dataset: Dataset, decoding: Decoding) -> Form:
         index += 1
 
     files = [(content, pixels) for content, pixels, _ in found if isinstance(content, bytes)]
+    turned = replace(decoding, turns=True)
+    if not decoding.turns and any(not np.array_equal(turned(file), pixels) for file, pixels in files):
+        log.warning(
+            f"{dataset.name}: as in Caffe, its photos are not turned as their EXIF orientation says; "
+            "force_color or force_gray in transform_param turns them"
+        )
     content, pixels, label = found[0]
     if decoding.channels is None and any(pixels.shape[2] == 3 for _, pixels in files):
         decoding = replace(decoding, channels=4 if all(images.has_alpha(file) for file, _ in files) else 3)

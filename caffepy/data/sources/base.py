@@ -32,6 +32,7 @@ class Shard:
     """One file or database. Opening it is cheap, and `read` may be called from several threads."""
 
     streamed: ClassVar[bool] = False  # Whether such shards are meant to be read front to back.
+    holds_datums: ClassVar[bool] = False
 
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
         self.name = name  # For messages.
@@ -163,7 +164,8 @@ class Writer:
     """Writes one shard at `path`, which does not exist yet. Keys come in ascending order."""
 
     suffix: ClassVar[str] = ""  # A format without one is a folder.
-    prefers_files: ClassVar[bool] = False  # Whether it holds image files rather than pixels.
+    holds_files: ClassVar[bool] = True  # Whether it can hold image files as well as pixels,
+    prefers_files: ClassVar[bool] = False  # and whether it does unless told otherwise.
 
     def __init__(self, path: Path) -> None:
         self.path = path

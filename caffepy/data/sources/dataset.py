@@ -6,12 +6,14 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from caffepy import log
+from caffepy.data.images import Decoding
 from caffepy.data.samples import Array, BadRecord, Damage, Indices, Sample
 from caffepy.data.sources.base import Choices, Shard
 from caffepy.data.sources.formats import open_shard
@@ -128,6 +130,11 @@ class Dataset:
             with suppress(BadRecord):
                 samples.append(read())
         return samples
+
+    def as_in_caffe(self, decoding: Decoding) -> Decoding:
+        """Caffe leaves a Datum's photo as stored, whatever its EXIF tag, unless its channels are forced."""
+        is_native = decoding.channels is None and self._open(self._shard_names[0]).holds_datums
+        return replace(decoding, turns=False) if is_native else decoding
 
     def _prepare(self) -> list[Shard]:
         def prepare(name: str) -> tuple[Shard, list[str]]:

@@ -144,6 +144,7 @@ class Hdf5Writer(Writer):
     """Writes `data` as (N, C, H, W) and `label`, which Caffe's HDF5Data reads too."""
 
     suffix = ".h5"
+    holds_files = False
 
     def __init__(self, path: Path) -> None:
         import h5py

@@ -57,6 +57,7 @@ class _Meta(NamedTuple):
 
 
 class LmdbShard(IndexedShard):
+    holds_datums = True
     row_type = np.dtype([("offset", "<u8"), ("size", "<u4"), ("key_offset", "<u8"), ("key_size", "<u2")])
 
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
@@ -88,7 +89,7 @@ class LmdbShard(IndexedShard):
 
     def key(self, index: int) -> str:
         _, _, offset, size = self.rows.item(index)
-        return self.file.read(offset, size).decode(errors="backslashreplace")
+        return self.file.read(offset, size).decode(errors="surrogateescape")
 
     def place(self, index: int) -> str:
         return f"{self.name}, key {self.key(index)!r} at byte {self.rows.item(index)[0]}"
