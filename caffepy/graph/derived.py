@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 from caffepy.layer_types import Backward, Layer
+from caffepy.layer_types.affine import AffineLayer
 from caffepy.program import Tensor, Trace
 from caffepy.program.backpropagation import backpropagate
 from caffepy.program.tape import NoDerivative, Tape
 
 
 def is_derived(layer: Layer) -> bool:
-    return type(layer).backward is Layer.backward and layer.differentiable is not False
+    inherited = type(layer).backward
+    has_none = inherited is Layer.backward or (inherited is AffineLayer.backward and not layer.as_affine())
+    return has_none and layer.differentiable is not False
 
 
 class DerivedLayer:
@@ -60,7 +63,6 @@ class DerivedLayer:
         layer = self._layer
         problem = f"{layer.spec.type} has no backward, and none can be derived, as {obstacle}"
         remedy = "write `backward`, or set `differentiable = False` in its class"
-        if layer.differentiable:
+        if not self._is_undecided:
             raise layer.error(f"{problem}; {remedy}")
-        if self._is_undecided:
-            layer.warn(f"{problem}. It passes no gradient at all; {remedy}")
+        layer.warn(f"{problem}. It passes no gradient at all; {remedy}")

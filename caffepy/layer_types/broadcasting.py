@@ -1,7 +1,7 @@
 """Products and sums in which a small operand is repeated to fit a blob."""
 
 from dataclasses import dataclass
-from math import gcd, prod
+from math import gcd
 
 from caffepy.program import Shape, Tensor, Trace
 
@@ -10,9 +10,7 @@ _RUN_ROWS = 32
 
 
 def add_to_each_row(t: Trace, x: Tensor, bias: Tensor) -> Tensor:
-    y = t.like(x, reuse=True)
-    t.kernel("scale_row_groups", x.shape, x=x, b=bias, y=y, group_rows=x.shape[0])
-    return t.derive(y, (x, lambda dy: dy), (bias, t.sum_columns))
+    return Alignment(x.shape, 1, 1).apply(t, x, None, bias)
 
 
 def sum_row_groups(t: Trace, x: Tensor, z: Tensor | None, groups: int, scale: float = 1) -> Tensor:
@@ -54,17 +52,28 @@ class Alignment:
         self, t: Trace, x: Tensor, a: Tensor | None, b: Tensor | None = None, addend: Tensor | None = None
     ) -> Tensor:
         """a * x + b + addend, where a and b are operands."""
-        if not self.axes:
-            a, b = (each and each.broadcast(x.shape[1:]) for each in (a, b))
-        a, b = (each and t.row_major(t.cast(each, t.real)) for each in (a, b))
-        group_rows = prod(self.shape[2:]) if self._by_sample_and_channel else x.shape[0]
-        y = t.like(x, reuse=True)
-        t.kernel("scale_row_groups", x.shape, x=x, a=a, b=b, addend=addend, y=y, group_rows=group_rows)
-        return y
+        groups = self.shape[0] if self._by_sample_and_channel else 1
+        factors, shifts = (each and _spread(t, each, (groups, x.shape[1])) for each in (a, b))
+        y, group_rows = t.like(x, reuse=True), x.shape[0] // max(groups, 1)
+        t.kernel(
+            "scale_row_groups", x.shape, x=x, a=factors, b=shifts, addend=addend, y=y, group_rows=group_rows
+        )
+        return t.derive(
+            y,
+            (factors, lambda dy: self.total(t, dy, x)),
+            (shifts, lambda dy: self.total(t, dy)),
+            (addend, lambda dy: dy),
+            (x, lambda dy: self.apply(t, dy, factors) if factors else dy),  # last, to work in place
+        )
 
     def total(self, t: Trace, x: Tensor, z: Tensor | None = None) -> Tensor:
-        """x, or x * z, summed down to the operand's shape."""
+        """x, or x * z, summed over each group of rows that take the same values of an operand."""
         if self._by_sample_and_channel:
             return sum_row_groups(t, x, z, self.shape[0])
-        totals = t.sum_columns(x, z) if self.axes else t.sum(x, z)
-        return totals.view(*self.shape[self.axis : self.axis + self.axes])
+        return t.sum_columns(x, z).view(1, x.shape[1])
+
+
+def _spread(t: Trace, operand: Tensor, shape: Shape) -> Tensor:
+    """The operand as a `real` matrix, or its one value repeated to fill one."""
+    operand = operand.view().broadcast(shape) if operand.size == 1 else operand
+    return t.row_major(t.cast(operand, t.real)).view(*shape)

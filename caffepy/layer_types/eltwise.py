@@ -1,9 +1,9 @@
 """Elementwise sums, products and maxima."""
 
-from functools import reduce
+from functools import cache, reduce
 
 from caffepy.layer_types.affine_parts import Affine
-from caffepy.layer_types.base import MANY, Backward, Layer
+from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
@@ -16,6 +16,7 @@ class Eltwise(Layer):
     """The weighted sum, the product or the maximum of bottoms of one shape."""
 
     bottom_count = range(2, MANY)
+    keeps_layouts = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.eltwise_param
@@ -33,33 +34,24 @@ class Eltwise(Layer):
         if self.operation == _PROD:
             return [reduce(t.multiply, bottoms)]
         y, weight = bottoms[0], self.coefficients[0]
-        t.saved[self].leaders = leaders = []
-        for x, coefficient in zip(bottoms[1:], self.coefficients[1:], strict=True):
+        for index, x in enumerate(bottoms[1:], start=1):
             if self.operation == _SUM:
-                y, weight = t.combine(weight, y, coefficient, x), 1
-            else:
-                leaders.append(y)
-                y = t.like(x)
-                t.kernel("maximum", x.size, x=leaders[-1], z=x, y=y)
+                y, weight = t.combine(weight, y, self.coefficients[index], x), 1
+            else:  # As in Caffe on the CPU, the second bottom wins a tie and later ones lose it.
+                x = t.laid_out_as(x, y)
+                y = _maximum(t, y, x) if index == 1 else _maximum(t, x, y)
         return [y]
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        if self.operation == _SUM:
-            return [
-                t.scale(b.dy, c) if on else None for c, on in zip(self.coefficients, b.wanted, strict=True)
-            ]
-        if self.operation == _PROD:
-            others = [b.bottoms[:i] + b.bottoms[i + 1 :] for i in range(len(b.bottoms))]
-            return [
-                reduce(t.multiply, xs, b.dy) if on else None for xs, on in zip(others, b.wanted, strict=True)
-            ]
-        gradients: list[Tensor | None] = []
-        dy = b.dy
-        for i in range(len(b.bottoms) - 1, 0, -1):
-            own, rest = (b.bottoms[i], t.like(dy)), (t.saved[self].leaders[i - 1], t.like(dy))
-            # As in Caffe on the CPU, the second bottom wins a tie and later ones lose it.
-            (x, dx), (z, dz) = (rest, own) if i == 1 else (own, rest)
-            t.kernel("maximum_backward", dy.size, x=x, z=z, dy=dy, dx=dx, dz=dz)
-            gradients.insert(0, own[1])
-            dy = rest[1]
-        return [dy, *gradients]
+
+def _maximum(t: Trace, x: Tensor, z: Tensor) -> Tensor:
+    """Where they tie, z takes the gradient."""
+
+    @cache
+    def gradients(dy: Tensor) -> tuple[Tensor, Tensor]:
+        dx, dz = t.like(dy), t.like(dy)
+        t.kernel("maximum_backward", dy.size, x=x, z=z, dy=dy, dx=dx, dz=dz)
+        return dx, dz
+
+    y = t.like(x)
+    t.kernel("maximum", x.size, x=x, z=z, y=y)
+    return t.derive(y, (x, lambda dy: gradients(dy)[0]), (z, lambda dy: gradients(dy)[1]))

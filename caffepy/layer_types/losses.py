@@ -37,15 +37,10 @@ class _Loss(Layer):
             f"a bottom of shape {scores} needs one label a sample, not {labels}",
         )
 
-    def per_sample(self, t: Trace, samples: int) -> Tensor:
-        return loss_share(t, pb.LossParameter.BATCH_SIZE, samples, samples, None)
-
-    def total(
-        self, t: Trace, extent: int | Shape, terms: Tensor, share: Tensor, x: Tensor, **operands: Any
-    ) -> Tensor:
-        """Has the kernel write the terms, and gives the loss."""
+    def mean(self, t: Trace, extent: int | Shape, terms: Tensor, x: Tensor, **operands: Any) -> Tensor:
+        """Has the kernel write the terms, and gives their sum over the number of samples."""
         t.kernel(self.kernel, extent, x=x, y=terms, **operands)
-        return total_loss(t, terms, share, x, partial(self.gradient, t, extent, x, operands))
+        return total_loss(t, terms, _per_sample(t, x), x, partial(self.gradient, t, extent, x, operands))
 
     def gradient(
         self, t: Trace, extent: int | Shape, x: Tensor, operands: dict[str, Any], weight: Tensor
@@ -56,6 +51,10 @@ class _Loss(Layer):
 
     def new_gradient(self, t: Trace, x: Tensor) -> Tensor:
         return t.like(x, reuse=True)
+
+
+def _per_sample(t: Trace, x: Tensor) -> Tensor:
+    return loss_share(t, pb.LossParameter.BATCH_SIZE, x.shape[0], x.shape[0], None)
 
 
 def _as_real(t: Trace, x: Tensor, shape: Shape) -> Tensor:
@@ -76,7 +75,7 @@ class EuclideanLoss(_Loss):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         x, target = (_as_real(t, blob, bottoms[0].shape) for blob in bottoms)
-        difference, share = t.combine(1, x, -1, target), self.per_sample(t, x.shape[0])
+        difference, share = t.combine(1, x, -1, target), _per_sample(t, x)
         return [t.multiply(t.sum(difference, difference, 0.5), share)]
 
 
@@ -99,11 +98,7 @@ class ContrastiveLoss(_Loss):
         squares = t.sum_rows(difference, difference)
         t.derive(squares, (difference, partial(t.scale_rows, difference)))  # The kernel has the factor 2.
         operands = {"similar": similar, "margin": param.margin, "legacy": param.legacy_version}
-        return [
-            self.total(
-                t, squares.size, t.like(squares), self.per_sample(t, squares.size), squares, **operands
-            )
-        ]
+        return [self.mean(t, squares.size, t.like(squares), squares, **operands)]
 
 
 @register("HingeLoss")
@@ -121,11 +116,7 @@ class HingeLoss(_Loss):
         x = _samples(t, bottoms[0])
         labels = check_labels(t, self, bottoms[1], x.shape[1]).classes
         squared = self.spec.hinge_loss_param.norm == pb.HingeLossParameter.L2
-        return [
-            self.total(
-                t, x.shape, t.like(x), self.per_sample(t, x.shape[0]), x, labels=labels, squared=squared
-            )
-        ]
+        return [self.mean(t, x.shape, t.like(x), x, labels=labels, squared=squared)]
 
 
 @register("MultinomialLogisticLoss")
@@ -143,8 +134,7 @@ class MultinomialLogisticLoss(_Loss):
         x = _samples(t, bottoms[0])
         samples, classes = x.shape
         labels = check_labels(t, self, bottoms[1], classes).classes
-        terms, share = t.full((samples,), 0, t.real), self.per_sample(t, samples)
-        return [self.total(t, samples, terms, share, x, labels=labels, classes=classes)]
+        return [self.mean(t, samples, t.full((samples,), 0, t.real), x, labels=labels, classes=classes)]
 
     def new_gradient(self, t: Trace, x: Tensor) -> Tensor:
         return t.full(x.shape, 0, t.real)
@@ -165,10 +155,8 @@ class SigmoidCrossEntropyLoss(_Loss):
         x, targets = (_as_real(t, blob, shape) for blob in bottoms)
         ignored = ignored_label(param)
         counted = None if ignored is None else t.like(targets)
-        terms, operands = (
-            t.like(targets),
-            {"targets": targets, "ignores": ignored is not None, "ignored": ignored},
-        )
+        terms = t.like(targets)
+        operands = {"targets": targets, "ignores": ignored is not None, "ignored": ignored}
         t.kernel(self.kernel, x.size, x=x, y=terms, counted=counted, **operands)
         share = loss_share(t, normalization(param, pb.LossParameter.BATCH_SIZE), shape[0], x.size, counted)
         return [total_loss(t, terms, share, x, partial(self.gradient, t, x.size, x, operands))]

@@ -4,7 +4,7 @@ from math import inf, prod
 
 from caffepy.layer_types.affine import AffineLayer
 from caffepy.layer_types.affine_parts import Affine
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.broadcasting import Alignment
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
@@ -36,6 +36,19 @@ class _LinedUp(AffineLayer):
     def as_affine(self) -> Affine | None:
         return self.affine if self.is_per_channel else None
 
+    def multiplies(self, bottom: int) -> bool:
+        return False  # not even with an operand of two axes
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        if self.as_affine():
+            return super().forward(t, bottoms)
+        x, alignment = bottoms[0], self.alignment
+        return [alignment.blob(t, alignment.apply(t, alignment.matrix(t, x), *self.operands(t, bottoms)), x)]
+
+    def operands(self, t: Trace, bottoms: list[Tensor]) -> tuple[Tensor | None, Tensor | None]:
+        """The factor and the addend."""
+        raise NotImplementedError
+
 
 @register("Scale")
 class Scale(_LinedUp):
@@ -54,31 +67,13 @@ class Scale(_LinedUp):
     def as_affine(self) -> Affine | None:
         return None if self.is_bounded else super().as_affine()
 
-    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        if self.as_affine():
-            return super().forward(t, bottoms)
+    def operands(self, t: Trace, bottoms: list[Tensor]) -> tuple[Tensor | None, Tensor | None]:
         param, gamma, beta = self.spec.scale_param, self.affine.gamma, self.affine.beta
         if gamma and self.is_bounded:
             low = param.min_value if param.HasField("min_value") else -inf
             high = param.max_value if param.HasField("max_value") else inf
             t.kernel("clamp_parameter", gamma.data.size, w=gamma.data, low=low, high=high)
-        saved = t.saved[self]
-        saved.x, saved.factor = self.alignment.matrix(t, bottoms[0]), gamma.data if gamma else bottoms[1]
-        y = self.alignment.apply(t, saved.x, saved.factor, beta.data if beta else None)
-        return [self.alignment.blob(t, y, bottoms[0])]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        if self.as_affine():
-            return super().backward(t, b)
-        gamma, beta, alignment = self.affine.gamma, self.affine.beta, self.alignment
-        saved, dy = t.saved[self], alignment.matrix(t, b.dy)
-        if beta and b.learns(beta):
-            b.accumulate(beta, alignment.total(t, dy))
-        if gamma and b.learns(gamma):
-            b.accumulate(gamma, alignment.total(t, dy, saved.x))
-        dfactor = [alignment.total(t, dy, saved.x)] if not gamma and b.wanted[1] else []
-        dx = alignment.blob(t, alignment.apply(t, dy, saved.factor), b.x) if b.wanted[0] else None
-        return [dx, *dfactor]
+        return gamma.data if gamma else bottoms[1], beta.data if beta else None
 
 
 @register("Bias")
@@ -91,25 +86,8 @@ class Bias(_LinedUp):
         self.affine = Affine(beta=beta)
         return bottoms[:1]
 
-    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        if self.as_affine():
-            return super().forward(t, bottoms)
-        alignment, bias = self.alignment, self.affine.beta.data if self.affine.beta else bottoms[1]
-        return [
-            alignment.blob(t, alignment.apply(t, alignment.matrix(t, bottoms[0]), None, bias), bottoms[0])
-        ]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        if self.as_affine():
-            return super().backward(t, b)
-        beta = self.affine.beta
-        if not (b.learns(beta) if beta else b.wanted[1]):
-            return [b.dy]
-        dbias = self.alignment.total(t, self.alignment.matrix(t, b.dy))
-        if not beta:
-            return [b.dy, dbias]
-        b.accumulate(beta, dbias)
-        return [b.dy]
+    def operands(self, t: Trace, bottoms: list[Tensor]) -> tuple[Tensor | None, Tensor | None]:
+        return None, self.affine.beta.data if self.affine.beta else bottoms[1]
 
 
 @register("Axpy")
@@ -129,14 +107,8 @@ class Axpy(Layer):
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         alignment, (a, x, y) = self.alignment, bottoms
-        t.saved[self].x = matrix = alignment.matrix(t, x)
-        return [alignment.blob(t, alignment.apply(t, matrix, a, None, alignment.matrix(t, y)), x)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        alignment, a, dy = self.alignment, b.bottoms[0], self.alignment.matrix(t, b.dy)
-        da = alignment.total(t, dy, t.saved[self].x).view(*a.shape) if b.wanted[0] else None
-        dx = alignment.blob(t, alignment.apply(t, dy, a), b.dy) if b.wanted[1] else None
-        return [da, dx, b.dy]
+        result = alignment.apply(t, alignment.matrix(t, x), a, addend=alignment.matrix(t, y))
+        return [alignment.blob(t, result, x)]
 
 
 @register("ChannelScale")
@@ -154,15 +126,12 @@ class ChannelScale(Layer):
         return [x]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        x, factors = bottoms
-        return [self._scaled(t, x, factors) if self.spec.channel_scale_param.do_forward else x]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        param, factors, dfactors = self.spec.channel_scale_param, b.bottoms[1], None
-        if b.wanted[1] and param.do_backward_scale:
-            dfactors = t.sum_rows(t.rows(b.dy, 1), t.rows(b.x, 1)).view(*factors.shape)
-        scales = b.wanted[0] and param.do_backward_feature
-        return [self._scaled(t, b.dy, factors) if scales else b.dy, dfactors]
-
-    def _scaled(self, t: Trace, x: Tensor, factors: Tensor) -> Tensor:
-        return t.from_rows(t.scale_rows(t.rows(x, 1), t.cast(factors, t.real)), x.shape, 1)
+        param, x = self.spec.channel_scale_param, t.rows(bottoms[0], 1)
+        factors = t.cast(bottoms[1], t.real).view(x.shape[0])
+        y = t.scale_rows(x, factors) if param.do_forward else t.copy(x, t.like(x))
+        t.derive(
+            y,
+            (factors if param.do_backward_scale else None, lambda dy: t.sum_rows(dy, x)),
+            (x, lambda dy: t.scale_rows(dy, factors) if param.do_backward_feature else dy),
+        )
+        return [t.from_rows(y, bottoms[0].shape, 1)]

@@ -41,9 +41,9 @@ class Arithmetic(Moves):
         self.kernel("scale_each_row", x.shape, x=x, factor=factors, addend=addend, y=y)
         return self.derive(
             y,
-            (x, lambda dy: self.scale_rows(dy, factors)),
             (factors, lambda dy: _as(self.sum_rows(dy, x), factors)),
             (addend, lambda dy: _as(dy, addend)),
+            (x, lambda dy: self.scale_rows(dy, factors)),
         )
 
     def sum_columns(self, x: Tensor, z: Tensor | None = None, scale: float = 1) -> Tensor:

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from caffepy.program import dtypes
 from caffepy.program.ops import Op
-from caffepy.program.tensor import Buffer, Tensor
+from caffepy.program.tensor import Buffer, Role, Tensor
 
 Rule = Callable[[Tensor], Tensor]  # from an output's gradient to an operand's, in any layout and float type
 Memory = tuple[Buffer, int]  # what all views of one tensor share: its buffer and its tag
@@ -36,7 +36,9 @@ class Tape:
     def note(self, op: Op) -> None:
         """An op has no derivative unless `derive` follows."""
         for y in op.writes:
-            if y.dtype in dtypes.FLOATS:
+            # A parameter that is clamped or rescaled before its first use takes the gradient as it then is.
+            prepares = y.buffer.role is Role.PARAMETER and not self._uses[memory_of(y)]
+            if y.dtype in dtypes.FLOATS and not prepares:
                 self._add(Step(y, op.reads, None, op.name))
 
     def derive(self, y: Tensor, rules: list[tuple[Tensor, Rule]], any_layout: bool) -> None:
