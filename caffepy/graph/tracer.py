@@ -103,21 +103,22 @@ class NetTracer:
     def _storage_type(self, node: Node) -> np.dtype:
         """`real` where the node makes an exact value of something that has not been rounded yet."""
         t, layer = self.trace, node.layer
-        if layer.is_loss or self.exact.isdisjoint(node.tops):
+        if self.exact.isdisjoint(node.tops):
             return t.storage
-        operands = [index for index in range(len(node.bottoms)) if index not in layer.label_bottoms]
+        types = (layer.bottom_type(index, t) for index in range(len(node.bottoms)))
+        operands = [index for index, dtype in enumerate(types) if dtype is None or dtype == t.storage]
         is_unrounded = any(self.values[node.bottoms[index]].dtype != t.storage for index in operands)
         stays_exact = (is_unrounded or not operands) and not any(map(layer.multiplies, operands))
         return t.real if stays_exact else t.storage
 
     def _bottom(self, node: Node, index: int) -> Tensor:
         t, layer, x = self.trace, node.layer, self.values[node.bottoms[index]]
-        if index in layer.label_bottoms and x.dtype == dtypes.BFLOAT16:
+        dtype = layer.bottom_type(index, t)
+        if dtype == dtypes.INT32 and x.dtype == dtypes.BFLOAT16:
             layer.warn(
                 f"the labels in '{node.bottoms[index].name}' come out of a product in BF16, which rounds "
                 "whole numbers above 256; if they get that large, set precision: TF32"
             )
-        dtype = layer.bottom_type(index, t)
         return t.laid_out_as(x, x, dtype) if layer.keeps_layouts and x.is_packed else t.standard(x, dtype)
 
     def _join(self, needed: Iterable[Value]) -> None:

@@ -161,7 +161,7 @@ class Layer:
     def multiplies(self, bottom: int) -> bool:
         """Whether a bottom goes into a product with a matrix of weights, where it may be rounded."""
         has_matrix = any(sum(size > 1 for size in each.shape) > 1 for each in self.parameters)
-        return has_matrix and bottom not in self.label_bottoms
+        return has_matrix and bottom == 0 and bottom not in self.label_bottoms
 
     def as_affine(self) -> Affine | None:
         """This layer as a part of the per-channel kernel family, if it is one and so can be fused."""
