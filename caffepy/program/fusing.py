@@ -46,7 +46,9 @@ class Fuser:
         return ((index, self[index]) for index in range(len(self._ops)) if self.is_kernel(index, *names))
 
     def writer(self, index: int, x: Tensor, outputs: Mapping[str, str]) -> int | None:
-        """The kernel that gives op `index` its `x`, if `outputs` has its name and that argument's."""
+        """The kernel that gives op `index` its `x`, if it is one of those wanted.
+
+        `outputs` maps the name of each such kernel to the argument that must be `x`."""
         if self._names.isdisjoint(outputs):
             return None  # without the cost of finding the flow
         writers = [each for each in self.flow.writers(x) if each < index]

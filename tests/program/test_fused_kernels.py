@@ -28,7 +28,8 @@ def test_no_kernel_is_left_that_only_adds_sums_a_bias_or_finishes_statistics():
     assert not {op.name for op in ops} & {"mean_and_variance", "track_statistics", "affine_coefficients"}
 
 
-@pytest.mark.parametrize("precision", [Precision.FP32, pytest.param(Precision.BF16, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", [Precision.FP32, Precision.BF16])
 def test_on_a_gpu_the_fused_kernels_give_what_the_separate_ones_do(precision, anywhere):
     fused, separate = harness(gpu(precision)), harness(gpu(precision), ALL_OFF)
     ops = fused.executable.program.ops

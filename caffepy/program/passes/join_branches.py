@@ -11,7 +11,9 @@ def apply(program: Program, target: Target) -> Program:
     fuser = Fuser(program, target)
     for index, op in fuser.kernels("affine_forward"):
         residual = op.arguments.get("residual")
-        source = residual and fuser.writer(index, residual, {"affine_forward": "y"})
+        if not residual:
+            continue
+        source = fuser.writer(index, residual, {"affine_forward": "y"})
         if source is None or not fuser.is_only_for(index, residual):
             continue
         branch, given = fuser[source], fuser[source].arguments

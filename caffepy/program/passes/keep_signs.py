@@ -21,8 +21,7 @@ def apply(program: Program, target: Target) -> Program:
     fuser = Fuser(program, target)
     for index, op in fuser.kernels(*_SUMS, *_INPUT_GRADIENTS):
         output = op.arguments.get("output")
-        source = output and fuser.writer(index, output, {"affine_forward": "y"})
-        if source is None:
+        if not output or (source := fuser.writer(index, output, {"affine_forward": "y"})) is None:
             continue
         forward = fuser[source]
         if not (_fills_bytes(forward) and _fills_bytes(op)):

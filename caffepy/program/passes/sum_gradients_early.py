@@ -20,7 +20,7 @@ def apply(program: Program, target: Target) -> Program:
     fuser = Fuser(program, target)
     for index, op in fuser.kernels("sum_columns", "affine_backward_sums"):
         gradient, sums = _gradient_and_sums(op)
-        source = gradient and fuser.writer(index, gradient, _RESULTS)
+        source = fuser.writer(index, gradient, _RESULTS) if gradient else None
         if source is not None and _can_take_extent(first := fuser[source], op):
             fuser.hoist(index, source, _FUSED[first.name], first.arguments | extent(op) | sums)
     return fuser.program()

@@ -77,6 +77,17 @@ def test_a_tailored_kernel_moves_only_16_bytes_at_a_time(dtype):
     assert set(accesses) == {("ld", ".v4"), ("st", ".v4")}
 
 
+def test_a_row_of_the_backward_sums_loads_each_operand_once():
+    nvrtc = libraries.cupy().nvrtc
+    pointers = dict.fromkeys(["x", "residual", "dy", "dz", "a", "b", "slope", "mean", "correction"], 256)
+    unit = tailored("affine_backward_sums", BFLOAT16, activated=1, **pointers)
+    program = nvrtc.createProgram(unit.source(), "affine.h", [], [])
+    nvrtc.compileProgram(program, compiler.options(BFLOAT16, 90))
+    blocks = re.split(r"^\$L\w+:", nvrtc.getPTX(program).decode(), flags=re.M)
+    row_loop = next(block for block in blocks if "st.global" in block)
+    assert re.findall(r"\b(ld|st)\.global", row_loop) == ["ld", "ld", "ld", "st"]  # x, residual, dy; dz
+
+
 @pytest.mark.slow
 def test_every_kernel_compiles_when_tailored():
     def compiles(name):
