@@ -42,12 +42,14 @@ class Nccl:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._communicator))
 
     def queue(self, op: Collective, source: int, target: int) -> None:
-        nccl, stream = self._communicator, self.stream.handle
+        communicator, stream = self._communicator, self.stream.handle
         with self._calling("a call to NCCL"):
             if isinstance(op, AllGather):
-                nccl.allGather(source, target, op.source.nbytes, self._nccl.NCCL_UINT8, stream)
+                communicator.allGather(source, target, op.source.nbytes, self._nccl.NCCL_UINT8, stream)
             else:
-                reduce = nccl.reduceScatter if isinstance(op, ReduceScatter) else nccl.allReduce
+                reduce = (
+                    communicator.reduceScatter if isinstance(op, ReduceScatter) else communicator.allReduce
+                )
                 how = self._constant(op.reduction if isinstance(op, AllReduce) else "sum")
                 reduce(source, target, op.target.size, self._constant(op.target.dtype.name), how, stream)
 

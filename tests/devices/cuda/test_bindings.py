@@ -125,7 +125,7 @@ def test_all_that_is_used_of_cupy_exists_and_is_called_as_the_stand_ins_are(owne
     source = "".join(
         path.read_text() for path in [*package.glob("devices/cuda/*.py"), package / "comm/nccl.py"]
     )
-    pattern = r"\b_?nccl\.(?!all_|reduce_)(\w+)" if owner == "nccl" else rf"\b_?{owner}\.(\w+)"
+    pattern = r"\b_?nccl\.(?!queue|stream)(\w+)" if owner == "nccl" else rf"\b_?{owner}\.(\w+)"
     used = set(re.findall(pattern, source)) - {"available"}
     used |= {name for name in vars(stand_in) if name.startswith("NCCL_")}
     assert used
