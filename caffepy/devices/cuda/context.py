@@ -21,15 +21,8 @@ class Context:
         self.runtime, self.card, self.retire_with = gpu.runtime, gpu.card, gpu.retire_with
         # Surrounds each wait for the GPU. Among several ranks, such a wait may be one for another rank.
         self.waiting: Callable[[], AbstractContextManager[None]] = nullcontext
-        try:
-            gpu.make_current()
-            self.main = Stream(self)
-        except self.runtime.CUDARuntimeError as error:
-            raise UserError(
-                f"GPU {gpu.card.id} cannot be opened ({error}); "
-                "see in nvidia-smi whether another process has it"
-            ) from None
-        self.side = Stream(self)
+        gpu.make_current()
+        self.main, self.side = Stream(self), Stream(self)
 
     def activate(self) -> None:
         """Comes before any work. That will follow what this thread has queued in another context, since

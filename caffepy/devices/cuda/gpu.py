@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from caffepy.devices.cuda.discovery import Card
+from caffepy.errors import UserError
 
 
 class Gpu:
@@ -18,6 +19,12 @@ class Gpu:
         self.capture_lock = threading.RLock()
         self.this_thread = threading.local()
         self._retired: list[Callable[[], None]] = []
+        try:
+            self.make_current()  # from CUDA 12 on, this also opens it
+        except self.runtime.CUDARuntimeError as error:
+            raise UserError(
+                f"GPU {card.id} cannot be opened ({error}); see in nvidia-smi whether another process has it"
+            ) from None
 
     def make_current(self) -> None:
         """CUDA keeps a current GPU for each thread."""

@@ -99,6 +99,15 @@ def test_no_cublas(machine):
         gpu()
 
 
+def test_a_gpu_that_another_process_has(machine, monkeypatch):
+    def refuse(gpu):
+        raise machine.runtime.CUDARuntimeError(46)
+
+    monkeypatch.setattr(machine.runtime, "setDevice", refuse)
+    with pytest.raises(UserError, match=r"GPU 0 cannot be opened .*nvidia-smi"):
+        gpu()
+
+
 @pytest.fixture
 def installed(machine, monkeypatch):
     """Makes the stand-ins pass for a card, and for the libraries of a CUDA and a cuDNN version."""
