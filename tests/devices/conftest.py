@@ -1,1 +1,1 @@
-from tests.support.cuda.fixtures import anywhere, machine  # noqa: F401
+from tests.support.cuda.fixtures import anywhere, machine, no_earlier_choices  # noqa: F401

@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from enum import IntEnum
 from typing import Any
 
@@ -25,6 +25,7 @@ PROTOTYPES: libraries.Prototypes = {
 class Kind(IntEnum):
     """CUDNN_BACKEND_*_DESCRIPTOR"""
 
+    POINTWISE = 0
     CONVOLUTION = 1
     ENGINE = 2
     ENGINECFG = 3
@@ -33,6 +34,8 @@ class Kind(IntEnum):
     OPERATION_CONVOLUTION_FORWARD = 10
     OPERATION_CONVOLUTION_BACKWARD_FILTER = 11
     OPERATION_CONVOLUTION_BACKWARD_DATA = 12
+    OPERATION_POINTWISE = 13
+    OPERATION_GEN_STATS = 14
     OPERATIONGRAPH = 15
     VARIANT_PACK = 16
     TENSOR = 17
@@ -43,18 +46,26 @@ class Type(IntEnum):
 
     HANDLE = 0
     DATA_TYPE = 1
+    BOOLEAN = 2
     INT64 = 3
     FLOAT = 4
     VOID_PTR = 6
     CONVOLUTION_MODE = 7
     HEUR_MODE = 8
+    NAN_PROPOGATION = 10  # cuDNN's spelling
     NUMERICAL_NOTE = 11
+    POINTWISE_MODE = 14
     BACKEND_DESCRIPTOR = 15
+    GENSTATS_MODE = 16
 
 
 class Attribute(IntEnum):
     """CUDNN_ATTR_*"""
 
+    POINTWISE_MODE = 0
+    POINTWISE_MATH_PREC = 1
+    POINTWISE_NAN_PROPAGATION = 2
+    POINTWISE_RELU_LOWER_CLIP_SLOPE = 5
     CONVOLUTION_COMP_TYPE = 100
     CONVOLUTION_CONV_MODE = 101
     CONVOLUTION_DILATIONS = 102
@@ -87,6 +98,15 @@ class Attribute(IntEnum):
     OPERATION_CONVOLUTION_BWD_FILTER_DW = 715
     OPERATION_CONVOLUTION_BWD_FILTER_X = 716
     OPERATION_CONVOLUTION_BWD_FILTER_DY = 717
+    OPERATION_POINTWISE_PW_DESCRIPTOR = 750
+    OPERATION_POINTWISE_XDESC = 751
+    OPERATION_POINTWISE_BDESC = 752
+    OPERATION_POINTWISE_YDESC = 753
+    OPERATION_GENSTATS_MODE = 770
+    OPERATION_GENSTATS_MATH_PREC = 771
+    OPERATION_GENSTATS_XDESC = 772
+    OPERATION_GENSTATS_SUMDESC = 773
+    OPERATION_GENSTATS_SQSUMDESC = 774
     OPERATIONGRAPH_HANDLE = 800
     OPERATIONGRAPH_OPS = 801
     TENSOR_BYTE_ALIGNMENT = 900
@@ -94,6 +114,7 @@ class Attribute(IntEnum):
     TENSOR_DIMENSIONS = 902
     TENSOR_STRIDES = 903
     TENSOR_UNIQUE_ID = 906
+    TENSOR_IS_VIRTUAL = 907
     VARIANT_PACK_UNIQUE_IDS = 1000
     VARIANT_PACK_DATA_POINTERS = 1001
     VARIANT_PACK_WORKSPACE = 1003
@@ -106,6 +127,12 @@ class Constant(IntEnum):
     DATA_FLOAT = 0
     DATA_BFLOAT16 = 9
     CROSS_CORRELATION = 1
+    POINTWISE_ADD = 0
+    POINTWISE_MUL = 1
+    POINTWISE_SUB = 9
+    POINTWISE_RELU_FWD = 100
+    PROPAGATE_NAN = 1
+    GENSTATS_SUM_SQSUM = 0
     HEUR_MODE_FALLBACK = 2
     HEUR_MODE_A = 3
     NUMERICAL_NOTE_TENSOR_CORE = 0
@@ -116,6 +143,7 @@ class Constant(IntEnum):
 
 ELEMENT_TYPES: dict[Type, Any] = dict.fromkeys(Type, c_int) | {
     Type.HANDLE: c_void_p,
+    Type.BOOLEAN: c_bool,
     Type.INT64: c_int64,
     Type.FLOAT: c_float,
     Type.VOID_PTR: c_void_p,
@@ -160,9 +188,9 @@ class Descriptor:
         self._cudnn.call("cudnnBackendSetAttribute", self.pointer, attribute, kind, len(values), array)
         return self
 
-    def link(self, attribute: Attribute, part: "Descriptor") -> "Descriptor":
-        self._parts.append(part)
-        return self.set(attribute, Type.BACKEND_DESCRIPTOR, part.pointer)
+    def link(self, attribute: Attribute, *parts: "Descriptor") -> "Descriptor":
+        self._parts += parts
+        return self.set(attribute, Type.BACKEND_DESCRIPTOR, *(part.pointer for part in parts))
 
     def finalize(self) -> "Descriptor":
         self._cudnn.call("cudnnBackendFinalize", self.pointer)

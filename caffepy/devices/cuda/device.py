@@ -1,15 +1,19 @@
 """A GPU as the runtime sees it."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from caffepy.devices.base import Address, Allocation, Device
+from caffepy.devices.cuda import fusion
 from caffepy.devices.cuda.context import Context, DeviceMemory, Launch
 from caffepy.devices.cuda.cublas import MatrixProduct
+from caffepy.devices.cuda.epilogues import epilogues
 from caffepy.devices.cuda.patches import as_matrix_products, kernel_op
-from caffepy.devices.cuda.plans import DATA_TYPES, Problem
+from caffepy.devices.cuda.problems import DATA_TYPES, Problem
 from caffepy.devices.cuda.resources import resource_pool
 from caffepy.devices.cuda.segment import BoundOp, Segment
 from caffepy.devices.cuda.support import has_tensor_cores
@@ -34,6 +38,7 @@ class CudaDevice(Device):
         self.card = card = self._pool.gpu.card
         self.has_tensor_cores = has_tensor_cores(card)
         self._tf32 = target.precision is not Precision.FP32 and self.has_tensor_cores
+        self._may_fuse = self.has_tensor_cores and os.environ.get("CAFFEPY_CUDNN_FUSION") != "0"
         self._inputs_seen: defaultdict[tuple[str, int], set[Shape]] = defaultdict(set)
         self.resources = self._pool.lend(self)
         self.description = f"GPU {gpu_id} ({card.name}, {card.memory_bytes >> 20:,} MiB)"
@@ -78,11 +83,38 @@ class CudaDevice(Device):
         self.launcher.load((op for op in ops if isinstance(op, Kernel)), address)
         prefetches = [self._prefetches(op, address) for op in ops]
         bound = [
-            BoundOp(prefetch + self._bind(op, address), op.aside, isinstance(op, Join))
-            for op, prefetch in zip(ops, prefetches, strict=True)
+            BoundOp(prefetch + launches, op.aside, isinstance(op, Join))
+            for op, prefetch, launches in zip(ops, prefetches, self._bind_each(ops, address), strict=True)
         ]
         # A prefetch cannot be part of a graph.
         return Segment(self.context, bound, capture=any(op.launches for op in bound) and not any(prefetches))
+
+    def _bind_each(self, ops: Sequence[Op], address: Address) -> Iterator[list[Launch]]:
+        """An op whose work is fused into the convolution before it has no launches of its own."""
+        done: list[Op] = []
+        for op, following in zip_longest(ops, ops[1:]):
+            if op in done:
+                yield []
+            elif isinstance(op, Conv) and (fused := self._fuse(op, following, address)):
+                done, launches = fused
+                yield launches
+            else:
+                yield self._bind(op, address)
+
+    def _fuse(self, op: Conv, following: Op | None, address: Address) -> tuple[list[Op], list[Launch]] | None:
+        """The ops that one of cuDNN's fused engines takes over, and its launches."""
+        is_worth_it = op.y.size >= fusion.WORTH_FUSING and self._is_worth_timing(op)
+        if (
+            self._may_fuse
+            and is_worth_it
+            and op.x.dtype in DATA_TYPES
+            and (fusions := self.resources.fusions)
+        ):
+            # cuDNN's statistics are less exact than ours, so FP32 does without them.
+            for epilogue in epilogues(op, following, address, sums=self._tf32):
+                if launches := fusions.bind(epilogue, address, self._bind, tf32=self._tf32):
+                    return epilogue.ops, launches
+        return None
 
     def _bind(self, op: Op | MatrixProduct, address: Address) -> list[Launch]:
         match op:

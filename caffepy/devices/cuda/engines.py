@@ -12,7 +12,8 @@ from caffepy.devices.cuda.cache import cached
 from caffepy.devices.cuda.capture import CudaGraph
 from caffepy.devices.cuda.context import Context, DeviceMemory, Launch, OutOfMemory
 from caffepy.devices.cuda.cudnn import Cudnn, CudnnError
-from caffepy.devices.cuda.plans import Plan, Problem, candidate_plans
+from caffepy.devices.cuda.plans import Plan, candidate_plans
+from caffepy.devices.cuda.problems import Problem
 from caffepy.devices.cuda.timing import seconds_in_graph
 from caffepy.program.ops import Conv
 
@@ -54,7 +55,7 @@ class Engines:
         plan = self._chosen[problem, timed]
         return plan.bind(addresses, address(op.workspace)) if plan else None
 
-    def candidates(self, problem: Problem) -> Iterator[Plan]:
+    def _candidates(self, problem: Problem) -> Iterator[Plan]:
         handle = self.cudnn.handle(self._context.main.handle)
         return islice(candidate_plans(self.cudnn, handle, problem), _CANDIDATES)
 
@@ -63,7 +64,7 @@ class Engines:
         return f"{card.name} {card.multiprocessors} {self.cudnn.version} {problem}"
 
     def _choose(self, problem: Problem, op: Conv, addresses: list[int], timed: bool) -> Plan | None:
-        entrants, again = tee(self.candidates(problem))  # a plan may take a compilation to build
+        entrants, again = tee(self._candidates(problem))  # a plan may take a compilation to build
 
         def race() -> bytes:
             costs = self._try_out(entrants, op, addresses, timed=timed)

@@ -42,9 +42,9 @@ def geometry(op: Kernel) -> Geometry:
     return Geometry(grid, (width, height))
 
 
-def totals_geometry(op: Kernel) -> Geometry:
+def totals_geometry(op: Kernel, slices: int) -> Geometry:
     """For the second launch of a Sums kernel."""
-    cols, slices = int(op.arguments["cols"]), geometry(op).grid[1]
+    cols = int(op.arguments["cols"])
     width = max(1, min(cols, max(4, _BLOCK // slices)))
     return Geometry((min(_ceil(cols, width), _LONGEST_X), 1), (width, min(slices, _BLOCK // width)))
 

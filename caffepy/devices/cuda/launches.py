@@ -62,9 +62,15 @@ class Launcher:
         self._load({unit})
         launches = [self._launch(unit, op.name, shape, struct)]
         if op.signature.sums:
-            slices = np.array([shape.grid[1]], np.int64)
-            launches.append(self._launch(unit, f"{op.name}_totals", totals_geometry(op), struct, slices))
+            launches.append(self.bind_totals(op, address, slices=shape.grid[1]))
         return launches
+
+    def bind_totals(self, op: Kernel, address: Address, slices: int = 1) -> Launch:
+        """The second launch of a Sums kernel, which adds up the slices in its workspace and finishes."""
+        struct = kernel_arguments(op, address)
+        unit, shape = _unit(op, struct), totals_geometry(op, slices)
+        self._load({unit})
+        return self._launch(unit, f"{op.name}_totals", shape, struct, np.array([slices], np.int64))
 
     def _launch(self, unit: Unit, name: str, shape: Geometry, *arguments: np.ndarray) -> Launch:
         function = self._driver.moduleGetFunction(self._modules[unit], f"cp_{name}")

@@ -10,6 +10,7 @@ from caffepy.devices.cuda.context import Context
 from caffepy.devices.cuda.cublas import Cublas
 from caffepy.devices.cuda.discovery import describe
 from caffepy.devices.cuda.engines import Engines, open_cudnn
+from caffepy.devices.cuda.fusion import Fusions
 from caffepy.devices.cuda.gpu import Gpu
 from caffepy.devices.cuda.launches import Launcher
 from caffepy.devices.cuda.support import require_libraries_for
@@ -21,7 +22,8 @@ _opening = threading.Lock()
 class Resources:
     """For one thread at a time. That goes for cuDNN's plans too, which is why `engines` is here."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, launcher: Launcher) -> None:
+        self._launcher = launcher
         self.context = Context(gpu)
         self.cublas = Cublas(self.context)
         self.transfers = Transfers(self.context)
@@ -30,6 +32,10 @@ class Resources:
     def engines(self) -> Engines | None:
         cudnn = open_cudnn(self.context)
         return Engines(self.context, cudnn) if cudnn else None
+
+    @cached_property
+    def fusions(self) -> Fusions | None:
+        return Fusions(self.context, self.engines, self._launcher, self.transfers) if self.engines else None
 
 
 class ResourcePool:
@@ -44,7 +50,7 @@ class ResourcePool:
 
     def lend(self, borrower: object) -> Resources:
         with _opening:
-            resources = self._idle.pop() if self._idle else Resources(self.gpu)
+            resources = self._idle.pop() if self._idle else Resources(self.gpu, self.launcher)
         weakref.finalize(borrower, self._idle.append, resources).atexit = False
         return resources
 

@@ -18,6 +18,7 @@ from tests.support.cuda.cudnn import ENGINES
 from tests.support.cuda.fixtures import gpu
 from tests.support.cuda.machine import Machine
 
+pytestmark = pytest.mark.usefixtures("no_earlier_choices")
 # For an H100, cuDNN offers the engines that real nets use only at such widths, and not at the self-test's.
 WIDE = {
     "3x3": ((64, 64, 3, 3), ConvGeometry(pad=(1, 1))),
@@ -25,16 +26,6 @@ WIDE = {
     "1x1, stride 2": ((128, 64, 1, 1), ConvGeometry((2, 2))),
     "depthwise": ((64, 1, 3, 3), ConvGeometry(pad=(1, 1), groups=64)),
 }
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_choices(tmp_path, monkeypatch):
-    def cached_in_test(key, suffix, make):
-        with monkeypatch.context() as patch:
-            patch.setenv("XDG_CACHE_HOME", str(tmp_path))
-            return cache.cached(key, suffix, make)
-
-    monkeypatch.setattr(engines, "cached", cached_in_test)
 
 
 def executed(precision, offered=ENGINES, **fields):

@@ -69,7 +69,9 @@ def test_launches_stay_within_cuda_s_limits_at_any_size():
     sizes = [1, 3, 33, 257, 10**4, 3 * 10**7, 2**33]
     for name, rows, cols in itertools.product(kernels.signatures(), sizes, sizes):
         op = kernel_op(name, dtypes.FLOAT32, rows=rows, cols=cols, count=rows * cols)
-        shapes = [geometry.geometry(op), *([geometry.totals_geometry(op)] if op.signature.sums else [])]
+        shapes = [geometry.geometry(op)]
+        if op.signature.sums:
+            shapes.append(geometry.totals_geometry(op, slices=shapes[0].grid[1]))
         for shape in shapes:
             assert 0 < shape.grid[0] < 2**31 and 0 < shape.grid[1] < 2**16
             assert 0 < np.prod(shape.block) <= (512 if op.signature.skeleton == "Rows" else 256)

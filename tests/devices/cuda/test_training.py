@@ -10,7 +10,7 @@ import pytest
 
 from caffepy import comm
 from caffepy.devices import DeviceRequest, gpu_count
-from caffepy.devices.cuda import context, cublas, libraries
+from caffepy.devices.cuda import context, cublas, fusion, libraries
 from caffepy.schema import read_solver
 from caffepy.solver.solver import Solver
 from tests.support import cli
@@ -45,6 +45,21 @@ TAUGHT = (
     BODY
     + layer("Teacher", 'teacher_param { TEACHER blob: "logits" }', "data", "taught")
     + layer("KnowledgeDistillation", "", "fc taught", "kd")
+)
+CONVOLUTION = 'num_output: 4 kernel_size: 3 weight_filler { type: "msra" }'
+# What cuDNN can fuse: statistics, which the ranks then share, and a bias with an activation.
+FUSIBLE = (
+    layer("Convolution", f"convolution_param {{ {CONVOLUTION} bias_term: false }}", "data", "conv")
+    + layer("BatchNorm", "batch_norm_param { sync: true }", "conv", "norm")
+    + layer("Convolution", f"convolution_param {{ {CONVOLUTION} }}", "norm", "second", "second")
+    + layer("PReLU", "", "second", "leaked")
+    + layer(
+        "InnerProduct",
+        'inner_product_param { num_output: 5 weight_filler { type: "xavier" } }',
+        "leaked",
+        "fc",
+    )
+    + layer("SoftmaxWithLoss", "", "fc label", "loss")
 )
 JOBS = {
     "hierarchical": {},
@@ -196,6 +211,25 @@ def test_two_ids_start_two_ranks(place, write, on_cpu):
     assert result.returncode == 0 and "Using GPU 1" in result.stderr, result.stderr
     weights = saved_weights(solver.parent / "run_iter_6.caffemodel")
     np.testing.assert_allclose(weights, on_cpu["hierarchical"], rtol=0, atol=1e-9)
+
+
+def train_fused(solver):
+    """Also gives the engines that ran in the last pass."""
+    with mock.patch.object(fusion, "WORTH_FUSING", 1):
+        [weights] = train_on_gpus([solver])
+    return weights, set(libraries.shared_library("cudnn").executed[-5:])
+
+
+@slow
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_ranks_with_fused_engines_equal_one_on_the_cpu(ranks, write):
+    fields = {"body": FUSIBLE, "precision": "TF32"}
+    weights, engines = run_ranks(
+        ranks, train_fused, write("hierarchical", ranks, **fields), env=environment()
+    )[0]
+    [wanted] = train([write("hierarchical", **fields)], "--cpu")
+    np.testing.assert_allclose(weights, wanted, rtol=0, atol=1e-2)
+    assert "fusing" in engines
 
 
 def test_two_ranks_on_one_gpu_are_refused(write):

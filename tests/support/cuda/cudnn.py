@@ -19,6 +19,12 @@ _OPERATIONS = {
     Kind.OPERATION_CONVOLUTION_BACKWARD_DATA: ("BWD_DATA", ("DX", "W", "DY"), 0),
     Kind.OPERATION_CONVOLUTION_BACKWARD_FILTER: ("BWD_FILTER", ("X", "DW", "DY"), 1),
 }
+_POINTWISE = {
+    Constant.POINTWISE_ADD: np.add,
+    Constant.POINTWISE_MUL: np.multiply,
+    Constant.POINTWISE_SUB: np.subtract,
+    Constant.POINTWISE_RELU_FWD: lambda x, leak: np.where(x > 0, x, leak * x),
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Engine:
     workspace: int = 0
     rounding: object = np.asarray
     launch_milliseconds: float = 0  # of the host, which a graph does not spend
+    pointwise: dict = field(default_factory=dict)  # what it computes in place of _POINTWISE
+    clears_sums: bool = True
 
 
 ENGINES = [
@@ -42,6 +50,7 @@ ENGINES = [
     Engine("plain", 5, (), 4096),
     Engine("tensor core", 3, (Constant.NUMERICAL_NOTE_TENSOR_CORE,), 256, as_tf32, launch_milliseconds=10),
 ]
+FUSING_ENGINES = [Engine("fusing", 2, (), 512)]  # offered for a graph of several operations
 
 
 @dataclass
@@ -61,6 +70,7 @@ class Cudnn(NativeLibrary):
         self._runtime = runtime
         self.version = 90000
         self.engines = ENGINES
+        self.fusing_engines = FUSING_ENGINES
         self.executed = []
 
     def cudnnGetVersion(self):
@@ -93,8 +103,9 @@ class Cudnn(NativeLibrary):
     def cudnnBackendFinalize(self, descriptor):
         described = self._runtime[descriptor]
         if described.kind == Kind.ENGINEHEUR:
-            engines = self.engines if described["ENGINEHEUR_MODE"] == Constant.HEUR_MODE_A else []
             graph = described["ENGINEHEUR_OPERATION_GRAPH"]
+            offered = self.fusing_engines if len(graph.values["OPERATIONGRAPH_OPS"]) > 1 else self.engines
+            engines = offered if described["ENGINEHEUR_MODE"] == Constant.HEUR_MODE_A else []
             described.values["ENGINEHEUR_RESULTS"] = [self._config(graph, engine) for engine in engines]
         if described.kind == Kind.EXECUTION_PLAN:
             engine = described["EXECUTION_PLAN_ENGINE_CONFIG"]["engine"]
@@ -120,22 +131,17 @@ class Cudnn(NativeLibrary):
         plan, pack = self._runtime[plan], self._runtime[pack]
         assert plan.final and pack.final
         config = plan["EXECUTION_PLAN_ENGINE_CONFIG"]
-        engine, operation = config["engine"], config["graph"]["OPERATIONGRAPH_OPS"]
+        engine, operations = config["engine"], config["graph"].values["OPERATIONGRAPH_OPS"]
         stream = self._runtime[handle]["stream"]
         is_captured = self._runtime[stream].capture is not None
         if engine.name == "refuses to run" or (engine.name == "refuses capture" and is_captured):
             return _NOT_SUPPORTED
-        stem, names, written = _OPERATIONS[operation.kind]
-        *tensors, geometry, alpha, beta = (
-            operation[f"OPERATION_CONVOLUTION_{stem}_{name}"]
-            for name in (*names, "CONV_DESC", "ALPHA", "BETA")
-        )
         addresses = dict(
             zip(
                 pack.values["VARIANT_PACK_UNIQUE_IDS"], pack.values["VARIANT_PACK_DATA_POINTERS"], strict=True
             )
         )
-        arrays = [self._array(tensor, addresses[tensor["TENSOR_UNIQUE_ID"]]) for tensor in tensors]
+        arrays = self._arrays(operations, addresses)
         workspace = pack["VARIANT_PACK_WORKSPACE"]
         assert workspace % 16 == 0 and self._runtime.memory.kind(workspace, engine.workspace) == "device"
 
@@ -144,10 +150,8 @@ class Cudnn(NativeLibrary):
             self._runtime.clock += max(engine.milliseconds, 0 if is_captured else engine.launch_milliseconds)
             self.executed.append(engine.name)
             with np.errstate(all="ignore"):
-                result = alpha * convolve(
-                    [engine.rounding(x).astype(float) for x in arrays], written, geometry
-                )
-                arrays[written][...] = result + beta * arrays[written].astype(float) if beta else result
+                for operation in operations:
+                    operate(operation, lambda tensor: arrays[tensor["TENSOR_UNIQUE_ID"]], engine)
 
         self._runtime.enqueue(stream, run)
 
@@ -157,10 +161,50 @@ class Cudnn(NativeLibrary):
             Kind.ENGINECFG, {"ENGINECFG_ENGINE": [described], "engine": [engine], "graph": [graph]}
         )
 
+    def _arrays(self, operations, addresses):
+        """By id."""
+        parts = [part for operation in operations for [part] in operation.values.values()]
+        tensors = {x["TENSOR_UNIQUE_ID"]: x for x in parts if getattr(x, "kind", None) == Kind.TENSOR}
+        virtual = {key for key, x in tensors.items() if "TENSOR_IS_VIRTUAL" in x.values}
+        assert tensors.keys() - virtual == addresses.keys()
+        arrays = {key: self._array(tensors[key], address) for key, address in addresses.items()}
+        if len(operations) > 1:  # a real engine writes one tile while it reads others
+            x = arrays[operations[0]["OPERATION_CONVOLUTION_FORWARD_X"]["TENSOR_UNIQUE_ID"]]
+            written = [each.values.get("OPERATION_POINTWISE_YDESC", []) for each in operations]
+            ids = {y["TENSOR_UNIQUE_ID"] for ys in written for y in ys} - virtual
+            assert not any(np.may_share_memory(arrays[key], x) for key in ids), "a result lies on the input"
+        return arrays | {key: np.empty(tensors[key].values["TENSOR_DIMENSIONS"], FLOAT32) for key in virtual}
+
     def _array(self, tensor, address):
         assert address % tensor["TENSOR_BYTE_ALIGNMENT"] == 0, "the address is less aligned than promised"
         shape, strides = tensor.values["TENSOR_DIMENSIONS"], tensor.values["TENSOR_STRIDES"]
         return self._runtime.memory.array(address, _DTYPES[tensor["TENSOR_DATA_TYPE"]], shape, strides)
+
+
+def operate(operation, array, engine):
+    if operation.kind == Kind.OPERATION_POINTWISE:
+        settings = operation["OPERATION_POINTWISE_PW_DESCRIPTOR"]
+        if "OPERATION_POINTWISE_BDESC" in operation.values:
+            second = array(operation["OPERATION_POINTWISE_BDESC"]).astype(float)
+        else:
+            [second] = settings.values.get("POINTWISE_RELU_LOWER_CLIP_SLOPE", [0])
+        function = (_POINTWISE | engine.pointwise)[settings["POINTWISE_MODE"]]
+        x, y = (array(operation[f"OPERATION_POINTWISE_{name}DESC"]) for name in "XY")
+        y[...] = function(x.astype(float), second)
+    elif operation.kind == Kind.OPERATION_GEN_STATS:
+        x, *sums = (array(operation[f"OPERATION_GENSTATS_{name}DESC"]) for name in ("X", "SUM", "SQSUM"))
+        for power, total in enumerate(sums, 1):
+            start = 0 if engine.clears_sums else total
+            total[...] = start + (x.astype(float) ** power).sum((0, 2, 3), keepdims=True)
+    else:
+        stem, names, written = _OPERATIONS[operation.kind]
+        *tensors, geometry, alpha, beta = (
+            operation[f"OPERATION_CONVOLUTION_{stem}_{name}"]
+            for name in (*names, "CONV_DESC", "ALPHA", "BETA")
+        )
+        arrays = list(map(array, tensors))
+        result = alpha * convolve([engine.rounding(x).astype(float) for x in arrays], written, geometry)
+        arrays[written][...] = result + beta * arrays[written].astype(float) if beta else result
 
 
 def convolve(operands, written, geometry):

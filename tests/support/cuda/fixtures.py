@@ -6,6 +6,7 @@ import importlib.util
 import pytest
 
 from caffepy.devices import DeviceRequest, open_device
+from caffepy.devices.cuda import cache, engines, fusion
 from caffepy.program import Precision
 from tests.support.cuda import stand_ins
 from tests.support.cuda.machine import Machine
@@ -34,6 +35,17 @@ def machine():
     """Stand-ins that no other test has used."""
     with stand_ins(Machine()) as fresh:
         yield fresh
+
+
+@pytest.fixture
+def no_earlier_choices(tmp_path, monkeypatch):
+    def cached_in_test(key, suffix, make):
+        with monkeypatch.context() as patch:
+            patch.setenv("XDG_CACHE_HOME", str(tmp_path))
+            return cache.cached(key, suffix, make)
+
+    for module in (engines, fusion):
+        monkeypatch.setattr(module, "cached", cached_in_test)
 
 
 def gpu(precision=Precision.FP32, **fields):
