@@ -1,7 +1,7 @@
 """Puts the blobs of caffemodels into a net's parameters, matching layers by name."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -101,7 +101,7 @@ def match_layers(
     for layer in layers:
         key = (id(layer.context), layer.name)  # As in Caffe, a repeated name goes to the net's first.
         if layer.name in stored and key not in matches:
-            matches[key] = Match(layer, layer.adapt_blobs(stored[layer.name], str(path)))
+            matches[key] = Match(layer, _adapted(layer, stored[layer.name], path))
             _check(matches[key], seen, path)
         seen.update(parameter.owner for parameter in layer.parameters)
     return list(matches.values())
@@ -129,6 +129,12 @@ def load_rows(runtime: Runtime, blob: StoredBlob, parameter: Parameter, tensor: 
 def listed(names: Collection[str], most: int = _NAMES_SHOWN) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, list(names)[:most])) + more if names else "none"
+
+
+def _adapted(layer: Layer, stored: Sequence[StoredBlob], path: StrPath) -> Sequence[StoredBlob]:
+    """The blobs as the layer wants them. A list of its own making goes to its parameters in order."""
+    blobs = layer.adapt_blobs(stored, str(path))
+    return stored if blobs is stored else [replace(blob, position=i) for i, blob in enumerate(blobs)]
 
 
 def _check(match: Match, earlier: Collection[Parameter], path: StrPath) -> None:
