@@ -16,7 +16,10 @@ MAX_PIXELS = 1 << 27
 
 _JPEG = b"\xff\xd8\xff"
 _JPEG_END = b"\xff\xd9"
-_JPEG_NOISE = b"".join(bytes([*range(1, 255), 0xFF, restart]) for restart in range(0xD0, 0xD8))
+# Bits for a decoder that wants more, with the markers at which it may restart.
+_JPEG_FILLERS = [
+    b"".join(bits * 200 + bytes([0xFF, n]) for n in range(0xD0, 0xD8)) for bits in (b"\xa5", b"\x7b")
+]
 _PNG = b"\x89PNG\r\n\x1a\n"
 _SIGNATURES = {_JPEG: "jpg", _PNG: "png", b"BM": "bmp", b"RIFF": "webp", b"II*\0": "tif", b"MM\0*": "tif"}
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -64,8 +67,8 @@ def decode(file: bytes, channels: int | None = None, turns: bool = True) -> Arra
         return _decode(file, channels, turns)
     # A decoder would pad a cut JPEG with grey. One that lacks only its end marker ignores what comes next.
     body = file.removesuffix(b"\xff")
-    pixels, probed = (_decode(body + more + _JPEG_END, channels, turns) for more in (b"", _JPEG_NOISE))
-    if body.endswith(bytes(64)) or not np.array_equal(pixels, probed):
+    pixels, *filled = (_decode(body + more + _JPEG_END, channels, turns) for more in [b"", *_JPEG_FILLERS])
+    if body.endswith(bytes(64)) or any((each != pixels).any() for each in filled):
         raise BadRecord("the image is cut short")
     return pixels
 
