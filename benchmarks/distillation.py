@@ -168,8 +168,8 @@ def classify_clusters(interval: int | None, seed: int, args: argparse.Namespace)
     for _ in range(steps):
         labels = random.integers(CLUSTERS, size=batch)
         feed(solver, centres[labels] + 0.3 * random.standard_normal((batch, width)), labels)
-        solver.stepper.advance(keep_outputs=True)
-        hits.append(solver.stepper.outputs["accuracy"])
+        solver.stepper.advance()
+        hits.append(solver.training.net.outputs()["accuracy"])
     return float(np.mean(hits[-50:]))
 
 

@@ -218,7 +218,7 @@ def as_rank(steps: int, saves_at: int | None = None, snapshot: str | None = None
             report["saving"] = time.perf_counter() - start
         world.barrier()
         start = time.perf_counter()
-        solver.stepper.advance(keep_outputs=True)
+        solver.stepper.advance()
         world.barrier()
         report["seconds"] = time.perf_counter() - start
     status = Path("/proc/self/status").read_text().split()
@@ -228,7 +228,7 @@ def as_rank(steps: int, saves_at: int | None = None, snapshot: str | None = None
     squares = [np.einsum("ij,ij", blob, blob, dtype=np.float64) for blob in blobs]
     report["squares"] = np.sum(world.allgather_object(squares), axis=0).tolist()
     report["rows"] = world.allgather_object(weights.data.shape[0])
-    report["loss"] = statistics.mean(world.allgather_object(float(solver.stepper.outputs["loss"])))
+    report["loss"] = statistics.mean(world.allgather_object(float(solver.training.net.outputs()["loss"])))
     solver.close()
     if world.rank == 0:
         print(json.dumps(report))

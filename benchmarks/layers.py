@@ -114,7 +114,7 @@ def caffepy_pass(subject: Subject, threads: int) -> Callable[[], None]:
         tracer.trace.keep(gradient)
     for tensor in (seed, *(tracer.values[value] for value in graph.nodes[0].tops)):
         runtime.memory.write(tensor, np.random.default_rng(0).random(tensor.shape, np.float32))
-    return runtime.load(tracer.finish().program).run
+    return runtime.load(tracer.program()).run
 
 
 def torch_pass(subject: Subject, channels_last: bool) -> Callable[[], None]:

@@ -21,7 +21,7 @@ Orders = dict[str, Callable[[], object]]
 
 def caffepy_orders(comm_mode: str = "BATCH_WISE") -> Orders:
     solver = job_solver(Path(), device_request(cpu=True), comm_mode=comm_mode)
-    (executable,) = solver.stepper.passes
+    executable = solver.runtime.load(solver.training.step.passes[0].program)
     ops = executable.program.ops
     reductions = [index for index, op in enumerate(ops) if isinstance(op, ReduceBucket | AwaitBuckets)]
 

@@ -1,28 +1,37 @@
 """pycaffe's Net."""
 
 import os
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from caffepy import net as compiled
 from caffepy.api import settings
 from caffepy.api.blob import Blob
-from caffepy.api.mirrored import MirroredNet
+from caffepy.api.blobs import Blobs, Hook
+from caffepy.api.mirror import Mirror
+from caffepy.api.parameters import ParameterMirrors
 from caffepy.errors import UserError, suggest
 from caffepy.files import StrPath
-from caffepy.graph import build_graph, trace_fill
-from caffepy.graph.live import LiveNet
+from caffepy.graph import build_graph
+from caffepy.graph.gradients import Gradients, learned_parameters
+from caffepy.layer_types import Layer, Parameter
+from caffepy.layer_types.inputs import Input
 from caffepy.layer_types.python import Python
+from caffepy.net.history import History
 from caffepy.net.loading import load_weights
 from caffepy.net.saving import save_weights
-from caffepy.program import Trace
+from caffepy.net.stretch import StretchTracer
+from caffepy.program import Buffer, Role, Tensor, Trace
+from caffepy.program.ops import Stage
 from caffepy.schema import pb, read_net
 
 Arrays = dict[str, np.ndarray]
-Hook = Callable[[int], None]
 
 
 @dataclass(frozen=True)
@@ -51,24 +60,33 @@ class Net:
             raise ValueError("give the phase as caffe.TRAIN or caffe.TEST: Net(file, phase, weights=...)")
         state = pb.NetState(phase=pb.TRAIN if phase == pb.TRAIN else pb.TEST, level=level, stage=stages)
         runtime = settings.new_runtime()
-        graph = build_graph(read_net(network_file), state, runtime.job)
-        runtime.load(trace_fill(graph)).run()
-        self._wrap(LiveNet(graph, runtime))
+        net = compiled.Net(build_graph(read_net(network_file), state, runtime.job)).start(runtime)
+        self._wrap(net, ParameterMirrors(runtime.memory), {})
         if weights is not None:
             self.copy_from(weights)
 
     @classmethod
-    def _around(cls, live: LiveNet) -> "Net":
-        net = cls.__new__(cls)
-        net._wrap(live)
-        return net
+    def _around(
+        cls, net: compiled.Net, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]
+    ) -> "Net":
+        wrapper = cls.__new__(cls)
+        wrapper._wrap(net, mirrors, steps)
+        return wrapper
 
-    def _wrap(self, live: LiveNet) -> None:
-        self._live, self._mirrored = live, MirroredNet(live)
-        self._passes = 0
-        self._hooks: dict[str, list[Hook]] = defaultdict(list)
-        layers, parameters = live.graph.layers, self._mirrored.parameters
-        self.blobs = self._mirrored.blobs
+    def _wrap(self, net: compiled.Net, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]) -> None:
+        """`steps` are the gradients that a solver stores."""
+        self._net, self._parameter_mirrors, self._passes = net, mirrors, 0
+        graph, layers = net.built, net.built.layers
+        self._gradients = {each: steps.get(each) or _new_gradient(each) for each in graph.parameters}
+        self._trace_backward = partial(
+            _add_gradients, {p: self._gradients[p] for p in learned_parameters(graph)}
+        )
+        self._observer = seen = Blobs(net, History(net, steps))
+        self.blobs = OrderedDict(
+            (name, Blob(partial(seen.data, name), partial(seen.diff, name), partial(seen.shape, name)))
+            for name in seen.names
+        )
+        parameters = list(map(self._blobs_of, layers))
         self.layers: list[Any] = [
             layer.instance if isinstance(layer, Python) else LayerView(layer.spec.type, blobs)
             for layer, blobs in zip(layers, parameters, strict=True)
@@ -78,11 +96,18 @@ class Net:
         self.params = OrderedDict(pair for pair in zip(self._layer_names, parameters, strict=True) if pair[1])
         self.top_names = OrderedDict((layer.name, list(layer.spec.top)) for layer in layers)
         self.bottom_names = OrderedDict((layer.name, list(layer.spec.bottom)) for layer in layers)
-        self.blob_loss_weights = OrderedDict(
-            (name, top.loss_weight) for name, top in live.graph.blobs.items()
-        )
-        self.inputs = self._mirrored.inputs
-        self.outputs = [value.name for value in live.graph.outputs]
+        self.blob_loss_weights = OrderedDict((name, top.loss_weight) for name, top in graph.blobs.items())
+        self.inputs = [top for layer in layers if isinstance(layer, Input) for top in layer.spec.top]
+        self.outputs = [value.name for value in graph.outputs]
+
+    def _blobs_of(self, layer: Layer) -> list[Blob]:
+        blobs: list[Blob] = []
+        for index, parameter in enumerate(layer.parameters):
+            data, diff = parameter.data, self._gradients[parameter.owner]
+            blobs.append(self._parameter_mirrors.blob(data, diff.strided(data.shape, data.strides)))
+            if isinstance(layer, Python):
+                self._parameter_mirrors.show_in(data, Mirror.around(layer.instance.blobs[index].data))
+        return blobs
 
     def forward(
         self,
@@ -94,6 +119,7 @@ class Net:
         """Runs the layers from `start` to `end`. Gives live arrays of the outputs and `blobs`."""
         first, last = self._index(start, 0), self._index(end, len(self.layers) - 1)
         self._assign(inputs, self.inputs, "data")
+        self._observer.keep(blobs or (), Stage.FORWARD)
         self._forward(first, last)
         names = self.outputs if end is None else self.top_names[end]
         return {name: self._blob(name).data for name in (*names, *(blobs or ()))}
@@ -108,6 +134,7 @@ class Net:
         """Runs the layers from `start` back to `end`. Gives live arrays of the inputs' diffs and `diffs`."""
         last, first = self._index(start, len(self.layers) - 1), self._index(end, 0)
         self._assign(outputs, self.outputs, "diff")
+        self._observer.keep(diffs or (), Stage.BACKWARD)
         self._backward(last, first)
         names = self.inputs if end is None else self.bottom_names[end]
         return {name: self._blob(name).diff for name in (*names, *(diffs or ()))}
@@ -131,92 +158,88 @@ class Net:
 
     def reshape(self) -> None:
         """Brings every blob's shape in line with the inputs'."""
-        with self._mirrored.forward(0, 0):
-            self._live.settle()
+        self._observer.reshape()
 
     def clear_param_diffs(self) -> None:
-        t = Trace(self._live.runtime.job)
-        for gradient in self._live.gradients.values():
-            self._live.written.add(t.fill(gradient).buffer)
-        with self._mirrored.synchronised():
-            self._live.runtime.load(t.program()).run()
+        t = Trace(self._net.runtime.job)
+        for gradient in self._gradients.values():
+            t.fill(gradient)
+        with self._on_device():
+            self._net.runtime.load(t.program()).run()
 
     def copy_from(self, path: StrPath) -> None:
-        with self._mirrored.synchronised(everything=True):
-            load_weights(self._live.graph, self._live.runtime, [path])
+        with self._on_device():
+            load_weights(self._net.graph, self._net.runtime, [path])
 
     load_hdf5 = copy_from
 
     def save(self, path: StrPath) -> None:
-        with self._mirrored.synchronised():
-            save_weights(self._live.graph, self._live.runtime, path)
+        with self._on_device():
+            save_weights(self._net.graph, self._net.runtime, path)
 
     def save_hdf5(self, path: StrPath) -> None:
-        with self._mirrored.synchronised():
-            save_weights(self._live.graph, self._live.runtime, path, as_hdf5=True)
+        with self._on_device():
+            save_weights(self._net.graph, self._net.runtime, path, as_hdf5=True)
 
     def share_with(self, other: "Net") -> None:
         """Layers named as in `other` use its parameters from now on."""
-        here, there = (net._live.runtime.device for net in (self, other))
+        here, there = (net._net.runtime.device for net in (self, other))
         if {here.target.kind, there.target.kind} != {"cpu"} and here.description != there.description:
             raise UserError(
                 f"share_with: the nets are on {here.description} and {there.description}; use copy_from"
             )
-        self._mirrored.share_with(other._mirrored)
+        lenders = {layer.name: layer for layer in reversed(other._net.graph.layers)}
+        sharing = (layer for layer in self._net.graph.layers if layer.name in lenders)
+        for own, lent in [pair for layer in sharing for pair in _paired(layer, lenders[layer.name])]:
+            self._parameter_mirrors.borrow(own, other._parameter_mirrors, lent)
 
     def set_input_arrays(self, data: np.ndarray, labels: np.ndarray) -> None:
         """Gives the net's first layer, a MemoryData, its samples."""
-        first = self._live.graph.layers[0]
+        first = self._net.graph.layers[0]
         if not hasattr(first, "set_arrays"):
             raise first.error("set_input_arrays needs the first layer to be a MemoryData")
         first.set_arrays(data, labels)
 
     def before_forward(self, hook: Hook) -> None:
         """`hook` is called with each layer's index; likewise for the next three."""
-        self._hooks["before forward"].append(hook)
+        self._add_hook("before", Stage.FORWARD, hook)
 
     def after_forward(self, hook: Hook) -> None:
-        self._hooks["after forward"].append(hook)
+        self._add_hook("after", Stage.FORWARD, hook)
 
     def before_backward(self, hook: Hook) -> None:
-        self._hooks["before backward"].append(hook)
+        self._add_hook("before", Stage.BACKWARD, hook)
 
     def after_backward(self, hook: Hook) -> None:
-        self._hooks["after backward"].append(hook)
+        self._add_hook("after", Stage.BACKWARD, hook)
 
-    def _forward(self, first: int, last: int) -> None:
-        self._live.runtime.set_clock(self._passes, self._passes)
-        self._passes += 1
-        for start, stop in self._stretches("forward", range(first, last + 1)):
-            with self._mirrored.forward(start, stop):
-                self._live.forward(start, stop, feeds=True)
-        self._raise_failure()
+    def _add_hook(self, when: str, stage: Stage, hook: Hook) -> None:
+        self._observer.add_hook(when, stage, self._parameter_mirrors.on_host()(hook))
+
+    def _forward(self, first: int, last: int) -> float:
+        layers = range(first, last + 1)
+        with self._on_device():
+            self._net.runtime.set_clock(self._passes, self._passes)
+            self._passes += 1
+            self._net.feed(layers)
+            self._net.run(layers)
+        return self._net.loss(layers)
 
     def _backward(self, last: int, first: int) -> None:
-        for start, stop in self._stretches("backward", range(last, first - 1, -1)):
-            with self._mirrored.backward(start, stop):
-                self._live.backward(start, stop)
-        self._raise_failure()
+        with self._on_device():
+            self._observer.run_backward(range(first, last + 1), self._trace_backward)
 
-    def _stretches(self, direction: str, indices: range) -> Iterator[tuple[int, int]]:
-        """All the layers at once or, if there are hooks, one at a time between them."""
-        before, after = self._hooks[f"before {direction}"], self._hooks[f"after {direction}"]
-        if indices and not before and not after:
-            yield min(indices), max(indices) + 1
-            return
-        for index in indices:
-            for hook in before:
-                hook(index)
-            yield index, index + 1
-            for hook in after:
-                hook(index)
-
-    def _raise_failure(self) -> None:
-        try:
-            self._live.runtime.check_errors()
-        except UserError:
-            self._live.runtime.clear_errors()
-            raise
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        runtime = self._net.runtime
+        runtime.memory.require_idle()
+        with self._parameter_mirrors.on_device():
+            yield
+            try:
+                runtime.check_errors()
+            except UserError:
+                runtime.clear_errors()
+                raise
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self.layer_dict:
@@ -224,7 +247,7 @@ class Net:
         return default if name is None else self._layer_names.index(name)
 
     def _blob(self, name: str) -> Blob:
-        return self.blobs[self._live.graph.blob(name).name]
+        return self.blobs[self._net.graph.blob(name).name]
 
     def _assign(self, given: Mapping[str, Any], expected: list[str], part: str) -> None:
         if given and set(given) != set(expected):
@@ -248,6 +271,27 @@ class Net:
                 name: np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
                 for name, part in parts.items()
             }
+
+
+def _new_gradient(parameter: Parameter) -> Tensor:
+    data = parameter.data
+    buffer = Buffer(f"{parameter.name} gradient", data.nbytes, Role.GRADIENT, True, data.buffer.managed)
+    return replace(data, buffer=buffer)
+
+
+def _add_gradients(stored: Mapping[Parameter, Tensor], tracer: StretchTracer) -> None:
+    tracer.backward(Gradients(tracer.graph, stored, adds=True))
+
+
+def _paired(layer: Layer, lender: Layer) -> Iterator[tuple[Tensor, Tensor]]:
+    own, lent = ([each.data for each in side.parameters] for side in (layer, lender))
+    here, there = (", ".join(f"{x.dtype} {x.shape}" for x in side) or "absent" for side in (own, lent))
+    layer.require(
+        here == there and [x.strides for x in own] == [x.strides for x in lent],
+        f"share_with: its blobs are {here} here but {there} in the other net; "
+        "make shapes, precision and share_mode agree, or rename the layer",
+    )
+    return zip(own, lent, strict=True)
 
 
 def _sample_count(arrays: Mapping[str, Any]) -> int:

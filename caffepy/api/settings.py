@@ -9,7 +9,6 @@ from caffepy.devices import DeviceRequest, open_device
 from caffepy.layer_types import layer_classes
 from caffepy.program import Job
 from caffepy.runtime import Runtime
-from caffepy.runtime.memory import Memory
 from caffepy.runtime.opening import device_request
 from caffepy.schema import pb
 
@@ -24,7 +23,6 @@ class _Settings:
 
 
 _settings = _Settings()
-_memories: dict[DeviceRequest, Memory] = {}
 
 
 def set_mode_cpu() -> None:
@@ -92,10 +90,6 @@ def take_seed() -> int | None:
 
 
 def new_runtime() -> Runtime:
-    """For a net of this rank alone. All such nets on a device share one arena."""
-    request = current_request()
-    if request not in _memories:
-        _memories[request] = Memory(open_device(request))
-    memory, seed = _memories[request], take_seed()
-    job = Job(memory.device.target, seed=secrets.randbits(31) if seed is None else seed)
-    return Runtime(memory.device, job, memory=memory)
+    """For a net of this rank alone. It shares nothing with another, so each may run in its own thread."""
+    device, seed = open_device(current_request()), take_seed()
+    return Runtime(device, Job(device.target, seed=secrets.randbits(31) if seed is None else seed))

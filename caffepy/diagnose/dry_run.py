@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from caffepy import log
 from caffepy.errors import UserError
-from caffepy.graph import build_graph, optimize, trace_forward
+from caffepy.graph import build_graph
+from caffepy.net import Net
 from caffepy.program import Job, Shape, Target
 from caffepy.schema import pb
 from caffepy.solver.memory.budget import apply_budget
@@ -31,10 +32,10 @@ class DryRun:
             training = Training(self.subject, job, batch_size=batch_size, sample_shape=self.sample_shape)
             return apply_budget(Footprint.of(training))
         state = pb.NetState(phase=pb.TEST, level=self.subject.state.level, stage=self.subject.state.stage)
-        graph = optimize(
+        net = Net(
             build_graph(self.subject, state, job, batch_size=batch_size, sample_shape=self.sample_shape)
         )
-        return apply_budget(Footprint(graph, [trace_forward(graph).program]))
+        return apply_budget(Footprint(net.graph, [net.compiled().program]))
 
     def max_batch_size(self, limit: int) -> int:
         """The largest batch per rank whose peak is within `limit`; 0 if there is none."""

@@ -10,7 +10,6 @@ import numpy as np
 from caffepy import log
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.devices.cuda.device import CudaDevice
-from caffepy.layer_types.inputs import Input
 from caffepy.program import Precision
 from caffepy.runtime.op_checks import CHECKS, TOLERANCES, error_against_cpu
 from caffepy.schema import parse_net, pb
@@ -81,11 +80,8 @@ def _losses(request: DeviceRequest) -> np.ndarray:
     )
     param.average_loss = _STEPS
     with log.silenced(), closing(Solver(param, request)) as solver:
-        memory, random = solver.runtime.memory, np.random.default_rng(request.rank)
-        source = solver.training.graph.layers[0]
-        assert isinstance(source, Input)
-        data, label = source.tensors
-        memory.write(data, random.standard_normal(data.shape))
-        memory.write(label, random.integers(10, size=label.shape))
+        net, random = solver.training.net, np.random.default_rng(request.rank)
+        net.write("data", random.standard_normal(net.graph.blob("data").shape))
+        net.write("label", random.integers(10, size=net.graph.blob("label").shape))
         solver.step(_STEPS)
-        return memory.read(solver.training.step.recent_losses)
+        return solver.runtime.memory.read(solver.training.step.recent_losses)

@@ -10,18 +10,17 @@ from typing import NamedTuple, cast
 from caffepy import comm, log
 from caffepy.comm.collectives import Collectives
 from caffepy.files import StrPath, write_text
-from caffepy.graph import Graph, NetTracer
+from caffepy.graph import Graph
 from caffepy.graph.gradients import Gradients
+from caffepy.net.net import Execute, Net
+from caffepy.net.stretch import StretchTracer
 from caffepy.program.ops import AwaitBuckets, Collective, Op, ReduceBucket, Stage
 from caffepy.runtime import Executable, Runtime
 from caffepy.solver.solver import Solver
 
-Run = Callable[[Executable], None]
-
 
 class Span(NamedTuple):
     layer: str
-    node: int
     activity: str  # a stage, or "data", "exchange" (inside a layer), "wait" (for buckets) or "transfer"
     start: float
     end: float
@@ -38,7 +37,7 @@ class Timeline:
         self._by_layer = by_layer
         self._pieces: dict[Executable, list[tuple[int, int]]] = {}
 
-    def record(self, step: Callable[[Run], object], iterations: int) -> "Timeline":
+    def record(self, step: Callable[[Execute], object], iterations: int) -> "Timeline":
         collectives = cast(Collectives | None, self._runtime.collectives)
         transfers: list[tuple[str, float, float]] = []
         # Each piece is bound to memory, and on a GPU captured, when it first runs.
@@ -54,7 +53,7 @@ class Timeline:
             self.laps.append(time.perf_counter() - start)
         if collectives:
             collectives.transfers = None
-        self.spans += [Span(name, -1, "transfer", start, end) for name, start, end in transfers]
+        self.spans += [Span(name, "transfer", start, end) for name, start, end in transfers]
         return self
 
     def mean_ms(self, *activities: str) -> float:
@@ -62,44 +61,40 @@ class Timeline:
         return 1000 * total / len(self.laps)
 
     def _run(self, executable: Executable) -> None:
-        self._note("", -1, "data")
+        self._note("", "data")
         ops = executable.program.ops
         if executable not in self._pieces:
             self._pieces[executable] = list(_stretches(ops, self._piece_of))
         for start, stop in self._pieces[executable]:
             executable.run(start, stop)
             self._runtime.device.synchronize()
-            self._note(ops[start].layer, ops[start].node, _activity(ops[start]))
+            self._note(ops[start].layer, _activity(ops[start]))
 
     def _piece_of(self, op: Op) -> Hashable:
         if self._by_layer:
             return op.node, _activity(op)
         return op.stage == Stage.FORWARD, isinstance(op, AwaitBuckets)
 
-    def _note(self, layer: str, node: int, activity: str) -> None:
+    def _note(self, layer: str, activity: str) -> None:
         now = time.perf_counter()
-        self.spans.append(Span(layer, node, activity, self._last_end, now))
+        self.spans.append(Span(layer, activity, self._last_end, now))
         self._last_end = now
 
 
-def time_net(graph: Graph, runtime: Runtime, iterations: int, trace: StrPath | None = None) -> None:
-    tracer = NetTracer(graph)
-    tracer.forward()
-    tracer.backward(Gradients(graph, {}))
-    traced = tracer.finish()
-    executable = runtime.load(traced.program)
+def time_net(net: Net, iterations: int, trace: StrPath | None = None) -> None:
+    def backward(tracer: StretchTracer) -> None:
+        tracer.backward(Gradients(tracer.graph, {}))
 
-    def step(run: Run) -> None:
-        for source in graph.data_layers:
-            source.feed(runtime)
-        run(executable)
+    def step(execute: Execute) -> None:
+        net.feed(has_backward=True)
+        net.run(backward=backward, execute=execute)
 
     log.info("Performing Forward")
     step(Executable.run)
-    runtime.check_errors()
-    log.info(f"Initial loss: {float(executable.read(traced.loss)):g}")
+    net.runtime.check_errors()
+    log.info(f"Initial loss: {net.loss():g}")
     log.info("Performing Backward")
-    _benchmark(graph, runtime, step, iterations, trace)
+    _benchmark(net.graph, net.runtime, step, iterations, trace)
     log.info("*** Benchmark ends ***")
 
 
@@ -122,7 +117,7 @@ def time_solver(solver: Solver, iterations: int, trace: StrPath | None = None) -
 
 
 def _benchmark(
-    graph: Graph, runtime: Runtime, step: Callable[[Run], object], iterations: int, trace: StrPath | None
+    graph: Graph, runtime: Runtime, step: Callable[[Execute], object], iterations: int, trace: StrPath | None
 ) -> tuple[Timeline, Timeline]:
     log.info("*** Benchmark begins ***")
     log.info(f"Testing for {iterations} iterations.")
@@ -143,17 +138,15 @@ def _benchmark(
 
 def _log_layers(graph: Graph, timeline: Timeline) -> None:
     """Fused layers have one line between them. The time to feed the net goes to its first layer."""
-    seconds: dict[tuple[int, str], float] = defaultdict(float)
+    names = [node.layer.name for node in graph.nodes]
+    seconds: dict[tuple[str, str], float] = defaultdict(float)
     for span in timeline.spans:
-        seconds[(0, "forward") if span.activity == "data" else (span.node, span.activity)] += (
-            span.end - span.start
-        )
+        line = (names[0], "forward") if span.activity == "data" else (span.layer, span.activity)
+        seconds[line] += span.end - span.start
     log.info("Average time per layer: ")
-    for index, node in enumerate(graph.nodes):
+    for name in dict.fromkeys(names):
         for stage in ("forward", "backward"):
-            log.info(
-                f"{node.layer.name:>10}\t{stage}: {1000 * seconds[index, stage] / len(timeline.laps):g} ms."
-            )
+            log.info(f"{name:>10}\t{stage}: {1000 * seconds[name, stage] / len(timeline.laps):g} ms.")
 
 
 def _write_trace(timeline: Timeline, path: StrPath) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from caffepy.graph.graph import Graph, Node
+from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.program import Tensor, Trace
 
@@ -18,6 +18,26 @@ def learned_parameters(graph: Graph) -> dict[Parameter, Node]:
     return dict(reversed(first_users.items()))
 
 
+def learning_values(graph: Graph) -> set[Value]:
+    """Those that follow from a parameter that takes a gradient."""
+    learned, values = learned_parameters(graph), set[Value]()
+    for node in graph.nodes:
+        if not values.isdisjoint(node.bottoms) or any(
+            each.owner in learned for each in node.layer.parameters
+        ):
+            values.update(node.tops)
+    return values
+
+
+def values_under_a_loss(graph: Graph) -> set[Value]:
+    """The losses, and all that they follow from."""
+    values = {top for node in graph.nodes for top in node.tops if top.loss_weight}
+    for node in reversed(graph.nodes):
+        if not values.isdisjoint(node.tops):
+            values.update(node.bottoms)
+    return values
+
+
 class Gradients:
     def __init__(
         self,
@@ -25,6 +45,7 @@ class Gradients:
         stored: Mapping[Parameter, Tensor],
         *,
         adds: bool = False,
+        learns: bool = True,
         on_complete: Callable[[Trace, Parameter, Tensor], None] = lambda t, parameter, gradient: None,
         on_rows: Callable[[Trace, Parameter, Rows, Tensor], None] | None = None,
     ) -> None:
@@ -32,7 +53,7 @@ class Gradients:
 
         If a temporary one comes in rows from the parameter's only user, `on_rows` gets those in place
         of `on_complete`, and the whole gradient never exists."""
-        self._learned = learned_parameters(graph)
+        self._learned = learned_parameters(graph) if learns else {}
         self._stored = stored
         self._on_complete, self._on_rows = on_complete, on_rows
         self._users = Counter(each.owner for node in graph.nodes for each in node.layer.parameters)

@@ -34,7 +34,6 @@ class Graph:
     blobs: dict[str, Value]  # the last value of each name
     outputs: tuple[Value, ...]  # those that no layer reads, sorted by name
     kept: frozenset[Value]  # readable after a pass: the outputs and the blobs asked for
-    before_passes: "Graph | None" = None
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -63,9 +62,11 @@ class Graph:
         nodes: set[Node] = set()
         values: set[Value] = set()
         for node in self.nodes if self.context.replicas > 1 else ():
-            if values.intersection(node.bottoms):
+            reads_gathered = not values.isdisjoint(node.bottoms)
+            writes_gathered = reads_gathered if node.layer.gathers is None else node.layer.gathers
+            if reads_gathered:
                 nodes.add(node)
-            if node in nodes if node.layer.gathers is None else node.layer.gathers:
+            if writes_gathered:
                 values.update(node.tops)
         return nodes
 

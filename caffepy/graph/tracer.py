@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from caffepy.graph.derived import DerivedLayer, is_derived
-from caffepy.graph.gradients import Gradients
+from caffepy.graph.gradients import Gradients, learning_values
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.representation import exact_values, values_in_any_layout
 from caffepy.layer_types import Backward, Layer
@@ -21,38 +21,42 @@ from caffepy.schema import pb
 class TracedPass:
     program: Program
     blobs: dict[str, Tensor]  # the graph's kept values
-    loss: Tensor  # this rank's weighted total
 
 
 class NetTracer:
-    def __init__(self, graph: Graph, *, persistent: bool = False) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.trace = Trace(graph.context.job, replicas=graph.context.replicas, persistent=persistent)
-        self.values: dict[Value, Tensor] = {}
+        self.trace = Trace(graph.context.job, replicas=graph.context.replicas)
+        self.values: dict[Value, Tensor] = {}  # A top that is here beforehand is not taken from its layer.
         self.gradients: dict[Value, Tensor] = {}
+        self.learning = learning_values(graph)
         self.exact = exact_values(graph) if self.trace.storage != self.trace.real else set()
-        self._in_any_layout = set() if persistent else values_in_any_layout(graph)
+        self._in_any_layout = values_in_any_layout(graph)
         self._bottoms: dict[Node, list[Tensor]] = {}
         self._ran_as: dict[Node, tuple[Layer | DerivedLayer, np.dtype]] = {}  # and in which storage type
-        self._gathered = graph.gathered_nodes()
+        self.gathered = graph.gathered_nodes()
         self._losses: list[tuple[float, Tensor]] = []
         self._aside: set[Value] = set()  # whose ops may still be running beside the others
 
-    def forward(self) -> Tensor:
-        """Traces the forward pass, and gives the loss."""
+    def forward(self) -> None:
         t = self.trace
         for index, node in enumerate(self.graph.nodes):
             self._enter(index, Stage.FORWARD)
             self.forward_node(node)
         t.layer, t.node = "", -1
-        self._join(self._aside)
-        self.loss = t.full((), 0, t.real)
+        self.join(self._aside)
+
+    def loss(self) -> Tensor:
+        """This rank's weighted total."""
+        t = self.trace
+        total = t.full((), 0, t.real)
         for weight, term in self._losses:
-            self.loss = t.combine(1, self.loss, weight, term)
-        return self.loss
+            total = t.combine(1, total, weight, term)
+        return total
 
     def backward(self, parameters: Gradients) -> None:
-        for index, (node, wanted) in reversed(list(enumerate(self._wanted_gradients(parameters).items()))):
+        for index, node in reversed(list(enumerate(self.graph.nodes))):
+            wanted = self._wanted_gradients(node)
             self._enter(index, Stage.BACKWARD)
             parameters.begin(self.trace)
             top_gradients = [self.total_gradient(top) for top in node.tops]
@@ -63,18 +67,20 @@ class NetTracer:
 
     def finish(self) -> TracedPass:
         blobs = {value.name: self.values[value] for value in self.graph.kept}
-        for tensor in (*blobs.values(), self.loss):
+        for tensor in blobs.values():
             self.trace.keep(tensor)
+        return TracedPass(self.program(), blobs)
+
+    def program(self) -> Program:
         program, memory = self.trace.program(), self.graph.spec.mem_param
         program.recycles = (
             memory.optimize_train if self.graph.context.phase == pb.TRAIN else memory.optimize_test
         )
-        program = passes.optimize(program, self.trace.job.target, self.graph.spec.disable_pass)
-        return TracedPass(program, blobs, self.loss)
+        return passes.optimize(program, self.trace.job.target, self.graph.spec.disable_pass)
 
     def forward_node(self, node: Node) -> None:
         t, layer = self.trace, node.layer
-        self._join(node.bottoms)
+        self.join(node.bottoms)
         runner, storage = DerivedLayer(layer) if is_derived(layer) else layer, self._storage_type(node)
         self._ran_as[node] = runner, storage
         with t.storing(storage):
@@ -83,6 +89,7 @@ class NetTracer:
         if not t.aside and any(op.aside for op in t.ops[start:]):
             self._aside.update(node.tops)
         for value, top in zip(node.tops, tops, strict=True):
+            top = self.values.get(value, top)
             if top.shape != value.shape:
                 raise ValueError(f"layer '{layer.name}' promised shape {value.shape} but gave {top.shape}")
             self.values[value] = top = t.packed(top) if value in self._in_any_layout else t.standard(top)
@@ -90,14 +97,14 @@ class NetTracer:
             if is_unified and all(top.buffer is not x.buffer for x in bottoms):
                 top.buffer.managed = top.buffer.persistent = True
             if value.loss_weight:
-                self._join([value])
+                self.join([value])
                 term = t.sum(t.cast(top, t.real)) if top.shape else t.cast(top, t.real)
                 self._losses.append((value.loss_weight, term))
 
     def total_gradient(self, value: Value) -> Tensor | None:
         """The gradient of a value whose readers have all run backward."""
         if value.loss_weight:
-            self._add_gradient(value, self.trace.full(value.shape, value.loss_weight, self.trace.real))
+            self.add_gradient(value, self.trace.full(value.shape, value.loss_weight, self.trace.real))
         return self.gradients.get(value)
 
     def _storage_type(self, node: Node) -> np.dtype:
@@ -121,7 +128,7 @@ class NetTracer:
             )
         return t.laid_out_as(x, x, dtype) if layer.keeps_layouts and x.is_packed else t.standard(x, dtype)
 
-    def _join(self, needed: Iterable[Value]) -> None:
+    def join(self, needed: Iterable[Value]) -> None:
         if self._aside.intersection(needed):
             self.trace.emit(Join())
             self._aside.clear()
@@ -144,9 +151,9 @@ class NetTracer:
                         f"layer '{node.layer.name}' gave {value.shape} a {gradient.shape} gradient"
                     )
                 unshared = buffers.count(gradient.buffer) == node.bottoms.count(value) == 1
-                self._add_gradient(value, gradient, start if unshared else None)
+                self.add_gradient(value, gradient, start if unshared else None)
 
-    def _add_gradient(self, value: Value, gradient: Tensor, fresh_since: int | None = None) -> None:
+    def add_gradient(self, value: Value, gradient: Tensor, fresh_since: int | None = None) -> None:
         t, x = self.trace, self.values[value]
         dtype = x.dtype if x.dtype in dtypes.FLOATS else t.storage
         gradient = (
@@ -157,25 +164,16 @@ class NetTracer:
             gradient = t.add(gradient, earlier)
         self.gradients[value] = gradient
 
-    def _wanted_gradients(self, parameters: Gradients) -> dict[Node, list[bool]]:
-        """For each node, the bottoms that need a gradient, by Caffe's rules."""
-        follows_parameter: set[Value] = set()
-        wanted = {}
-        for node in self.graph.nodes:
-            layer = node.layer
-            needed = [value in follows_parameter for value in node.bottoms]
-            if any(needed) or any(map(parameters.learns, layer.parameters)):
-                follows_parameter.update(node.tops)
-            wanted[node] = [
-                (flag or self.graph.spec.force_backward) and index not in layer.label_bottoms
-                for index, flag in enumerate(layer.spec.propagate_down or needed)
-            ]
-        return wanted
+    def _wanted_gradients(self, node: Node) -> list[bool]:
+        """The bottoms that need a gradient, by Caffe's rules."""
+        flags = node.layer.spec.propagate_down or [value in self.learning for value in node.bottoms]
+        is_forced, labels = self.graph.spec.force_backward, node.layer.label_bottoms
+        return [(flag or is_forced) and index not in labels for index, flag in enumerate(flags)]
 
     def _enter(self, index: int, stage: Stage) -> None:
         t, node = self.trace, self.graph.nodes[index]
         t.layer, t.node, t.stage = node.layer.name, index, stage
-        t.gathered = node in self._gathered
+        t.gathered = node in self.gathered
         t.replicas = 1 if t.gathered else self.graph.context.replicas
 
 

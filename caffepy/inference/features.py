@@ -13,12 +13,10 @@ from caffepy.data.outputs.row_file import row_file
 from caffepy.data.progress import with_progress
 from caffepy.data.samples import Field, Sample, channels_last
 from caffepy.errors import UserError
-from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
-from caffepy.graph.live import LiveNet
+from caffepy.graph import build_graph
 from caffepy.layer_types.data.streamed import StreamedLayer
-from caffepy.layer_types.dynamic import ShapesChanged
+from caffepy.net import Net
 from caffepy.net.loading import load_weights
-from caffepy.program import dtypes
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, where
 
@@ -41,7 +39,8 @@ class Extractor:
     ) -> None:
         self._runtime = runtime
         self._weights = weights
-        self.graph = graph = optimize(build_graph(net, state, runtime.job, keep=blobs))
+        self._net = Net(build_graph(net, state, runtime.job, keep=blobs))
+        self.graph = graph = self._net.graph
         self._streams = [layer for layer in graph.data_layers if isinstance(layer, StreamedLayer)]
         for layer in self._streams:
             layer.read_as_stored()
@@ -52,11 +51,9 @@ class Extractor:
                 f"{where(net)}: the net has {problem}; it needs one source of samples to go through."
             )
         self.batch_size = sizes.pop()
-        self._traced = trace_forward(graph)
+        self._net.compiled()  # Tracing settles the blobs' types.
         self.fields = {name: self._field(name) for name in blobs}
-        self._executable = runtime.load(self._traced.program)
-        self._live: LiveNet | None = None  # Takes over once a layer has changed shape.
-        runtime.load(trace_fill(graph)).run()
+        self._net.start(runtime)
         if weights:
             load_weights(graph, runtime, weights)
         elif graph.parameters:
@@ -75,8 +72,6 @@ class Extractor:
         starts = range(0, count, stride)
         for start in with_progress(starts, len(starts), "batches") if job.rank == 0 else starts:
             runtime.set_clock(start // self.batch_size + job.rank, 0)
-            for layer in self.graph.data_layers:
-                layer.feed(runtime)
             blobs = self._forward()
             runtime.check_errors()
             numbers = start + job.rank * self.batch_size + np.arange(self.batch_size)
@@ -96,29 +91,24 @@ class Extractor:
         self.graph.close()
 
     def _forward(self) -> dict[str, np.ndarray]:
-        if self._live is None:
-            try:
-                self._executable.run()
-                return {name: self._executable.read(self._traced.blobs[name]) for name in self.fields}
-            except ShapesChanged:
-                self._live = LiveNet(self.graph, self._runtime)
-        self._live.forward()
-        blobs = {name: self._live.data(self._live.graph.blob(name)) for name in self.fields}
+        self._net.feed()
+        self._net.run()
+        blobs = {name: self._net.read(name) for name in self.fields}
         for name, blob in blobs.items():
             if blob.shape != (self.batch_size, *self.fields[name].shape):
                 raise UserError(
                     f"blob '{name}' changes its shape to {blob.shape}, and the output's rows need one shape; "
                     "choose a blob after a global pooling, or set new_height and new_width."
                 )
-        return {name: self._runtime.memory.read(blob) for name, blob in blobs.items()}
+        return blobs
 
     def _field(self, name: str) -> Field:
-        tensor = self._traced.blobs[name]
+        tensor = self._net.slots.tensor(self.graph.blob(name))
         if tensor.shape[:1] != (self.batch_size,):
             raise UserError(
                 f"blob '{name}' has shape {tensor.shape}, not a row for each sample; choose another."
             )
-        return Field(tensor.shape[1:], dtypes.FLOAT32 if tensor.dtype == dtypes.BFLOAT16 else tensor.dtype)
+        return Field(tensor.shape[1:], tensor.dtype)
 
 
 def write_hdf5(extractor: Extractor, path: str) -> None:

@@ -131,6 +131,7 @@ class Layer:
         self.training = (spec.phase if spec.HasField("phase") else context.phase) == pb.TRAIN
         self.parameters: list[Parameter] = []
         self.state: dict[str, Tensor] = {}  # persistent tensors that a resumed run needs, equal on all ranks
+        self.given: dict[int, Tensor] = {}  # tops that no pass computes, so that the caller can write them
 
     @classmethod
     def is_source(cls, spec: pb.LayerParameter) -> bool:

@@ -1,7 +1,5 @@
 """Layers that bring in values without reading a data set."""
 
-import numpy as np
-
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.fillers import check_filler, fill
 from caffepy.layer_types.registry import register
@@ -33,6 +31,7 @@ class Input(_ShapedByFields):
             Tensor.allocate(top, self.context.input_shapes.get(top, shape), real, Role.DATA)
             for top, shape in zip(self.spec.top, declared, strict=True)
         ]
+        self.given = dict(enumerate(self.tensors))
         return [tensor.shape for tensor in self.tensors]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -60,19 +59,24 @@ class DummyData(_ShapedByFields):
         with self.explaining():
             for filler, shape in zip(self.fillers, self.shapes, strict=True):
                 check_filler(filler, shape)
+        real = self.context.job.target.precision.real
+        for index, filler in enumerate(self.fillers):
+            if filler.type == "constant":
+                self.given[index] = Tensor.allocate(self.spec.top[index], self.shapes[index], real, Role.DATA)
         return self.shapes
 
+    def prepare(self, t: Trace) -> None:
+        for index, top in self.given.items():
+            t.fill(top, self.fillers[index].value)
+
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        tops = []
-        for top, filler, shape in zip(self.spec.top, self.fillers, self.shapes, strict=True):
-            if t.persistent and filler.type == "constant":
-                tops.append(t.empty(shape, t.real))
-                tops[-1].start_as(np.full(shape, filler.value))
-                continue
-            whole = (shape[0] * t.replicas, *shape[1:]) if shape else shape
-            first_row = t.first_index(shape[0]) if shape else 0
-            tops.append(fill(t, filler, t.empty(shape, t.real), whole, first_row, top, every_pass=True))
-        return tops
+        return [self.given.get(index) or self._draw(t, index) for index in range(len(self.shapes))]
+
+    def _draw(self, t: Trace, index: int) -> Tensor:
+        shape, name = self.shapes[index], self.spec.top[index]
+        whole = (shape[0] * t.replicas, *shape[1:]) if shape else shape
+        first_row = t.first_index(shape[0]) if shape else 0
+        return fill(t, self.fillers[index], t.empty(shape, t.real), whole, first_row, name, every_pass=True)
 
 
 @register("Parameter")

@@ -99,13 +99,15 @@ class Python(Layer):
     keeps_types = True
 
     instance: Any = None
+    _bottom_shapes: list[Shape] | None = None  # those that the instance saw last
     # The inputs of a call whose tops changed shape. When the pass reruns with them, the tops are ready.
     _interrupted: Sequence[np.ndarray] | None = None
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         if self.instance is None:
             self._create(bottoms)
-        if self._interrupted is None or [x.shape for x in self._interrupted[: len(bottoms)]] != bottoms:
+        if bottoms != self._bottom_shapes:  # Otherwise the tops keep the shapes that `forward` gave them.
+            self._bottom_shapes = bottoms
             for blob, shape in zip(self.bottom, bottoms, strict=True):
                 blob.reshape(*shape)
             self.instance.reshape(self.bottom, self.top)
@@ -117,7 +119,8 @@ class Python(Layer):
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         shapes = self._top_shapes
         tops, blobs = [t.empty(shape, t.real) for shape in shapes], [each.data for each in self.parameters]
-        t.host(partial(self._forward, shapes), bottoms + blobs, tops + blobs)
+        rewritten = blobs if t.moves_statistics else list(map(t.like, blobs))
+        t.host(partial(self._forward, shapes), bottoms + blobs, tops + rewritten)
         return tops
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
@@ -166,6 +169,7 @@ class Python(Layer):
             for blob, array in zip([*self.bottom, *self.instance.blobs], arrays, strict=True):
                 blob.reshape(*array.shape)
                 blob.data[...] = array
+            self._bottom_shapes = [blob.shape for blob in self.bottom]
             self.instance.reshape(self.bottom, self.top)
             self.instance.forward(self.bottom, self.top)
         if [blob.shape for blob in self.top] != traced:

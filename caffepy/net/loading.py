@@ -65,7 +65,7 @@ def load_weights(
     for path in paths:
         stored = read_weights(path)
         found = match_layers([layer for layer in layers if layer.name not in skip], stored, path)
-        if not found:
+        if layers and not found:
             raise UserError(
                 f"{path}: none of its layers ({listed(stored, 5)}) matches one of the net's "
                 f"({listed([name for name in names if name not in skip], 5)}); check that it is for this net."

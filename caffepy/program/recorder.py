@@ -19,8 +19,8 @@ _FIXED_TYPES = {"u8": dtypes.UINT8, "i32": dtypes.INT32, "i64": dtypes.INT64, "d
 
 
 class Recorder:
-    def __init__(self, job: Job, *, replicas: int = 1, persistent: bool = False) -> None:
-        """`replicas` ranks share each batch. With `persistent`, no tensor's memory is ever recycled."""
+    def __init__(self, job: Job, *, replicas: int = 1) -> None:
+        """`replicas` ranks share each batch."""
         self.job = job
         self.replicas = replicas
         self.gathered = False  # every rank has the same, whole batch, so that `replicas` is one
@@ -29,7 +29,6 @@ class Recorder:
         self.ops: list[Op] = []
         self.kept: set[Buffer] = set()
         self.layer, self.node, self.stage, self.aside = "", -1, Stage.FORWARD, False
-        self.persistent = persistent
         self.moves_statistics = True  # off to repeat a pass without counting its batch twice
         # What a layer's forward hands to its backward: `t.saved[self].mask = mask`.
         self.saved: defaultdict[object, SimpleNamespace] = defaultdict(SimpleNamespace)
@@ -53,7 +52,7 @@ class Recorder:
         """A new tensor, in the standard layout and the storage type unless told otherwise."""
         dtype = self.storage if dtype is None else dtype
         return Tensor.allocate(
-            self.layer, shape, dtype, Role.ACTIVATION, persistent=self.persistent, row_major=row_major
+            self.layer, shape, dtype, Role.ACTIVATION, persistent=False, row_major=row_major
         )
 
     def like(self, x: Tensor, *, reuse: bool = False) -> Tensor:

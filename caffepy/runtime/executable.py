@@ -28,17 +28,25 @@ class Executable:
         self._collectives = collectives
         self._calls: dict[tuple[int, int | None], list[Call]] = {}
         self._generation = -1
+        written = (x.buffer.root()[0] for op in program.ops for x in op.writes)
+        self._written = {buffer for buffer in written if buffer.persistent}
         memory.reserve(plan.nbytes)
 
     def run(self, start: int = 0, stop: int | None = None) -> None:
         """Queues the ops from `start` up to `stop` on the device."""
+        self._memory.require_idle()
+        self._memory.announce_writes(self._written)
         self._memory.commit()
         if self._generation != self._memory.generation:
             self._calls, self._generation = {}, self._memory.generation
         if (start, stop) not in self._calls:
             self._calls[start, stop] = self._bind(self.program.ops[start:stop])
-        for call in self._calls[start, stop]:
-            call()
+        self._memory.is_in_use = True
+        try:
+            for call in self._calls[start, stop]:
+                call()
+        finally:
+            self._memory.is_in_use = False
 
     def read(self, tensor: Tensor) -> np.ndarray:
         """A tensor that is still live: after a whole run, one that the program kept. Read it before

@@ -1,19 +1,39 @@
-"""A device's memory: persistent buffers, and the one arena that all programs share."""
+"""A device's memory: persistent buffers, and the one arena that a runtime's programs share."""
 
-from weakref import WeakKeyDictionary
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 
 from caffepy.devices import Allocation, Device
+from caffepy.errors import UserError
 from caffepy.program import Buffer, Tensor
 from caffepy.program.planner import Plan
+
+
+class Watcher(Protocol):
+    def before_overwriting(self, buffers: Set[Buffer]) -> None: ...
+
+
+@dataclass(eq=False)
+class _Block:
+    allocation: Allocation
+    nbytes: int
+    # Once it is lent, the buffer that it is in each memory that uses it.
+    sharers: "WeakKeyDictionary[Memory, ref[Buffer]] | None" = None
 
 
 class Memory:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.generation = 0  # rises when the arena or a buffer moves, which outdates every bound address
-        self._persistent: WeakKeyDictionary[Buffer, Allocation] = WeakKeyDictionary()
+        self.is_in_use = False  # by a program, which may be waiting for Python
+        self.watchers: WeakSet[Watcher] = WeakSet()
+        self._blocks: WeakKeyDictionary[Buffer, _Block] = WeakKeyDictionary()
+        self._shared: set[Buffer] = set()
         self._arena: Allocation | None = None
         self._arena_bytes = 0
         self._reserved_bytes = 0
@@ -34,7 +54,7 @@ class Memory:
         root, offset = tensor.buffer.root()
         offset += tensor.byte_offset
         if root.persistent:
-            return self._allocation(root).address + offset
+            return self._block(root).allocation.address + offset
         if plan is None:
             raise ValueError(f"the memory of '{root.name}' belongs to a program")
         return (self._arena.address if self._arena else 0) + plan.offsets[root] + offset
@@ -54,26 +74,79 @@ class Memory:
 
     def write(self, tensor: Tensor, values: np.typing.ArrayLike, plan: Plan | None = None) -> None:
         """Sets a packed tensor from values in Caffe's order."""
+        self.announce_writes({tensor.buffer.root()[0]})
+        self._upload(tensor, values, plan)
+
+    def require_idle(self) -> None:
+        if self.is_in_use:
+            raise UserError(
+                "this net is in the middle of a pass, so a Python layer or another thread cannot run it or "
+                "read its inner blobs; use a hook, make the blob a bottom, or give each thread its own Net"
+            )
+
+    def announce_writes(self, buffers: Set[Buffer]) -> None:
+        """Tells the watchers, here and wherever the buffers are shared, that they are about to change."""
+        for watcher in list(self.watchers) if self.watchers else ():
+            watcher.before_overwriting(buffers)
+        for buffer in self._shared & buffers if self._shared else ():
+            for memory, twin in list((self._blocks[buffer].sharers or {}).items()):
+                for watcher in list(memory.watchers) if memory is not self else ():
+                    watcher.before_overwriting(set(filter(None, [twin()])))
+
+    @contextmanager
+    def holding(self, values: Mapping[Tensor, np.ndarray]) -> Iterator[None]:
+        """Gives tensors other values for a while. The watchers are not told."""
+        present = {tensor: self.read(tensor) for tensor in values}
+        for tensor, array in values.items():
+            self._upload(tensor, array)
+        try:
+            yield
+        finally:
+            for tensor, array in present.items():
+                self._upload(tensor, array)
+
+    def release(self, buffer: Buffer) -> None:
+        """Frees a persistent buffer. If it is used again, it starts afresh."""
+        if buffer in self._blocks:
+            self.device.synchronize()
+            del self._blocks[buffer]
+            self.generation += 1
+
+    def borrow(self, buffer: Buffer, lender: "Memory", lent: Buffer) -> None:
+        """From now on, the persistent `buffer` is the same memory as one of the lender's."""
+        block = lender._block(lent)
+        if self._blocks.get(buffer) is block:
+            return
+        self.announce_writes({buffer})
+        lender.device.synchronize()
+        self.release(buffer)
+        self._blocks[buffer] = block
+        block.sharers = block.sharers or WeakKeyDictionary()
+        for memory, shared in ((lender, lent), (self, buffer)):
+            block.sharers[memory] = ref(shared)
+            memory._shared.add(shared)
+
+    def _upload(self, tensor: Tensor, values: np.typing.ArrayLike, plan: Plan | None = None) -> None:
         if tensor.size:
             _check_packed(tensor)
             ordered = np.reshape(values, tensor.shape).transpose(tensor.memory_order())
             self.device.upload(self.address(tensor, plan), np.ascontiguousarray(ordered, tensor.dtype))
 
-    def borrow(self, buffer: Buffer, lender: "Memory", lent: Buffer) -> None:
-        """From now on, the persistent `buffer` is the same memory as one of the lender's."""
-        allocation = lender._allocation(lent)
-        if self._persistent.get(buffer) is not allocation:
-            self.device.synchronize()
-            lender.device.synchronize()
-            self._persistent[buffer] = allocation
-            self.generation += 1
-
-    def _allocation(self, buffer: Buffer) -> Allocation:
-        if buffer not in self._persistent:
-            self._persistent[buffer] = self.device.allocate(buffer.nbytes, managed=buffer.managed)
-            if buffer.initial is not None:
-                self.device.upload(self._persistent[buffer].address, buffer.initial)
-        return self._persistent[buffer]
+    def _block(self, buffer: Buffer) -> _Block:
+        """A buffer whose `nbytes` has grown moves, and takes its values along."""
+        old = self._blocks.get(buffer)
+        if old and old.nbytes >= buffer.nbytes:
+            return old
+        new = _Block(self.device.allocate(buffer.nbytes, managed=buffer.managed), buffer.nbytes)
+        if old:
+            self.device.upload(
+                new.allocation.address, self.device.download(old.allocation.address, old.nbytes)
+            )
+            self.release(buffer)
+        elif buffer.initial is not None:
+            self.device.upload(new.allocation.address, buffer.initial)
+        self._blocks[buffer] = new
+        return new
 
 
 def _check_packed(tensor: Tensor) -> None:

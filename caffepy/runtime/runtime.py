@@ -14,13 +14,10 @@ from caffepy.runtime.memory import Memory
 
 
 class Runtime:
-    def __init__(
-        self, device: Device, job: Job, collectives: Collectives | None = None, memory: Memory | None = None
-    ) -> None:
-        """Runtimes that are given one `memory` share its arena."""
+    def __init__(self, device: Device, job: Job, collectives: Collectives | None = None) -> None:
         self.device = device
         self.job = job
-        self.memory = memory or Memory(device)
+        self.memory = Memory(device)
         self.collectives = collectives
         self._queued_errors: Callable[[], np.ndarray] | None = None
         self.set_clock(0, 0)
@@ -31,7 +28,8 @@ class Runtime:
         return Executable(program, plan, self.memory, self.collectives)
 
     def set_clock(self, passes: int, iteration: int) -> None:
-        self.memory.write(self.job.clock, np.array([self.job.seed, passes, iteration], np.int64))
+        self.clock = np.array([self.job.seed, passes, iteration], np.int64)
+        self.memory.write(self.job.clock, self.clock)
 
     def check_errors(self) -> None:
         """Waits for the device, and raises what a kernel reported."""

@@ -114,9 +114,9 @@ def _in_train_net(training: Training, loaded: Collection[str]) -> Iterator[str]:
 
 def _in_test_nets(training: Training) -> Iterator[str]:
     trained_on = {source.name: source.spec.transform_param for source in training.graph.data_layers}
-    for test in training.tests:
+    for test, batches in zip(training.tests, training.param.test_iter, strict=True):
         for source in test.graph.data_layers:
-            if test.batches and (tested := test.batches * source.batch_size) % source.length:
+            if batches and (tested := batches * source.batch_size) % source.length:
                 yield _about_layers(
                     [source],
                     f"a test takes {tested} samples from a set of {source.length}; "

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffepy.graph.live import LiveNet
 from caffepy.program import Buffer, Role, Tensor, dtypes
 from caffepy.program.ops import Op, Stage
 from caffepy.program.planner import Plan
@@ -19,24 +18,14 @@ class Finding(NamedTuple):
     place: str
 
 
-def first_non_finite(executable: Executable, memory: Memory) -> Finding | None:
-    """Runs a whole pass but for its updates. Only what passes between layers is examined, since
+def non_finite_values(executable: Executable, memory: Memory) -> list[Finding]:
+    """Runs a whole program but for its updates. Only what passes between layers is examined, since
     a layer may well use infinities of its own."""
-    findings = [
+    return [
         Finding(position, place)
         for position, tensor, place in _handovers(executable)
         if not _is_finite(memory, tensor, executable.plan)
     ]
-    return findings[0] if findings else None
-
-
-def first_in_live_net(net: LiveNet) -> Finding | None:
-    """The same for the forward pass of a net that keeps all its blobs."""
-    net.forward()
-    for position, node in enumerate(net.graph.nodes):
-        if not all(_is_finite(net.runtime.memory, net.data(top)) for top in node.tops):
-            return Finding(position, f"the output of layer '{node.layer.name}'")
-    return None
 
 
 def _handovers(executable: Executable) -> Iterator[tuple[int, Tensor, str]]:
@@ -59,7 +48,7 @@ def _handovers(executable: Executable) -> Iterator[tuple[int, Tensor, str]]:
             executable.run(start, start + len(ops))
             for op, tensor in ((each, x) for each in ops for x in each.writes):
                 root = tensor.buffer.root()[0]
-                if root.role == Role.GRADIENT:
+                if root.persistent and root.role in (Role.GRADIENT, Role.ACTIVATION):
                     yield position, tensor, _product_of(op)
                 else:
                     writers[tensor.buffer] = writers[root] = op

@@ -7,8 +7,6 @@ import numpy as np
 
 from caffepy import comm, log
 from caffepy.devices import DeviceRequest
-from caffepy.graph import trace_fill
-from caffepy.graph.live import LiveNet
 from caffepy.net.loading import load_weights
 from caffepy.report import Monitor
 from caffepy.runtime.opening import open_runtime
@@ -16,7 +14,6 @@ from caffepy.schema import pb
 from caffepy.solver import advice, consistency
 from caffepy.solver.debugging import debug_lines
 from caffepy.solver.display import output_lines, scalars
-from caffepy.solver.live import LiveStep
 from caffepy.solver.memory import check_memory
 from caffepy.solver.scores import Mean, Scores
 from caffepy.solver.signals import Requests
@@ -30,7 +27,12 @@ class Solver:
     """All ranks make one, and call the same methods."""
 
     def __init__(
-        self, param: pb.SolverParameter, request: DeviceRequest, snapshot: str | None = None
+        self,
+        param: pb.SolverParameter,
+        request: DeviceRequest,
+        snapshot: str | None = None,
+        *,
+        shows_diffs: bool = False,
     ) -> None:
         """Starts from `snapshot`, a path or "auto", and without one from the solver's `weights`."""
         self.param = param
@@ -41,14 +43,17 @@ class Solver:
         seed = resumed_seed(param, resumed)
         self.runtime = open_runtime(request, seed=seed if seed >= 0 else None, solver=param)
         self.job = self.runtime.job
-        self.training = Training(param, self.job)
+        self.training = Training(param, self.job, shows_diffs=shows_diffs)
         check_memory(self.training, self.runtime.device, self.world.local_size)
         self._graphs = [self.training.graph, *(test.graph for test in self.training.tests)]
+        if self.world.size > 1:
+            consistency.require_same(consistency.net_facts(self._graphs))
+        for net in (self.training.net, *self.training.tests):
+            net.start(self.runtime)
         self.stepper = Stepper(self.training, self.runtime)
         if param.debug_info:
-            live = self.stepper.live = LiveStep(self.training, self.runtime)
-            live.on_gradients_ready = lambda: self._log_debug_info(live.net)
-        self.testers = [Tester(test, self.runtime) for test in self.training.tests]
+            self.stepper.on_gradients_ready.append(self._log_debug_info)
+        self.testers = list(map(Tester, self.training.tests, param.test_iter))
         self.snapshots = Snapshots(self.training, self.runtime, self.world)
         self.training.verifications.open()
         self._monitor: Monitor | None = None
@@ -101,7 +106,7 @@ class Solver:
             if is_tested and not self.test():
                 return False
             is_displayed, rate_step = self._is_due(param.display), self.stepper.schedule.current_step
-            requests = self.stepper.advance(keep_outputs=is_displayed)
+            requests = self.stepper.advance()
             loss = self._display(iteration) if is_displayed else None
             if param.lr_policy == "multistep" and self.stepper.schedule.current_step > rate_step:
                 log.info(f"MultiStep Status: Iteration {iteration}, step = {rate_step + 1}")
@@ -165,9 +170,7 @@ class Solver:
         graph, *test_graphs = self._graphs
         files = [] if resumed else list(filter(None, ",".join(self.param.weights).split(",")))
         if self.world.size > 1:
-            consistency.require_same(consistency.net_facts(self._graphs) | consistency.weights_facts(files))
-        for each in self._graphs:
-            self.runtime.load(trace_fill(each)).run()
+            consistency.require_same(consistency.weights_facts(files))
         loaded = []
         if resumed:
             self.restore(resumed)
@@ -189,7 +192,7 @@ class Solver:
     def _display(self, iteration: int) -> float:
         """Logs the iteration just done, and gives its smoothed loss."""
         self.stepper.check()
-        loss, outputs = Mean(Scores(self._smoothed_loss(iteration), self.stepper.outputs)).over_ranks()
+        loss, outputs = Mean(Scores(self._smoothed_loss(iteration), self.training.net.outputs())).over_ranks()
         (last_iteration, last_time), now = self._displayed, time.perf_counter()
         self._displayed = (iteration, now)
         seconds = now - last_time
@@ -200,9 +203,9 @@ class Solver:
         self._record(iteration, "train", scalars(outputs) | {"loss": loss, "lr": self.stepper.rate})
         return loss
 
-    def _log_debug_info(self, net: LiveNet) -> None:
+    def _log_debug_info(self) -> None:
         if self.world.rank == 0 and self._is_due(self.param.display):
-            log.info("\n".join(debug_lines(net)))
+            log.info("\n".join(debug_lines(self.training.net, self.training.step.layout.gradients)))
 
     def _conclude(self) -> None:
         if self._is_due(self.param.display):

@@ -7,18 +7,16 @@ later, and what it has to tell the other ranks rides in the last bucket of gradi
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from caffepy import comm
 from caffepy.errors import UserError
-from caffepy.layer_types.dynamic import ShapesChanged
-from caffepy.program.ops import Stage
+from caffepy.net.net import Execute
 from caffepy.runtime import Executable, Runtime
-from caffepy.solver.diagnosis import first_in_live_net, first_non_finite
-from caffepy.solver.fallback import allow_going_live
-from caffepy.solver.live import LiveStep
+from caffepy.solver.diagnosis import Finding, non_finite_values
 from caffepy.solver.rates import RateSchedule
 from caffepy.solver.signals import Requests
 from caffepy.solver.training import Training
@@ -37,61 +35,58 @@ class Stepper:
     def __init__(self, training: Training, runtime: Runtime) -> None:
         self.iteration = 0
         self.rate = 0.0
-        self.outputs: dict[str, np.ndarray] = {}  # of this rank, when last kept
         self.seconds_waited_for_data = 0.0
         self.schedule = RateSchedule(training.param)
         self.requests = Requests()  # made of this rank
-        self.live: LiveStep | None = None  # once set, it takes the place of the compiled passes
-        self._training, self._runtime = training, runtime
-        self._graph, self._step = training.graph, training.step
+        # Called before a step's first pass, and between its last pass and the update.
+        self.on_start: list[Callable[[], None]] = []
+        self.on_gradients_ready: list[Callable[[], None]] = []
+        self._runtime, self._net, self._step = runtime, training.net, training.step
+        self._passes = range(training.param.iter_size)
         self._sources = training.graph.data_layers
         self._world = comm.world()
-        loaded = {traced.program: runtime.load(traced.program) for traced in self._step.passes}
-        self.passes = [loaded[traced.program] for traced in self._step.passes]
         self._starts: deque[tuple[int, list[int]]] = deque(maxlen=_STEPS_TO_AGREE)
         self._failure: _Failure | None = None
         self._sent = [False] * self._step.requests.size
         self._in_flight: Callable[[], np.ndarray] | None = None
 
-    def advance(
-        self, run: Callable[[Executable], None] | None = None, *, keep_outputs: bool = False
-    ) -> Requests:
-        """Makes one update, through `run` if given. Gives the requests that all ranks are to serve now."""
+    def advance(self, execute: Execute = Executable.run) -> Requests:
+        """Makes one update. Gives the requests that all ranks are to serve now."""
         self._world.activity.task, self._world.activity.iteration = "training", self.iteration
         self._starts.append((self.iteration, [source.position for source in self._sources]))
-        self.rate = self.schedule.rate(self.iteration)
-        updater = self._step.updater
-        self._runtime.memory.write(updater.rates, updater.rates_at(self.iteration, self.rate))
         self._send_requests()
-        if not self.live:
-            self._run_compiled(run)
-        if self.live:
-            self.live.run(self._feed)
+        # In an open step, Python may look at the gradients before the update.
+        if is_open := bool(self.on_start or self.on_gradients_ready or self._net.observer.is_layer_by_layer):
+            execute(self._clearing)
+            for callback in self.on_start:
+                callback()
+        self._set_rate()
+        self._run_passes(execute, is_open)
+        if is_open:
+            for callback in self.on_gradients_ready:
+                callback()
+            execute(self._update)
         self._note_failure(self._runtime.poll_errors, self.iteration - 1)
         self.iteration += 1
         stop, snapshot, failed = self._receive_requests()
         if failed:
             self._raise_failure()
-        if keep_outputs:
-            self.outputs = self.live.net.outputs() if self.live else self._compiled_outputs()
-        for layer in self._graph.layers:
+        for layer in self._net.graph.layers:
             layer.after_step(self._runtime, self.iteration)
         return Requests(stop, snapshot)
 
+    def apply_update(self) -> None:
+        """Updates with the gradients that are stored, and counts an iteration."""
+        self._set_rate()
+        self._update.run()
+        self.iteration += 1
+        self.check()
+
     def forward(self) -> float:
         """This rank's loss on the next batch, with no update."""
-        self._feed(0)
-        if not self.live:
-            executable = self.passes[0]
-            ops = executable.program.ops
-            try:
-                executable.run(0, next((i for i, op in enumerate(ops) if op.stage != Stage.FORWARD), None))
-                return float(executable.read(self._step.passes[0].loss))
-            except ShapesChanged as change:
-                allow_going_live(change, executable.program)
-                self.live = LiveStep(self._training, self._runtime)
-        self.live.net.forward()
-        return self.live.net.loss()
+        self._feed(0, has_backward=False)
+        self._net.run()
+        return self._net.loss()
 
     def check(self) -> None:
         """Waits for the device. If any rank has failed by now, all raise."""
@@ -101,33 +96,27 @@ class Stepper:
         if failed[0]:
             self._raise_failure()
 
-    def _run_compiled(self, run: Callable[[Executable], None] | None) -> None:
-        """If a layer changes shape, goes back to the start of the iteration and sets `live`."""
-        for index, executable in enumerate(self.passes):
+    @cached_property
+    def _clearing(self) -> Executable:
+        return self._runtime.load(self._step.clearing)
+
+    @cached_property
+    def _update(self) -> Executable:
+        return self._runtime.load(self._step.update)
+
+    def _set_rate(self) -> None:
+        self.rate, updater = self.schedule.rate(self.iteration), self._step.updater
+        self._runtime.memory.write(updater.rates, updater.rates_at(self.iteration, self.rate))
+
+    def _run_passes(self, execute: Execute, is_open: bool = False) -> None:
+        for index in self._passes:
             self._feed(index)
-            try:
-                (run or Executable.run)(executable)
-            except ShapesChanged as change:
-                if run:
-                    raise
-                allow_going_live(change, *(each.program for each in self.passes[: index + 1]))
-                self._rewind(self._starts[-1][1])
-                self.live = LiveStep(self._training, self._runtime)
-                return
+            self._net.run(backward=self._step.backward(index, is_open=is_open), execute=execute)
 
-    def _compiled_outputs(self) -> dict[str, np.ndarray]:
-        blobs = self._step.passes[-1].blobs
-        return {value.name: self.passes[-1].read(blobs[value.name]) for value in self._graph.outputs}
-
-    def _rewind(self, positions: list[int]) -> None:
-        for source, position in zip(self._sources, positions, strict=True):
-            source.position = position
-
-    def _feed(self, index: int) -> None:
-        self._runtime.set_clock(self.iteration * len(self.passes) + index, self.iteration)
+    def _feed(self, index: int, *, has_backward: bool = True) -> None:
+        self._runtime.set_clock(self.iteration * len(self._passes) + index, self.iteration)
         start = time.perf_counter()
-        for source in self._sources:
-            source.feed(self._runtime)
+        self._net.feed(has_backward=has_backward)
         self.seconds_waited_for_data += time.perf_counter() - start
 
     def _take_own_requests(self) -> list[bool]:
@@ -159,8 +148,12 @@ class Stepper:
     def _raise_failure(self) -> NoReturn:
         failures = sorted(filter(None, self._world.allgather_object(self._failure)))
         first = failures[0]
-        is_common = [failure[::2] for failure in failures] == [first[::2]] * self._world.size
-        place = f"at iteration {first.iteration}" + f" on rank {first.rank}" * (not is_common)
+        alike = [
+            each for each in failures if (each.iteration, each.message) == (first.iteration, first.message)
+        ]
+        place = f"at iteration {first.iteration}"
+        if len(alike) < self._world.size:
+            place += f" on rank {first.rank}"
         raise UserError(f"Training failed {place}: {first.message}.{self._diagnose(first.iteration)}")
 
     def _diagnose(self, iteration: int) -> str:
@@ -169,14 +162,10 @@ class Stepper:
         if iteration not in (starts := dict(self._starts)):
             return ""
         self.iteration = iteration
-        self._rewind(starts[iteration])
-        for index, executable in enumerate(self.passes):
-            self._feed(index)
-            own = (
-                first_in_live_net(self.live.net)
-                if self.live
-                else first_non_finite(executable, self._runtime.memory)
-            )
-            if findings := list(filter(None, self._world.allgather_object(own))):
-                return f" When the step is run again, its first NaN or infinity is in {min(findings).place}."
+        for source, position in zip(self._sources, starts[iteration], strict=True):
+            source.position = position
+        own: list[Finding] = []
+        self._run_passes(lambda executable: own.extend(non_finite_values(executable, self._runtime.memory)))
+        if findings := list(filter(None, self._world.allgather_object(own[0] if own else None))):
+            return f" When the step is run again, its first NaN or infinity is in {min(findings).place}."
         return ""

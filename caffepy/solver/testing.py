@@ -1,21 +1,16 @@
 """Test passes, with their batches divided among the ranks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import chain
 
 from caffepy import comm, log
 from caffepy.errors import UserError
-from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
-from caffepy.graph.live import LiveNet
+from caffepy.graph import Graph, build_graph
 from caffepy.layer_types.data.streamed import read_good_samples_once
-from caffepy.layer_types.dynamic import ShapesChanged
+from caffepy.net import Net
 from caffepy.program.ops import Collective
-from caffepy.runtime import Runtime
 from caffepy.solver.display import output_texts
-from caffepy.solver.fallback import allow_going_live
 from caffepy.solver.scores import Mean, Scores
-from caffepy.solver.training import TestNet
 
 _TURNS_BETWEEN_POLLS = 16
 
@@ -24,72 +19,26 @@ class Interrupted(Exception):
     pass
 
 
-@dataclass
-class _Pass:
-    graph: Graph
-    traced: TracedPass
-    runtime: Runtime
-    live: LiveNet | None = None
-
-    def __post_init__(self) -> None:
-        self._executable = self.runtime.load(self.traced.program)
-        self.is_collective = any(isinstance(op, Collective) for op in self.traced.program.ops)
-
-    def run(self, positions: list[int], batch: int, iteration: int) -> Scores:
-        """Rank r takes the r-th batch from each data layer's position."""
-        self.runtime.set_clock(batch, iteration)
-        for source, position in zip(self.graph.data_layers, positions, strict=True):
-            source.position = position
-            source.feed(self.runtime)
-        try:
-            scores = self._run_live(self.live) if self.live else self._run_compiled()
-        except ShapesChanged as change:
-            allow_going_live(change, self.traced.program)
-            self.live = LiveNet(self.graph, self.runtime)
-            scores = self._run_live(self.live)
-        self.runtime.check_errors()
-        return scores
-
-    def _run_compiled(self) -> Scores:
-        self._executable.run()
-        read, blobs = self._executable.read, self.traced.blobs
-        outputs = {value.name: read(blobs[value.name]) for value in self.graph.outputs}
-        return Scores(float(read(self.traced.loss)), outputs)
-
-    @staticmethod
-    def _run_live(net: LiveNet) -> Scores:
-        net.forward()
-        return Scores(net.loss(), net.outputs())
-
-
 class Tester:
-    def __init__(self, net: TestNet, runtime: Runtime) -> None:
+    def __init__(self, net: Net, batches: int) -> None:
+        """With 0 `batches`, a test takes every sample once."""
         self.graph = net.graph
-        self.batches = net.batches
+        self.batches = batches
         self.remainder = 0  # samples in a short batch after those
-        self._world = comm.world()
-        self._whole = _Pass(net.graph, net.forward, runtime)
+        self._net, self._world = net, comm.world()
+        # A sharded layer needs every rank, with or without a batch of its own.
+        self._needs_all_ranks = any(isinstance(op, Collective) for op in net.compiled().program.ops)
         # A Python data layer cannot be told where to read, so it leaves all batches to the first rank.
         reads_alone = any(layer.type == "Python" and not layer.bottom for layer in net.graph.spec.layer)
         self._sharers = 1 if reads_alone else self._world.size
-        self._covers_source = net.batches == 0
-        self._last: _Pass | None = None
+        self._covers_source = batches == 0
+        self._last: Net | None = None
         if self._covers_source:
             read_good_samples_once(net.graph.data_layers)
             samples, self._batch_size = _extent(net.graph)
             self.batches, self.remainder = divmod(samples, self._batch_size)
             if self.remainder:
-                graph = _with_batch_size(net.graph, self.remainder)
-                self._last = _Pass(graph, trace_forward(graph), runtime)
-
-    @property
-    def live(self) -> LiveNet | None:
-        """Once set, it takes the place of the compiled pass."""
-        return self._whole.live
-
-    @live.setter
-    def live(self, net: LiveNet) -> None:
-        self._whole.live = net
+                self._last = _with_batch_size(net.graph, self.remainder).start(net.runtime)
 
     def run(
         self,
@@ -106,16 +55,15 @@ class Tester:
             if turn % _TURNS_BETWEEN_POLLS == 0 and any(world.allgather_object(should_stop())):
                 raise Interrupted
             is_counted = world.rank < self._sharers and start + world.rank < self.batches
-            # A sharded layer needs every rank, with or without a batch of its own.
-            if is_counted or self._whole.is_collective:
+            if is_counted or self._needs_all_ranks:
                 positions = [(first + start) * source.batch_size for source in self.graph.data_layers]
-                scores = self._whole.run(positions, first + start + world.rank, iteration)
+                scores = _score(self._net, positions, first + start + world.rank, iteration)
                 if is_counted:
                     mean.add(scores, 1)
                     on_batch(start + world.rank, scores)
-        if self._last and (world.rank == 0 or self._last.is_collective):
+        if self._last and (world.rank == 0 or self._needs_all_ranks):
             positions = [self.batches * self._batch_size] * len(self.graph.data_layers)
-            scores = self._last.run(positions, self.batches, iteration)
+            scores = _score(self._last, positions, self.batches, iteration)
             if world.rank == 0:
                 mean.add(scores, self.remainder / self._batch_size)
                 on_batch(self.batches, scores)
@@ -123,8 +71,8 @@ class Tester:
 
     def close(self) -> None:
         if self._last:
-            self._last.graph.close()
-        self.graph.close()
+            self._last.close()
+        self._net.close()
 
 
 def log_test(tester: Tester) -> None:
@@ -147,6 +95,17 @@ def log_test(tester: Tester) -> None:
         log.info(text)
 
 
+def _score(net: Net, positions: list[int], batch: int, iteration: int) -> Scores:
+    """Rank r takes the r-th batch from each data layer's position."""
+    net.runtime.set_clock(batch, iteration)
+    for source, position in zip(net.graph.data_layers, positions, strict=True):
+        source.position = position
+    net.feed()
+    net.run()
+    net.runtime.check_errors()
+    return Scores(net.loss(), net.outputs())
+
+
 def _extent(graph: Graph) -> tuple[int, int]:
     """The samples of the net's data, and its batch size."""
     extents = {(source.length, source.batch_size) for source in graph.data_layers if source.length}
@@ -161,9 +120,9 @@ def _extent(graph: Graph) -> tuple[int, int]:
     return extents.pop()
 
 
-def _with_batch_size(graph: Graph, size: int) -> Graph:
+def _with_batch_size(graph: Graph, size: int) -> Net:
     try:
-        return optimize(
+        return Net(
             build_graph(graph.spec, graph.spec.state, graph.context.job, previous=graph, batch_size=size)
         )
     except UserError as error:

@@ -1,21 +1,13 @@
-"""All that a solver will run, traced but not yet given a device. The dry run stops here."""
-
-from dataclasses import dataclass
+"""All that a solver will run, not yet given a device. The dry run stops here."""
 
 from caffepy.errors import UserError
-from caffepy.graph import Graph, TracedPass, build_graph, optimize, trace_forward
+from caffepy.graph import build_graph
 from caffepy.inference.in_training import Verifications
+from caffepy.net import Net
 from caffepy.program import Job, Shape
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
 from caffepy.solver.step import Step
-
-
-@dataclass(frozen=True)
-class TestNet:
-    graph: Graph
-    forward: TracedPass
-    batches: int  # 0: every sample once
 
 
 class Training:
@@ -27,16 +19,19 @@ class Training:
         *,
         batch_size: int | None = None,
         sample_shape: Shape | None = None,
+        shows_diffs: bool = False,
     ) -> None:
         self.param, self.job = param, job
-        net, state = train_net(param)
-        self.graph = optimize(build_graph(net, state, job, batch_size=batch_size, sample_shape=sample_shape))
-        self.step = Step(param, self.graph)
-        self.verifications = Verifications(param, net, self.graph)
-        self.tests = []
-        for (net, state), batches in zip(test_nets(param), param.test_iter, strict=True):
-            graph = optimize(build_graph(net, state, job, weights_from=self.graph, sample_shape=sample_shape))
-            self.tests.append(TestNet(graph, trace_forward(graph), batches))
+        spec, state = train_net(param)
+        self.net = Net(build_graph(spec, state, job, batch_size=batch_size, sample_shape=sample_shape))
+        self.net.keeps_everything = param.debug_info
+        self.graph = self.net.graph
+        self.step = Step(param, self.net, shows_diffs=shows_diffs)
+        self.verifications = Verifications(param, spec, self.graph)
+        self.tests = [
+            Net(build_graph(spec, state, job, weights_from=self.graph, sample_shape=sample_shape))
+            for spec, state in test_nets(param)
+        ]
 
 
 def train_net(param: pb.SolverParameter) -> tuple[pb.NetParameter, pb.NetState]:

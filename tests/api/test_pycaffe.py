@@ -194,13 +194,12 @@ def test_a_python_layers_blobs_are_its_params(tmp_path, monkeypatch):
     assert (net.forward(x=np.ones((2, 2, 2, 3)))["y"] == 5).all()
 
 
-def test_reshapes_that_the_net_cannot_follow_are_refused(tmp_path):
+def test_an_inner_blob_can_be_reshaped_and_a_parameter_cannot(tmp_path):
     net = net_of(tmp_path, INPUT + FC + layer("ReLU", "", "y", "z", "relu"))
     with pytest.raises(ValueError, match="a parameter keeps its shape"):
         net.params["fc"][0].reshape(4, 48)
     net.blobs["y"].reshape(5, 3)
-    with pytest.raises(caffe.UserError, match="blob 'y' was reshaped"):
-        net.forward(start="relu")
+    assert net.forward(start="relu")["z"].shape == (5, 3)
     assert net.forward()["z"].shape == (2, 3)
 
 

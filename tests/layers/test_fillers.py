@@ -34,12 +34,13 @@ MOMENTS = {
 def filled(fields, shape=SHAPE, rows=None, seed=1, purpose="weights"):
     device, rows = cpu(), rows or range(shape[0])
     runtime = Runtime(device, Job(device.target, seed=seed))
-    t = Trace(runtime.job, persistent=True)
+    t = Trace(runtime.job)
     filler = text_format.Parse(fields, pb.FillerParameter())
     check_filler(filler, shape)
     y = fill(t, filler, t.empty((len(rows), *shape[1:])), shape, rows.start, purpose)
-    runtime.load(t.program()).run()
-    return runtime.memory.read(y)
+    t.keep(y)
+    (executable := runtime.load(t.program())).run()
+    return executable.read(y)
 
 
 def distance(first, second):

@@ -180,7 +180,7 @@ def test_a_dry_run_reads_no_weights_and_the_test_net_shares_them(tmp_path):
     training = planned(files, "cpu")
     train, test = (
         {x.buffer for op in traced.program.ops for x in op.reads if x.buffer.role == Role.PARAMETER}
-        for traced in (training.step.passes[0], training.tests[0].forward)
+        for traced in (training.step.passes[0], training.tests[0].compiled())
     )
     assert train == test and len(train) > len(training.graph.parameters)
 

@@ -65,9 +65,9 @@ def train(layers, fields="", steps=20, device="cpu", **sizes):
     """The weights after some steps, and the ranks' mean outputs at the last."""
     solver = open_solver(solver_for(layers, fields, **sizes), device=device)
     for _ in range(steps):
-        solver.stepper.advance(keep_outputs=True)
+        solver.stepper.advance()
     solver.stepper.check()
-    outputs = solver.stepper.outputs.items()
+    outputs = solver.training.net.outputs().items()
     means = {name: np.mean(comm.world().allgather_object(values), axis=0) for name, values in outputs}
     weights = whole_weights(solver)
     solver.close()

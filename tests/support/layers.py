@@ -100,10 +100,10 @@ class Harness:
         self._results |= {f"blob {each.name}": each.data for each in graph.parameters}
         if case.has_backward:
             self._trace_backward(tracer, sources)
-        for tensor in self._results.values():
+        self._loss = tracer.loss()
+        for tensor in (self._loss, *self._results.values()):
             tracer.trace.keep(tensor)
-        self._traced = tracer.finish()
-        self.executable = self.runtime.load(self._traced.program, reuse=reuse)
+        self.executable = self.runtime.load(tracer.program(), reuse=reuse)
 
     def values(self):
         case, values = self.case, {}
@@ -131,7 +131,7 @@ class Harness:
         seeded = (
             np.sum(values[name] * results[f"top {name[5:]}"]) for name in values if name.startswith("seed ")
         )
-        return float(self.executable.read(self._traced.loss) + sum(seeded))
+        return float(self.executable.read(self._loss) + sum(seeded))
 
     def _trace_backward(self, tracer, sources):
         t = tracer.trace

@@ -24,21 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+    from caffepy.graph import build_graph
+    from caffepy.net import Net
     from caffepy.net.loading import load_weights
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
     from caffepy.solver.testing import Tester, log_test
-    from caffepy.solver.training import TestNet
 
     if not args.weights:
         args.usage_error("--weights needs a file")
-    net = read_net(args.model)
-    net.state.phase = pb.TEST
+    spec = read_net(args.model)
+    spec.state.phase = pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
-    graph = optimize(build_graph(net, apply_state_flags(args, net.state), runtime.job))
-    batches = 0 if args.all else args.iterations or 50
-    with closing(Tester(TestNet(graph, trace_forward(graph), batches), runtime)) as tester:
-        runtime.load(trace_fill(graph)).run()
-        load_weights(graph, runtime, args.weights)
+    net = Net(build_graph(spec, apply_state_flags(args, spec.state), runtime.job)).start(runtime)
+    with closing(Tester(net, batches=0 if args.all else args.iterations or 50)) as tester:
+        load_weights(net.graph, runtime, args.weights)
         log_test(tester)

@@ -47,16 +47,17 @@ def _time_solver(args: argparse.Namespace) -> None:
 
 def _time_model(args: argparse.Namespace) -> None:
     from caffepy.diagnose.timing import time_net
-    from caffepy.graph import build_graph, optimize, trace_fill
+    from caffepy.graph import build_graph
+    from caffepy.net import Net
     from caffepy.net.loading import load_weights
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
 
-    net = read_net(args.model)
-    net.state.phase = pb.TRAIN if args.phase == "TRAIN" else pb.TEST
+    spec = read_net(args.model)
+    spec.state.phase = pb.TRAIN if args.phase == "TRAIN" else pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
-    with closing(optimize(build_graph(net, apply_state_flags(args, net.state), runtime.job))) as graph:
-        runtime.load(trace_fill(graph)).run()
+    with closing(Net(build_graph(spec, apply_state_flags(args, spec.state), runtime.job))) as net:
+        net.start(runtime)
         if args.weights:
-            load_weights(graph, runtime, args.weights.split(","))
-        time_net(graph, runtime, args.iterations, args.trace)
+            load_weights(net.graph, runtime, args.weights.split(","))
+        time_net(net, args.iterations, args.trace)

@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
 from caffepy.errors import UserError
@@ -17,7 +16,6 @@ def optimize(graph: Graph) -> Graph:
     names = [*passes, *op_passes.all_passes()]
     if unknown := disabled.difference(names):
         raise UserError(f"disable_pass: there is no pass '{min(unknown)}'; choose from {', '.join(names)}")
-    graph = replace(graph, before_passes=graph)
     for name, apply in passes.items():
         if name not in disabled:
             graph = apply(graph)

@@ -75,5 +75,8 @@ def _fuse(product: Node, loss: Node, *accuracy: Node) -> Node:
     bottoms = (product.bottoms[0], loss.bottoms[1])
     layer.setup_loss([value.shape for value in bottoms])
     classes = spec.inner_product_param.num_output
-    log.info(f"Fused {' + '.join(names)} into one tiled classifier of {classes:,} classes")
+    message = f"Fused {' + '.join(names)} into one tiled classifier of {classes:,} classes"
+    if message not in (said := layer.context.job.warned):  # The pass runs again for each program.
+        said.add(message)
+        log.info(message)
     return Node(layer, bottoms, tops)

@@ -14,7 +14,7 @@ def apply(graph: Graph) -> Graph:
     nodes: list[Node] = []
     for node in graph.nodes:
         place = len(nodes)
-        while node.layer.runs_aside and set(nodes[place - 1].tops).isdisjoint(node.bottoms):
+        while place and node.layer.runs_aside and set(nodes[place - 1].tops).isdisjoint(node.bottoms):
             place -= 1
         nodes.insert(place, node)
     return replace(graph, nodes=tuple(nodes))

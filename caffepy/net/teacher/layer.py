@@ -60,14 +60,12 @@ class Teacher(Layer):
             model.prepare(t)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        # Even where the student keeps every blob, the teacher's are temporary.
-        keeps_blobs, t.persistent = t.persistent, False
-        was_aside, t.aside = t.aside, t.aside or (t.job.target.has_side_stream and not keeps_blobs)
+        was_aside, t.aside = t.aside, t.aside or t.job.target.has_side_stream
         replicas, t.replicas = t.replicas, 1  # As in a test net, each rank has its batch to itself.
         results = [model.forward(t, bottoms) for model in self._models]
         tops = [_mean(t, blobs) for blobs in zip(*results, strict=True)]
-        t.persistent, t.aside, t.replicas = keeps_blobs, was_aside, replicas
-        return [t.copy(top, t.like(top)) for top in tops] if keeps_blobs else tops
+        t.aside, t.replicas = was_aside, replicas
+        return tops
 
     def close(self) -> None:
         for model in self._models:

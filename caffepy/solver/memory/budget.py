@@ -67,6 +67,8 @@ def check_memory(training: Training, device: Device, ranks_sharing: int = 1) -> 
 
     On a CPU, `ranks_sharing` ranks divide the node's memory."""
     footprint = apply_budget(Footprint.of(training))
+    if training.graph.spec.mem_param.budget_mb > 0:  # Other shapes and kept blobs get the same room.
+        training.net.programs.arena_limit = footprint.arena
     parts = {
         "parameters": footprint.parameters,
         "solver state": footprint.solver_state,

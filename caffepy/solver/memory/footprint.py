@@ -35,9 +35,9 @@ class Footprint:
 
     @staticmethod
     def of(training: Training) -> "Footprint":
-        passes = [traced.program for traced in training.step.passes]
+        passes = [compiled.program for compiled in training.step.passes]
         predictors = [embedder.predictor for embedder in training.verifications.embedders.values()]
-        tests = [(test.graph, test.forward.program) for test in training.tests]
+        tests = [(test.graph, test.compiled().program) for test in training.tests]
         tests += [(predictor.graph, predictor.forward.program) for predictor in predictors]
         return Footprint(training.graph, passes, tests, _snapshot_bytes(training))
 

@@ -67,7 +67,7 @@ def test_sampling_updates_one_class_of_each_block_and_the_labels(fields):
     for _ in range(3):
         before = whole_weights(solver)
         solver.stepper.advance()
-        labels = solver.stepper.passes[0].read(solver.training.step.passes[0].blobs["label"]).astype(int)
+        labels = solver.training.net.read("label").astype(int)
         after = whole_weights(solver)
         moved = np.flatnonzero((after["fc/0"] != before["fc/0"]).any(axis=1))
         assert np.array_equal(moved, np.flatnonzero(after["fc/1"] != before["fc/1"]))
@@ -83,9 +83,7 @@ def test_a_sampled_loss_is_the_softmax_over_the_updated_classes():
     solver = open_solver(param)
     before = whole_weights(solver)
     solver.stepper.advance()
-    blobs = {
-        name: solver.stepper.passes[0].read(x) for name, x in solver.training.step.passes[0].blobs.items()
-    }
+    blobs = {name: solver.training.net.read(name) for name in ("feature", "label", "loss")}
     moved = whole_weights(solver)["fc/1"] != before["fc/1"]
     odds = np.exp(blobs["feature"] @ before["fc/0"].T + before["fc/1"])
     truth = odds[np.arange(len(odds)), blobs["label"].astype(int)]

@@ -1,0 +1,92 @@
+"""Keeps the mirrors of parameters in step with the device. A solver's nets have one set between them."""
+
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from caffepy.api.blob import ParameterBlob
+from caffepy.api.mirror import Mirror
+from caffepy.program import Buffer, Shape, Tensor
+from caffepy.runtime.memory import Memory
+
+
+@dataclass(eq=False)
+class _Place:
+    """Nets that share a parameter's memory share this too, and so show one array."""
+
+    memory: Memory
+    tensor: Tensor
+    mirror: Mirror | None = None
+
+    def open(self) -> Mirror:
+        if self.mirror is None:
+            self.mirror = Mirror(self.tensor.shape)
+            self.mirror.show(self.memory.view(self.tensor))
+        return self.mirror
+
+
+class ParameterMirrors:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._places: dict[tuple[Buffer, int, Shape], _Place] = {}
+        self._written: set[Buffer] = set()
+        memory.watchers.add(self)
+
+    def blob(self, data: Tensor, diff: Tensor) -> ParameterBlob:
+        return ParameterBlob(
+            lambda: self._place(data).open(), lambda: self._place(diff).open(), lambda: data.shape
+        )
+
+    def show_in(self, tensor: Tensor, mirror: Mirror) -> None:
+        """Unless the tensor has a mirror already."""
+        if (place := self._place(tensor)).mirror is None:
+            place.mirror = mirror
+            mirror.show(self._memory.view(tensor))
+
+    def borrow(self, tensor: Tensor, lender: "ParameterMirrors", lent: Tensor) -> None:
+        self._memory.borrow(tensor.buffer, lender._memory, lent.buffer)
+        self._places[_key(tensor)] = lender._place(lent)
+
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        """Around anything that reads or writes the parameters there."""
+        self._push()
+        try:
+            yield
+        finally:
+            self._pull()
+
+    @contextmanager
+    def on_host(self) -> Iterator[None]:
+        """Within that, around a call to the script."""
+        self._pull()
+        try:
+            yield
+        finally:
+            self._push()
+
+    def before_overwriting(self, buffers: Set[Buffer]) -> None:
+        if self._places:
+            self._written |= buffers
+
+    def _place(self, tensor: Tensor) -> _Place:
+        return self._places.setdefault(_key(tensor), _Place(self._memory, tensor))
+
+    def _push(self) -> None:
+        for place in self._places.values():
+            if mirror := place.mirror:
+                if mirror.is_changed:
+                    place.memory.write(place.tensor, mirror.take())
+                    place.memory.device.synchronize()  # Another net's stream may be the next to read it.
+                place.mirror = mirror if mirror.is_held else None
+
+    def _pull(self) -> None:
+        self._memory.device.synchronize()
+        for (buffer, *_), place in self._places.items() if self._written else ():
+            if place.mirror and buffer in self._written:
+                place.mirror.show(place.memory.view(place.tensor))
+        self._written.clear()
+
+
+def _key(tensor: Tensor) -> tuple[Buffer, int, Shape]:
+    return tensor.buffer, tensor.offset, tensor.shape

@@ -1,0 +1,183 @@
+"""Gives a blob or gradient that its pass did not keep, by running that pass again.
+
+Random numbers are hashes of the clock and Python's answers are remembered, so a replay needs only the inputs
+and weights of the time. Those are copied when something is about to overwrite them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from caffepy.graph import Value, trace_forward
+from caffepy.graph.gradients import Gradients
+from caffepy.layer_types import Parameter
+from caffepy.net.net import Net, Run
+from caffepy.net.slots import Diff, Slot, value_of
+from caffepy.net.stretch import Stretch, StretchTracer, TraceBackward
+from caffepy.program import Buffer, Tensor, dtypes
+from caffepy.program.ops import Collective, Stage
+
+# A script that has missed this many blobs of one run is going through them all, so one replay gives the rest.
+_MOST_SINGLE_REPLAYS = 4
+# A blob that was last wanted this many passes ago is kept no longer.
+RECENT_PASSES = 8
+
+
+@dataclass(eq=False)
+class _Record:
+    run: Run
+    in_slots: set[Slot]  # those of its values and gradients that need no replay
+    is_stepped: bool  # it updated the weights, so the ones that it used are the present ones plus the steps
+    overwritten: dict[Buffer, np.ndarray] = field(default_factory=dict)  # as bytes
+    is_edited: bool = False  # a script has changed one of its values
+    replays: int = 0
+
+
+class History:
+    def __init__(self, net: Net, steps: Mapping[Parameter, Tensor]) -> None:
+        """`steps` is where an update leaves what it took off each parameter."""
+        self._net, self._slots, self._memory = net, net.slots, net.runtime.memory
+        self.passes = 0
+        self._steps = steps
+        self._filled_at: dict[Slot, int] = {}
+        self._stepped = {x.buffer for parameter, step in steps.items() for x in (parameter.data, step)}
+        # For each layer, the run that it last took part in.
+        self._records: dict[Stage, list[_Record | None]] = {
+            stage: [None] * len(net.whole) for stage in (Stage.FORWARD, Stage.BACKWARD)
+        }
+        self._replayable = range(_first_tied_to_ranks(net))
+        self._memory.watchers.add(self)
+
+    def beyond_replay(self, layers: range, has_backward: bool) -> Iterator[Slot]:
+        """What a run must keep, because one rank alone could not replay it."""
+        if layers.stop > self._replayable.stop:
+            tied = range(max(layers.start, self._replayable.stop), layers.stop)
+            for value in (*self._slots.entering(tied), *self._slots.written_in(tied)):
+                if self._slots.writer[value] in layers and value not in self._slots.given:
+                    yield value
+                if has_backward:
+                    yield self._slots.diff(value, layers.start)
+
+    def note(self, run: Run, stage: Stage) -> None:
+        layers = run.stretch.layers
+        record = self._records[Stage.FORWARD][layers.start]
+        if not record or record.run is not run:  # One run may be both passes.
+            record = _Record(run, set(run.stretch.kept), is_stepped=run.compiled.updates_weights)
+        self._records[stage][layers.start : layers.stop] = [record] * len(layers)
+        self._filled_at |= dict.fromkeys(run.stretch.kept, self.passes)
+
+    def begin_pass(self, layers: range, has_backward: bool) -> None:
+        self.passes += 1
+        for slot in [slot for slot, last in self._filled_at.items() if last + RECENT_PASSES < self.passes]:
+            if (record := self._record_of(slot)) and slot not in record.in_slots:
+                del self._filled_at[slot]
+                self._release(slot)
+        for stage in (Stage.FORWARD, Stage.BACKWARD) if has_backward else (Stage.FORWARD,):
+            self._records[stage][layers.start : layers.stop] = [None] * len(layers)
+
+    def write(self, slot: Slot, values: np.ndarray) -> None:
+        """Replaces a value or gradient, in any shape."""
+        if isinstance(slot, Value):
+            self._slots.shapes[slot] = values.shape
+        self._memory.write(self._slots.tensor(slot, values.shape), values)
+        if record := self._record_of(slot):
+            record.in_slots.add(slot)
+            record.is_edited = True
+
+    def recall(self, slots: Iterable[Slot]) -> None:
+        """Makes sure that these slots hold what the latest runs gave them."""
+        missing: dict[_Record, set[Slot]] = defaultdict(set)
+        for slot in slots:
+            if not (record := self._record_of(slot)) or slot in record.in_slots:
+                continue
+            if isinstance(slot, Diff) and slot != self._slots.diff(slot.value):
+                self._release(slot)  # A part of a sum starts from zero.
+            else:
+                missing[record].add(slot)
+        for record, own in missing.items():
+            record.replays += 1
+            if record.replays > _MOST_SINGLE_REPLAYS:
+                values = self._slots.written_in(record.run.stretch.layers)
+                others = values if _are_values(own) else map(self._slots.diff, values)
+                own |= {slot for slot in others if self._record_of(slot) is record} - record.in_slots
+            self._replay(record, own)
+
+    def run_backward(self, layers: range, backward: TraceBackward) -> None:
+        """As in Caffe, it uses the blobs and weights as they are now, even if changed since forward."""
+        records = self._records[Stage.FORWARD]
+        for record, group in groupby(reversed(layers), records.__getitem__):
+            positions = list(group)
+            run = record.run if record else None
+            is_intact = record and not (record.overwritten or record.is_edited or record.is_stepped)
+            parts = [range(positions[-1], positions[0] + 1)]
+            if not is_intact or self._net.observer.is_layer_by_layer:
+                self.recall(self._slots.written_in(parts[0]))
+                parts = [range(position, position + 1) for position in positions]
+            for part in parts:
+                self._net.run_backward(part, run, backward)
+
+    def before_overwriting(self, buffers: Set[Buffer]) -> None:
+        for record in {*self._records[Stage.FORWARD], *self._records[Stage.BACKWARD]}:
+            if record is None:
+                continue
+            if record.is_stepped and not self._stepped.isdisjoint(buffers):
+                record.overwritten, record.is_stepped = self._as_it_was(record), False
+            for buffer in buffers & record.run.compiled.inputs:
+                if buffer not in record.overwritten:
+                    record.overwritten[buffer] = self._memory.read(_as_bytes(buffer, buffer.nbytes))
+
+    def _record_of(self, slot: Slot) -> _Record | None:
+        if isinstance(slot, Diff):
+            return None if slot.reader is None else self._records[Stage.BACKWARD][slot.reader]
+        return None if slot in self._slots.given else self._records[Stage.FORWARD][self._slots.writer[slot]]
+
+    def _release(self, slot: Slot) -> None:
+        if slot in self._slots:
+            self._memory.release(self._slots.tensor(slot).buffer)
+
+    def _as_it_was(self, record: _Record) -> dict[Buffer, np.ndarray]:
+        buffers = dict(record.overwritten)
+        for parameter, step in self._steps.items() if record.is_stepped else ():
+            new, taken = (self._memory.view(x.view(x.size)) for x in (parameter.data, step))
+            buffers[parameter.data.buffer] = (new + taken).view(dtypes.UINT8)
+        return buffers
+
+    def _replay(self, record: _Record, missing: set[Slot]) -> None:
+        slots, ran = self._slots, record.run.stretch
+        if _are_values(missing):
+            layers = range(ran.layers.start, max(slots.writer[value_of(slot)] for slot in missing) + 1)
+            stretch = Stretch(layers, ran.entering, frozenset(missing))
+        elif ran.layers.stop <= self._replayable.stop:
+            stretch = ran._replace(kept=frozenset(missing), backward=_without_learning)
+        else:
+            layers = range(ran.layers.start, self._replayable.stop)
+            seeds = frozenset(diff for diff in self._net.boundary(layers).returning if diff in slots)
+            stretch = Stretch(layers, ran.entering, frozenset(missing), _without_learning, seeds)
+        old = {_as_bytes(buffer, data.size): data for buffer, data in self._as_it_was(record).items()}
+        self._net.replay(stretch, record.run, old)
+        record.in_slots |= missing
+        self._filled_at |= dict.fromkeys(missing, self.passes)
+
+
+def _are_values(slots: Iterable[Slot]) -> bool:
+    return all(isinstance(slot, Value) for slot in slots)
+
+
+def _without_learning(tracer: StretchTracer) -> None:
+    tracer.backward(Gradients(tracer.graph, {}, learns=False))
+
+
+def _as_bytes(buffer: Buffer, nbytes: int) -> Tensor:
+    return Tensor(buffer, dtypes.UINT8, (nbytes,), (1,))
+
+
+def _first_tied_to_ranks(net: Net) -> int:
+    """The first layer that exchanges values, or an earlier one so that no value is read on both sides."""
+    ops = trace_forward(net.built).program.ops if net.runtime.job.ranks > 1 else ()
+    first = min((op.node for op in ops if isinstance(op, Collective)), default=len(net.whole))
+    for readers in sorted(filter(None, net.slots.readers.values()), reverse=True):
+        if readers[0] < first <= readers[-1]:
+            first = readers[0]
+    return first
