@@ -117,6 +117,18 @@ def read_frozen(
     return frozen
 
 
+def with_stored_samples(
+    net: pb.NetParameter, blobs: Collection[str], state: pb.NetState, place: str
+) -> pb.NetParameter:
+    """The TEST net, whose data layers neither mirror nor crop at random. One with none is frozen."""
+    testing = _in_phase(net, state, pb.TEST)
+    if not (sources := list(filter(is_source, testing.layer))):
+        return freeze(net, blobs, state, place).with_sources()
+    for source in sources:
+        _settle(source)
+    return testing
+
+
 def is_source(layer: pb.LayerParameter) -> bool:
     return layer_class(layer).is_source(layer)
 

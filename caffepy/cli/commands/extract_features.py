@@ -32,12 +32,14 @@ def run(args: argparse.Namespace) -> None:
         args.usage_error("--model, --blobs and --output are required")
 
     from caffepy.inference.features import Extractor, write_databases, write_hdf5
+    from caffepy.net.freezing import with_stored_samples
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
 
-    net, state = read_net(args.model), apply_state_flags(args, pb.NetState(phase=pb.TEST))
+    state = apply_state_flags(args, pb.NetState())
+    net = with_stored_samples(read_net(args.model), args.blobs, state, args.model)
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
-    with closing(Extractor(net, state, args.weights, args.blobs, runtime)) as extractor:
+    with closing(Extractor(net, net.state, args.weights, args.blobs, runtime)) as extractor:
         if args.words:
             write_databases(extractor, args.databases, args.backend, args.batches)
         else:
