@@ -86,3 +86,15 @@ def test_an_unwritable_cache_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "mine.h"))
     with pytest.raises(UserError, match="XDG_CACHE_HOME"):
         library._load("baseline", tmp_path / "mine.h")
+
+
+def test_another_compiler_does_not_get_this_one_s_binaries(tmp_path, monkeypatch):
+    header = tmp_path / "nothing.h"
+    header.write_text("struct nothing : Map {\n  FN void at(i64) const {}\n};\n")
+    monkeypatch.setattr(build, "_cached", lambda name, *_: tmp_path / name)
+
+    def library_with(version):
+        monkeypatch.setattr(build, "_version_of", lambda compiler: version)
+        return build.build_header(header, "baseline")
+
+    assert library_with("g++ 12") == library_with("g++ 12") != library_with("g++ 13")

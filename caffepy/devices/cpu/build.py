@@ -63,10 +63,28 @@ def _kernel_unit(header: Path, included_as: str) -> str:
     return f'#include "skeletons.h"\nnamespace cp {{\n#include "{included_as}"\n}}\n{entries}'
 
 
+@cache
+def _version_of(compiler: tuple[str, ...]) -> str:
+    if not shutil.which(compiler[0]):
+        raise BuildError(f"no C++ compiler '{compiler[0]}' found; install g++, or name one in CXX")
+    banner = subprocess.run([*compiler, "--version"], capture_output=True, text=True).stdout
+    return banner.partition("\n")[0]
+
+
+def compiler_identity() -> str:
+    """The command and its version, either of which can change what is built."""
+    return f"{shlex.join(_compiler())} {_version_of(_compiler())}"
+
+
+def _compiler() -> tuple[str, ...]:
+    return tuple(shlex.split(os.environ.get("CXX", "c++")))
+
+
 def _link(units: Sequence[str], variant: str) -> Path:
     flags = _FLAGS + VARIANTS[variant]
-    # The nodes of a cluster may share a home folder but not an architecture.
-    keys = [_digest(platform.machine(), *flags, *_with_includes(unit, set())) for unit in units]
+    # The nodes of a cluster may share a home folder but not an architecture or a compiler.
+    tools = (platform.machine(), compiler_identity())
+    keys = [_digest(*tools, *flags, *_with_includes(unit, set())) for unit in units]
 
     def compile_unit(unit: str, key: str) -> str:
         arguments = [*flags, f"-I{NATIVE}", f"-I{KERNELS}", "-c", "-x", "c++", "-"]
@@ -91,14 +109,11 @@ def _cached(name: str, arguments: list[str], source: str = "") -> Path:
     if output.exists():
         return output
     folder.mkdir(parents=True, exist_ok=True)
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
-    if not shutil.which(compiler[0]):
-        raise BuildError(f"no C++ compiler '{compiler[0]}' found; install g++, or name one in CXX")
     with open(folder / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # ranks start together; one of them compiles
         if not output.exists():
             partial = folder / f"{name}.partial"
-            command = [*compiler, *arguments, "-o", str(partial)]
+            command = [*_compiler(), *arguments, "-o", str(partial)]
             result = subprocess.run(command, input=source, text=True, capture_output=True)
             if result.returncode:
                 raise BuildError(f"compiling the CPU kernels failed:\n{result.stderr[:6000]}")

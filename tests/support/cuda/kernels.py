@@ -11,6 +11,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from caffepy.devices.cpu.build import compiler_identity
 from caffepy.devices.cuda.cache import cached
 from tests.support.cuda.calls import typed
 
@@ -62,7 +63,9 @@ def _load(binary, mode=ctypes.RTLD_LOCAL):
 def _scheduler():
     text = (_HERE / "threads.cpp").read_text() + (_HERE / "races.cpp").read_text()
     library = _load(
-        cached(_LANGUAGE + text, ".so", lambda: _build(text, ["-O2", "-U_FORTIFY_SOURCE"])),
+        cached(
+            compiler_identity() + _LANGUAGE + text, ".so", lambda: _build(text, ["-O2", "-U_FORTIFY_SOURCE"])
+        ),
         ctypes.RTLD_GLOBAL,
     )
     library.launch.restype = ctypes.c_char_p
@@ -77,7 +80,9 @@ class Nvrtc:
 
     def getVersion(self):
         """The device keys its cache by this, which keeps these binaries apart from real ones."""
-        return "stand-in", hashlib.sha256(f"{_LANGUAGE}{_WATCHED}".encode()).hexdigest()[:8]
+        return "stand-in", hashlib.sha256(f"{compiler_identity()}{_LANGUAGE}{_WATCHED}".encode()).hexdigest()[
+            :8
+        ]
 
     def getSupportedArchs(self):
         return (75, 80, 90)
