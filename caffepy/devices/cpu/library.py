@@ -38,13 +38,19 @@ def library(dtype: np.dtype) -> ctypes.CDLL:
     return _load(_variant(dtype), None)
 
 
+@cache
 def function_address(owner: ctypes.CDLL, name: str) -> int:
     return ctypes.cast(getattr(owner, name), ctypes.c_void_p).value or 0
 
 
 def kernel_address(signature: Signature, dtype: np.dtype) -> int:
+    return _kernel_address(signature, _variant(dtype))
+
+
+@cache
+def _kernel_address(signature: Signature, variant: str) -> int:
     outside = None if signature.header.parent.resolve() == build.KERNELS else signature.header
-    return function_address(_load(_variant(dtype), outside), f"cp_kernel_{signature.name}")
+    return function_address(_load(variant, outside), f"cp_kernel_{signature.name}")
 
 
 def _variant(dtype: np.dtype) -> str:
