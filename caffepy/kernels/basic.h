@@ -58,7 +58,7 @@ template <class F> FN void with_type(const void* data, i64 code, F f) {
 template <class To, class From> FN void convert(To& to, From from) { to = To(from); }
 
 // Any types and strides. The last of the axes is the row.
-struct copy_strided : Rows {
+struct copy_strided : Rows, ByElement {
   In<void> x;
   Out<void> y;
   i64 x_type, y_type, axes;

@@ -3,7 +3,7 @@
 #include "ranking.h"
 
 // -1 for an ignored label.
-struct table_places : Map {
+struct table_places : Map, ByElement {
   In<i32> labels;
   In<real> table;
   Out<i32> row, column;
@@ -19,7 +19,7 @@ struct table_places : Map {
 };
 
 // Empty cells keep the value they have.
-struct table_occupants : Map {
+struct table_occupants : Map, ByElement {
   In<real> table;
   InOut<real> occupants;
   i64 cells;
@@ -52,7 +52,7 @@ struct likeliest_cell : Rows {
   }
 };
 
-struct same_class : Map {
+struct same_class : Map, ByElement {
   In<i32> classes, labels;
   Out<real> hits;
   FN void at(i64 i) const { hits.set(i, labels[i] >= 0 && classes[i] == labels[i]); }
@@ -61,7 +61,7 @@ struct same_class : Map {
 // For one axis of the table, with `places` rows or columns. A class's first sample names its k candidates,
 // stored as place + 1. `gains` sums how much lower the loss would be at each of them, and last at the average
 // place. A class's first sample in the batch adds all of its samples, so that the order is fixed.
-struct tally_gains : Map {
+struct tally_gains : Map, ByElement {
   In<real> logits, mean_logits, listed;
   In<i32> labels, own;
   InOut<i32> candidates;

@@ -3,7 +3,7 @@
 
 // y = gain[c] * (x resized, channel source[c]) + shift[c]. Bilinear, with pixels sampled at their centres.
 // A row is one line of one image.
-struct resample_images : Grid {
+struct resample_images : Grid, ByElement {
   In<T> x;
   In<i32> source;
   In<real> gain, shift;
@@ -24,7 +24,7 @@ struct resample_images : Grid {
 };
 
 // Columns from `start` of the distribution that lists k classes and gives the others equal shares of the rest.
-struct spread_targets : Rows {
+struct spread_targets : Rows, ByElement {
   In<real> listed;
   Out<real> q;
   InOut<i64> errors;
@@ -77,7 +77,7 @@ struct divergence_backward : Grid {
 // `seen` has a row for each of these, and a column for each sample.
 enum { kTop, kTotal, kTargetTop, kTargetMass, kOverlap, kSoftTallies };
 
-struct start_soft_targets : Map {
+struct start_soft_targets : Map, ByElement {
   Out<real> seen;
   i64 from_logits;
   FN void at(i64 r) const {
@@ -111,7 +111,7 @@ struct fold_soft_targets : Rows {
 };
 
 // Joins what the `shards` have seen.
-struct finish_soft_targets : Map {
+struct finish_soft_targets : Map, ByElement {
   In<real> seen;
   In<i32> labels;
   Out<real> losses, log_total, target_log_total, mass;

@@ -3,7 +3,7 @@
 #include "margin.h"
 
 // y = shift + base * (1 + gamma * t) ^ power within [low, high], where t = start + clock[hand]
-struct anneal : Map {
+struct anneal : Map, ByElement {
   In<i64> clock;
   Out<real> y;
   i64 hand, start;
@@ -29,7 +29,7 @@ struct edit_targets : Grid {
 enum { kAddToCosine, kAddToAngle, kAddToClampedAngle, kCombined };
 
 // What each sample's true-class cosine becomes, and the derivative of that.
-struct target_margins : Map {
+struct target_margins : Map, ByElement {
   In<T> x;
   In<i32> labels;
   In<real> bias;
@@ -86,7 +86,7 @@ struct times_target_gradient : Grid {
 };
 
 // y[r] = factor * x[r] / (1 + the number of `all_labels` that equal labels[r])
-struct share_within_class : Rows {
+struct share_within_class : Rows, ByElement {
   In<real> x;
   In<i32> labels, all_labels;
   Out<real> y;
@@ -131,7 +131,7 @@ struct normalize_backward : Rows {
 };
 
 // From a variance to 1 / sqrt(variance + eps), or `back`.
-struct invert_variance : Map {
+struct invert_variance : Map, ByElement {
   In<real> x;
   Out<real> y;
   i64 back;

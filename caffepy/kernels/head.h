@@ -7,7 +7,7 @@
 constexpr real kMasked = real(-1e30);  // the logit of a class that is not there
 
 // Where each label is among this rank's classes [low, high), or -1.
-struct local_columns : Map {
+struct local_columns : Map, ByElement {
   In<i32> labels;
   Out<i32> columns;
   i64 low, high;
@@ -25,7 +25,7 @@ struct Draw {
 
 // The first `blocks` slots take the drawn classes. Each later slot takes one sample's class, unless an
 // earlier slot has it. `classes` gets local rows, or -1.
-struct sample_classes : Map {
+struct sample_classes : Map, ByElement {
   In<i32> labels;
   Out<i32> classes, columns;
   Draw draw;
@@ -45,13 +45,13 @@ struct sample_classes : Map {
 };
 
 // The same classes with a slot for every local class: first the drawn ones, and then the labels'.
-struct mark_drawn : Map {
+struct mark_drawn : Map, ByElement {
   Out<i32> classes;
   Draw draw;
   FN void at(i64 i) const { classes.set(i, draw.of_block((draw.low + i) / draw.block) == draw.low + i ? i : -1); }
 };
 
-struct mark_columns : Map {
+struct mark_columns : Map, ByElement {
   In<i32> columns;
   InOut<i32> classes;
   FN void at(i64 i) const {
@@ -60,7 +60,7 @@ struct mark_columns : Map {
 };
 
 // A bias for each column of a tile, which rules out the empty ones.
-struct mask_absent : Map {
+struct mask_absent : Map, ByElement {
   TileClasses tile;
   In<real> bias;
   Out<real> y;
@@ -69,7 +69,7 @@ struct mask_absent : Map {
 
 // `seen` has three rows: for each sample the largest logit of the wrong classes so far, their sum of
 // exp(sharpness * (logit - largest)), and the true class's logit.
-struct start_logits : Map {
+struct start_logits : Map, ByElement {
   Out<real> seen;
   FN void at(i64 r) const {
     seen.set(r, kMasked);
@@ -100,7 +100,7 @@ struct fold_logits : Rows {
 
 // Joins what the `shards` have seen. `true_slope` is the loss's derivative by the true class's logit, over
 // the sharpness. With a `scale`, logits are that times a cosine. A tie counts as a miss.
-struct finish_logits : Map {
+struct finish_logits : Map, ByElement {
   In<real> seen;
   In<i32> labels;
   Out<real> losses, hits, log_total, true_slope;
@@ -125,7 +125,7 @@ struct finish_logits : Map {
 };
 
 // Each sample's factor in the gradient.
-struct sample_weights : Map {
+struct sample_weights : Map, ByElement {
   In<i32> labels;
   In<real> weight;
   Out<real> weights;

@@ -2,7 +2,7 @@
 #pragma once
 
 // An index outside [0, limit) is reported, and becomes -1.
-struct check_row_indices : Map {
+struct check_row_indices : Map, ByElement {
   In<i32> raw;
   Out<i32> indices;
   InOut<i64> errors;
@@ -15,14 +15,14 @@ struct check_row_indices : Map {
 };
 
 // As take_rows, for class ids.
-struct take_integer_rows : Grid {
+struct take_integer_rows : Grid, ByElement {
   In<i32> x, indices;
   Out<i32> y;
   FN void at(i64 r, i64 c) const { y.set(r * cols + c, indices[r] < 0 ? 0 : x[indices[r] * cols + c]); }
 };
 
 // Chains the places that hold the same index, so that one thread can add them up in a fixed order.
-struct link_repeated_indices : Map {
+struct link_repeated_indices : Map, ByElement {
   In<i32> indices;
   Out<i32> next, starts_chain;
   FN void at(i64 i) const {
@@ -62,7 +62,7 @@ struct Taps {
 };
 
 // (outer, length, inner, channel) to (outer, steps, inner, channel, size)
-struct unfold_axis : Grid {
+struct unfold_axis : Grid, ByElement {
   Taps taps;
   In<T> x;
   Out<T> y;
@@ -77,7 +77,7 @@ struct unfold_axis : Grid {
 };
 
 // The transpose of unfold_axis: each element is the sum of its copies.
-struct fold_axis : Grid {
+struct fold_axis : Grid, ByElement {
   Taps taps;
   In<T> x;
   Out<T> y;
@@ -94,7 +94,7 @@ struct fold_axis : Grid {
 };
 
 // Each row's k largest values, in falling order. Among equals the later column comes first.
-struct rank_columns : Rows {
+struct rank_columns : Rows, ByElement {
   In<T> x;
   Out<real> values;
   Out<i32> indices;

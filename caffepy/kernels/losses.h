@@ -33,7 +33,7 @@ struct logistic_terms : Map {
 // Caffe's floor on a probability whose logarithm is taken.
 template <class V> FN V floored(V probability) { return select(probability < real(1e-20), real(1e-20), probability); }
 
-struct log_likelihood_terms : Map {
+struct log_likelihood_terms : Map, ByElement {
   In<T> x;
   In<i32> labels;
   In<real> weight;
@@ -60,7 +60,7 @@ struct infogain_terms : Rows {
 };
 
 // x holds each pair's squared distance. The gradient is a factor on the pair's difference.
-struct contrastive_terms : Map {
+struct contrastive_terms : Map, ByElement {
   In<T> x;
   In<i32> similar;
   In<real> weight;

@@ -24,7 +24,7 @@ struct fold_rivals : Rows {
 };
 
 // Gives -1 where another shard's rival is nearer. Of equals, the lowest class wins.
-struct keep_nearest_rivals : Map {
+struct keep_nearest_rivals : Map, ByElement {
   In<real> scores;
   In<i32> rivals;
   Out<i32> kept;
@@ -53,7 +53,7 @@ struct prototype_offsets : Rows {
 };
 
 // `distances`, and the loss's `slopes` by them, have a row for the own prototype and one for the rival.
-struct lvq_terms : Map {
+struct lvq_terms : Map, ByElement {
   In<real> distances;
   In<i32> labels;
   Out<real> losses, hits, slopes;

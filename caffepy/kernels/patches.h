@@ -24,7 +24,7 @@ struct PatchShape {
 };
 
 // A row for each patch.
-struct unfold_patches : Grid {
+struct unfold_patches : Grid, ByElement {
   In<T> x;
   Out<T> patches;
   PatchShape s;
@@ -40,7 +40,7 @@ struct unfold_patches : Grid {
 };
 
 // Adds to each pixel of x, from `first_pixel` on, its cells in the patches at hand.
-struct fold_patches : Grid {
+struct fold_patches : Grid, ByElement {
   In<T> patches;
   InOut<T> x;
   PatchShape s;

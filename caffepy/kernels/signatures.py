@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-_STRUCT = re.compile(r"^struct (\w+)(?: : (Map|Grid|Rows|Sums)(?:<(\d+)>)?)? \{\n(.*?)^\};", re.M | re.S)
+_STRUCT = re.compile(
+    r"^struct (\w+)(?: : (Map|Grid|Rows|Sums)(?:<(\d+)>)?(, ByElement)?)? \{\n(.*?)^\};", re.M | re.S
+)
 _FIELDS = re.compile(r"^  (?:(In|Out|InOut)<(\w+)>|(\w+)) ([\w, \[\]]+);", re.M)
 _NAME = re.compile(r"(\w+)(?:\[(\d+)\])?")
 
@@ -44,6 +46,7 @@ class Signature:
     header: Path
     skeleton: str
     sums: int
+    by_element: bool  # it takes no lanes
     fields: tuple[Field, ...]
 
     @cached_property
@@ -53,7 +56,7 @@ class Signature:
 
     def pack(self, values: Mapping[str, object], real: np.dtype) -> np.ndarray:
         """The C++ struct as a one-element array. Pointers are addresses; what is missing is zero."""
-        return np.array([_record(self.fields, values)], _layout(self.fields, real))
+        return np.array([_record(self.fields, values)], _layout_of(self, real))
 
 
 def signature(name: str) -> Signature:
@@ -70,14 +73,14 @@ def add_header(path: Path) -> None:
 @cache
 def signatures() -> dict[str, Signature]:
     declared = [(header, match) for header in _headers for match in _STRUCT.findall(header.read_text())]
-    plain = {name: body for _, (name, skeleton, _, body) in declared if not skeleton}
+    plain = {name: body for _, (name, skeleton, *_, body) in declared if not skeleton}
     kernels: dict[str, Signature] = {}
-    for header, (name, skeleton, sums, body) in declared:
+    for header, (name, skeleton, sums, by_element, body) in declared:
         if name in kernels:
             raise ValueError(f"kernel {name} is in both {header} and {kernels[name].header}")
         if skeleton:
             fields = _SKELETON_FIELDS[skeleton] + _parse_fields(body, plain)
-            kernels[name] = Signature(name, header, skeleton, int(sums or 0), fields)
+            kernels[name] = Signature(name, header, skeleton, int(sums or 0), bool(by_element), fields)
     return kernels
 
 
@@ -106,6 +109,10 @@ def _record(fields: tuple[Field, ...], values: Mapping[str, object], prefix: str
 
 
 @cache
+def _layout_of(kernel: Signature, real: np.dtype) -> np.dtype:
+    return _layout(kernel.fields, real)
+
+
 def _layout(fields: tuple[Field, ...], real: np.dtype) -> np.dtype:
     scalars = {"i64": np.int64, "u64": np.uint64, "double": np.float64, "real": real}
 

@@ -29,7 +29,7 @@ struct softmax_backward : Rows {
 
 // Gives -1 for a label that is ignored or wrong, so that no later kernel can index outside a row.
 // A failure's index is the sample's record if those are known, and otherwise its row.
-struct check_labels : Map {
+struct check_labels : Map, ByElement {
   In<i32> raw;
   In<i64> records;
   Out<i32> labels;
@@ -45,7 +45,7 @@ struct check_labels : Map {
   }
 };
 
-struct share_of_count : Map {
+struct share_of_count : Map, ByElement {
   In<real> total;
   Out<real> share;
   real numerator;
@@ -92,7 +92,7 @@ struct top_k_hits : Rows {
 };
 
 // tallies = (hits, samples) for each class
-struct tally_classes : Map {
+struct tally_classes : Map, ByElement {
   In<i32> labels;
   In<real> hits;
   Out<real> tallies;

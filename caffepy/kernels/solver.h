@@ -69,7 +69,7 @@ struct update_rows : Grid {
   }
 };
 
-struct clip_factor : Map {
+struct clip_factor : Map, ByElement {
   In<real> sum_of_squares;
   Out<real> factor;
   real limit;
@@ -80,7 +80,7 @@ struct clip_factor : Map {
 };
 
 // Keeps the last `window` iterations' losses on the device, so that only a display has to wait for them.
-struct record_loss : Map {
+struct record_loss : Map, ByElement {
   In<real> loss;
   In<i64> clock;
   InOut<real> recent;

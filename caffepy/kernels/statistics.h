@@ -69,19 +69,19 @@ struct batch_moments : Sums<2> {
   FN void finish(i64 c, const double* totals) const { results.finish(c, rows, cols, x[c], totals); }
 };
 
-struct mean_and_variance : Map {
+struct mean_and_variance : Map, ByElement {
   In<double> moments;
   BatchStatistics statistics;
   FN void at(i64 c) const { statistics.set(c, moments[c], moments[count + c]); }
 };
 
-struct track_statistics : Map {
+struct track_statistics : Map, ByElement {
   In<real> mean, variance;
   Tracking tracking;
   FN void at(i64 c) const { tracking.add(c, mean[c], variance[c]); }
 };
 
-struct stored_statistics : Map {
+struct stored_statistics : Map, ByElement {
   In<real> mean_sum, variance_sum, weight;
   Out<real> mean, variance;
   FN void at(i64 c) const {
@@ -91,7 +91,7 @@ struct stored_statistics : Map {
   }
 };
 
-struct affine_coefficients : Map {
+struct affine_coefficients : Map, ByElement {
   In<real> mean, variance;
   Coefficients coefficients;
   FN void at(i64 c) const { coefficients.set(c, mean[c], variance[c]); }

@@ -44,7 +44,7 @@ struct lstm_cell_backward : Grid {
 };
 
 // Draws one value from each window, with odds in proportion to it. Backward is max_pool_backward.
-struct stochastic_pool_forward : Grid {
+struct stochastic_pool_forward : Grid, ByElement {
   Window window;
   In<T> x;
   Out<T> y;

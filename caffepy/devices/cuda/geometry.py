@@ -1,10 +1,7 @@
 """Grids and blocks for the skeletons in native/skeletons.h. They depend on shapes alone, as sums then do."""
 
-import re
 from dataclasses import dataclass
-from functools import cache
 
-from caffepy.kernels import Signature
 from caffepy.program.dtypes import real_of
 from caffepy.program.ops import Kernel
 
@@ -25,7 +22,7 @@ class Geometry:
 
 
 def geometry(op: Kernel) -> Geometry:
-    lanes = 16 // op.dtype.itemsize if _takes_lanes(op.signature) else 1
+    lanes = 1 if op.signature.by_element else 16 // op.dtype.itemsize
     if op.signature.skeleton == "Map":
         blocks = _ceil(_chunks(int(op.arguments["count"]), lanes), _BLOCK)
         return Geometry((min(blocks, _LONGEST_X), 1), (_BLOCK, 1))
@@ -82,11 +79,3 @@ def _chunks(elements: int, lanes: int) -> int:
 
 def _ceil(a: int, b: int) -> int:
     return max(1, -(-a // b))
-
-
-@cache
-def _takes_lanes(signature: Signature) -> bool:
-    """Read from the source. A wrong guess costs speed, and nothing else."""
-    body = signature.header.read_text().partition(f"struct {signature.name} : ")[2].partition("\n};")[0]
-    pattern = {"Map": r" at\(i64 ", "Rows": r"team\.\w+\([^\[]*\[&\]\(i64 "}
-    return not re.search(pattern.get(signature.skeleton, r" at\(i64( \w+)?, i64 "), body)

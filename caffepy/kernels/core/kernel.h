@@ -8,7 +8,7 @@
 //
 // A method or lambda that takes its index as a template parameter is called with Lanes as well as
 // with i64, and so becomes SIMD code on a CPU and 16-byte accesses on a GPU. One that takes an i64
-// runs an element at a time.
+// runs an element at a time, and its kernel should also derive from ByElement.
 //
 // Before this file, a device defines FN, includes types.h, and provides:
 //   Vec<W>, made implicitly from a real, with [], + - * /, and comparisons that give Mask<W> (& | !);
@@ -41,6 +41,10 @@ template <int K> struct Sums {
 // and team.sum(n, f) and team.max(n, f) also reduce its results and give the answer to all.
 // Writes made in one of these loops are visible in the next. team.leads() is true in one thread.
 struct Rows { i64 rows, cols; };
+
+// As in `struct k : Map, ByElement`. A GPU gives such a kernel a thread for each element, not for each
+// 16 bytes. It changes speed and nothing else.
+struct ByElement {};
 
 template <class E> struct Widened { using type = E; };
 template <> struct Widened<bf16> { using type = real; };

@@ -51,6 +51,31 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90(header):
                 warnings.warn(f"{name} spills {nbytes} bytes as {dtype} on sm_{capability}", stacklevel=1)
 
 
+# How each skeleton calls a kernel `k` for the index `i`. The loops of a Rows kernel are its own.
+CALLS = {
+    "Map": "k.at(i)",
+    "Grid": "k.at(0, k.load_column(i))",
+    "Sums": "k.at(0, k.load_column(i), (Value<decltype(i)>*)nullptr)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("header", HEADERS, ids=lambda header: header.name)
+def test_the_kernels_that_say_by_element_are_those_that_take_no_lanes(header):
+    checks = [
+        f"FN void check(const struct {each.name}& k) {{"
+        f"  auto call = [&](auto i) -> decltype({CALLS[each.skeleton]}) {{}};"
+        f'  static_assert((CP_WIDTH(call) == 1) == {int(each.by_element)}, "ByElement of {each.name}"); }}\n'
+        for each in kernels.signatures().values()
+        if each.header == header and each.skeleton in CALLS
+    ]
+    declarations = re.sub(
+        r"^CP_(Map|Grid|Rows|Sums)\(.*", "", compiler.Unit(header, FLOAT32).source(), flags=re.M
+    )
+    text = f"{declarations}namespace cp {{ {''.join(checks)} }}"
+    compiler.compile_source(libraries.cupy().nvrtc, text, header.name, compiler.options(FLOAT32, 90))
+
+
 def test_a_spill_is_noticed(monkeypatch):
     source = compiler.Unit.source
     monkeypatch.setattr(
