@@ -12,6 +12,7 @@ from caffepy.errors import UserError
 from caffepy.graph import Graph
 from caffepy.layer_types import Parameter
 from caffepy.layer_types.data.streamed import StreamedLayer
+from caffepy.net.teacher import Teacher
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, without_origins
 
@@ -19,6 +20,7 @@ _LOCAL_FIELDS = {
     *("net", "train_net", "test_net", "net_param", "train_net_param", "test_net_param", "weights"),
     *("snapshot_prefix", "metrics_file", "tensorboard_dir", "device_id"),
 }
+_PATH_FIELDS = ("source", "root_folder", "mean_file", "cache", "net", "weights")
 _SAMPLED_BYTES = 1 << 20
 _BROADCAST_ELEMENTS = 1 << 20  # so that a large classifier needs no second copy
 
@@ -39,26 +41,38 @@ def require_same(facts: Mapping[str, object]) -> None:
 
 
 def solver_facts(param: pb.SolverParameter) -> dict[str, object]:
-    fields = without_origins(param).ListFields()
+    param = without_origins(param)
+    for entry in param.verification:
+        entry.pairs, entry.images = str(_sample(entry.pairs)), ""
+    fields = param.ListFields()
     return {f"The solver's {f.name}": str(value) for f, value in fields if f.name not in _LOCAL_FIELDS}
 
 
 def net_facts(graphs: Iterable[Graph]) -> dict[str, object]:
     facts: dict[str, object] = {}
     for number, graph in enumerate(graphs):
-        net = f"test net #{number - 1}" if number else "the train net"
-        spec = without_origins(graph.spec)
-        for index, layer in enumerate(spec.layer):
-            for _, settings in layer.ListFields():
-                for path in ("source", "root_folder", "mean_file", "cache"):
-                    if hasattr(settings, path):
-                        settings.ClearField(path)
-            facts[f"In {net}, layer '{layer.name}' (number {index + 1})"] = text_format.MessageToString(layer)
-        del spec.layer[:]
-        facts[f"A setting of {net}"] = text_format.MessageToString(spec)
-        for source in graph.data_layers:
-            content = source.fingerprint() if isinstance(source, StreamedLayer) else None
-            facts[f"In {net}, the data of layer '{source.name}'"] = content
+        facts |= _facts_of(graph, f"test net #{number - 1}" if number else "the train net")
+    return facts
+
+
+def _facts_of(graph: Graph, net: str) -> dict[str, object]:
+    facts: dict[str, object] = {}
+    spec = without_origins(graph.spec)
+    for number, (fields, layer) in enumerate(zip(spec.layer, graph.layers, strict=True), 1):
+        place = f"layer '{layer.name}' (number {number})"
+        files = (*fields.teacher_param.weights, fields.teacher_classifier_param.weights)
+        facts[f"In {net}, a weights file of {place}"] = list(map(_sample, files))
+        for _, settings in fields.ListFields():
+            for path in _PATH_FIELDS:
+                if hasattr(settings, path):
+                    settings.ClearField(path)
+        facts[f"In {net}, {place}"] = text_format.MessageToString(fields)
+        if isinstance(layer, StreamedLayer):
+            facts[f"In {net}, the data of {place}"] = layer.fingerprint()
+        for index, model in enumerate(layer.models if isinstance(layer, Teacher) else (), 1):
+            facts |= _facts_of(model.graph, f"net {index} of {place} of {net}")
+    del spec.layer[:]
+    facts[f"A setting of {net}"] = text_format.MessageToString(spec)
     return facts
 
 

@@ -18,7 +18,7 @@ class Teacher(Layer):
     keeps_types = True  # The net's own layers convert what they read, so labels stay exact.
     differentiable = False
     runs_aside = True
-    _models: tuple[TeacherModel, ...] = ()
+    models: tuple[TeacherModel, ...] = ()
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.teacher_param
@@ -29,11 +29,11 @@ class Teacher(Layer):
         self.require(len(param.blob) == len(self.spec.top), "name a `blob` of the teacher for each top")
         self.require(bool(param.new_height) == bool(param.new_width), "set both new_height and new_width")
         paths = list(param.net) * (len(param.weights) // len(param.net))
-        self._models = tuple(
+        self.models = tuple(
             TeacherModel(self, self._read(path, len(bottoms)), weights, bottoms, lender)
             for path, weights, lender in zip(paths, param.weights, self._lenders(), strict=True)
         )
-        shapes = [[top.shape for top in model.tops] for model in self._models]
+        shapes = [[top.shape for top in model.tops] for model in self.models]
         for path, own in zip(paths, shapes, strict=True):
             self.require(
                 own == shapes[0],
@@ -49,26 +49,26 @@ class Teacher(Layer):
 
     def meanings_of(self, top: str) -> set[Meaning | None]:
         blob = self.spec.teacher_param.blob[list(self.spec.top).index(top)]
-        writers = ([each for each in model.frozen.spec.layer if blob in each.top] for model in self._models)
+        writers = ([each for each in model.frozen.spec.layer if blob in each.top] for model in self.models)
         return {layer_class(each[-1]).gives if each else None for each in writers}
 
     def multiplies(self, bottom: int) -> bool:
         return bottom == 0  # the images
 
     def prepare(self, t: Trace) -> None:
-        for model in self._models:
+        for model in self.models:
             model.prepare(t)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         was_aside, t.aside = t.aside, t.aside or t.job.target.has_side_stream
         replicas, t.replicas = t.replicas, 1  # As in a test net, each rank has its batch to itself.
-        results = [model.forward(t, bottoms) for model in self._models]
+        results = [model.forward(t, bottoms) for model in self.models]
         tops = [_mean(t, blobs) for blobs in zip(*results, strict=True)]
         t.aside, t.replicas = was_aside, replicas
         return tops
 
     def close(self) -> None:
-        for model in self._models:
+        for model in self.models:
             model.graph.close()
 
     def _read(self, path: str, bottom_count: int) -> FrozenNet:
@@ -89,8 +89,8 @@ class Teacher(Layer):
         """The models that already hold these weights: before a change of shape, or in the train net."""
         param = self.spec.teacher_param
         for twin in (self, self.context.lenders.get(self.name)):
-            if isinstance(twin, Teacher) and twin._models and twin.spec.teacher_param == param:
-                return twin._models
+            if isinstance(twin, Teacher) and twin.models and twin.spec.teacher_param == param:
+                return twin.models
         return (None,) * len(param.weights)
 
 
