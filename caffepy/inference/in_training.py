@@ -17,7 +17,7 @@ _NOT_FINITE = "the embeddings overflow, as they do while BatchNorm has no statis
 
 
 class Verifications:
-    """Traces a TEST net for each embedding, on the weights of `graph`. Only `open` reads the sets."""
+    """Builds a TEST net for each embedding, on the weights of `graph`. Only `open` reads the sets."""
 
     def __init__(self, solver: pb.SolverParameter, net: pb.NetParameter, graph: Graph) -> None:
         self._entries = solver.verification
@@ -36,18 +36,20 @@ class Verifications:
                 batch_size = min([_LARGEST_BATCH, *sizes])
                 self.embedders[entry.blob] = Embedder(backbone, job, batch_size, weights_from=graph)
 
-    def open(self) -> None:
+    def open(self, runtime: Runtime) -> None:
         """Reads and checks the sets, before any training could be lost to a bad one."""
+        for embedder in self.embedders.values():
+            embedder.net.start(runtime)
         self._sets = [read_pairs(entry.pairs, entry.images) for entry in self._entries]
         for entry, pairs in zip(self._entries, self._sets, strict=True):
             self.embedders[entry.blob].check(pairs)
 
-    def run(self, runtime: Runtime, iteration: int) -> dict[str, dict[str, float]]:
+    def run(self, iteration: int) -> dict[str, dict[str, float]]:
         """Called by all ranks together. Logs each set's scores, and gives them by scope."""
         results = {}
         for entry, pairs in zip(self._entries, self._sets, strict=True):
             name = entry.name or Path(entry.pairs).stem
-            scores = self.embedders[entry.blob].verify(runtime, pairs)
+            scores = self.embedders[entry.blob].verify(pairs)
             log.info(f"Verification of {name} at iteration {iteration}: {scores or _NOT_FINITE}")
             if scores:
                 results[f"verification/{name}"] = scores.as_scalars()

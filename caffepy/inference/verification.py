@@ -13,16 +13,15 @@ from caffepy.errors import UserError
 from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import PairSet, Photo
-from caffepy.inference.predictor import Predictor
 from caffepy.inference.scores import Scores, score
 from caffepy.layer_types.parameters import shard_rows
+from caffepy.net import Net
 from caffepy.net.preprocessing import PhotoReader
 from caffepy.program import Job
-from caffepy.runtime import Runtime
 
 
 class Embedder:
-    """With `mirror`, an embedding is the sum of a photo's and its mirror image's."""
+    """With `mirror`, an embedding is the sum of a photo's and its mirror image's. The caller starts `net`."""
 
     def __init__(
         self,
@@ -39,8 +38,8 @@ class Embedder:
                 f"verification needs one input of grey or colour images, but blob '{backbone.blob}' is "
                 f"computed from {backbone.inputs}; choose another blob, or give a deploy net with one input"
             )
-        self.predictor = Predictor(backbone.build(job, batch_size, weights_from), backbone.blob)
-        output = self.predictor.graph.blob(backbone.blob).shape
+        self.net, self._blob = Net(backbone.build(job, batch_size, weights_from)), backbone.blob
+        output = self.net.graph.blob(backbone.blob).shape
         if output[:1] != (batch_size,):
             raise UserError(
                 f"blob '{backbone.blob}' has shape {output}, not a row for each photo; choose the embedding"
@@ -56,7 +55,7 @@ class Embedder:
             for _ in pool.map(lambda photo: self._input_of(photo).shape, _own_share(pairs.photos)):
                 pass
 
-    def verify(self, runtime: Runtime, pairs: PairSet) -> Scores | None:
+    def verify(self, pairs: PairSet) -> Scores | None:
         """Called by all ranks together. There are no scores if an embedding is not finite."""
         world, size = comm.world(), self._batch_size
         world.activity.task = "verifying"
@@ -65,8 +64,8 @@ class Embedder:
         with ThreadPoolExecutor(world.threads()) as pool:
             for start in range(0, len(photos), size):
                 batch = list(pool.map(self._input_of, photos[start : start + size]))
-                embeddings[start : start + size] = self._embed(runtime, batch)
-        runtime.check_errors()
+                embeddings[start : start + size] = self._embed(batch)
+        self.net.runtime.check_errors()
         embeddings = np.concatenate(world.allgather_object(embeddings))
         if not np.isfinite(embeddings).all():
             return None
@@ -78,11 +77,12 @@ class Embedder:
         except BadRecord as error:
             raise UserError(f"{photo.place}: {error}; replace it, or remove its pairs") from None
 
-    def _embed(self, runtime: Runtime, inputs: list[NDArray[np.float32]]) -> NDArray[Any]:
+    def _embed(self, inputs: list[NDArray[np.float32]]) -> NDArray[Any]:
         batch = np.stack(inputs + inputs[:1] * (self._batch_size - len(inputs)))
-        views = [batch, batch[..., ::-1]] if self._mirror else [batch]
-        total = np.sum([self.predictor.run(runtime, {self._input: view}) for view in views], axis=0)
-        return np.reshape(total, (self._batch_size, -1))[: len(inputs)]
+        total = np.zeros((self._batch_size, self._width), np.float32)
+        for view in [batch, batch[..., ::-1]] if self._mirror else [batch]:
+            total += self.net.predict({self._input: view}, self._blob).reshape(total.shape)
+        return total[: len(inputs)]
 
 
 def _own_share(photos: list[Photo]) -> list[Photo]:

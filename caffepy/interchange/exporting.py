@@ -12,10 +12,11 @@ from caffepy.extras import require
 from caffepy.files import atomic_path
 from caffepy.graph import Graph, build_graph
 from caffepy.inference.backbone import Backbone
-from caffepy.inference.predictor import Predictor
 from caffepy.interchange.model import Array, Model, Names, Step
 from caffepy.interchange.stock import activate_in_place, require_stock_layers, to_stock_layers
+from caffepy.net import Net
 from caffepy.net.folding import Folding
+from caffepy.net.loading import load_trained
 from caffepy.net.preprocessing import PhotoReader, Preprocessing
 from caffepy.program import Trace
 from caffepy.runtime import Runtime
@@ -34,11 +35,10 @@ class Export:
     ) -> None:
         self._runtime = runtime
         self._tolerance = tolerance
-        graph = backbone.build(runtime.job)
-        source = Predictor(graph, backbone.blob)
-        source.load_weights(runtime, weights)
+        source = Net(backbone.build(runtime.job)).start(runtime)  # Unfolded, so that it checks the folding.
+        load_trained(source.graph, runtime, weights)
         self.preprocessing = backbone.preprocessing
-        self._model = _folded_model(graph, backbone.blob, runtime)
+        self._model = _folded_model(source.built, backbone.blob, runtime)
 
         (first, shape), *_ = backbone.inputs.items()
         if len(shape) < 2:
@@ -49,7 +49,7 @@ class Export:
         self._reader = PhotoReader(backbone.preprocessing, shape[1:])
         self._trials = [_trial(backbone, seed) for seed in range(2)]
         self._expected = [
-            source.run(runtime, {**inputs, first: self._reader.normalised(inputs[first])})
+            source.predict({**inputs, first: self._reader.normalised(inputs[first])}, backbone.blob)
             for inputs in self._trials
         ]
         if not np.isfinite(self._expected).all():
@@ -81,9 +81,9 @@ class Export:
         with atomic_path(prototxt) as net_draft, atomic_path(caffemodel) as weights_draft:
             net_draft.write_text("\n".join([*header, to_text(net)]), encoding="utf-8")
             write_caffemodel(weights_draft, net, model.weights())
-            written = Predictor(self._build(read_net(net_draft)), model.output)
-            written.load_weights(self._runtime, [str(weights_draft)])
-            return self._compare([written.run(self._runtime, inputs) for inputs in self._trials])
+            written = Net(self._build(read_net(net_draft))).start(self._runtime)
+            load_trained(written.graph, self._runtime, [weights_draft])
+            return self._compare([written.predict(inputs, model.output) for inputs in self._trials])
 
     def write_onnx(self, path: Path) -> float:
         onnx, onnxruntime = require("onnx", extra="onnx"), require("onnxruntime", extra="onnx")

@@ -81,6 +81,12 @@ def load_weights(
     return report
 
 
+def load_trained(graph: Graph, runtime: Runtime, paths: Sequence[StrPath]) -> None:
+    """For inference. A net whose only weights are a Teacher's needs no file."""
+    if require_weights(graph, paths):
+        load_weights(graph, runtime, paths)
+
+
 def require_weights(graph: Graph, paths: Sequence[StrPath]) -> list[Match]:
     """Unlike fine-tuning, inference has no use for a layer that the files leave out."""
     layers = [layer for layer in graph.layers if layer.parameters]

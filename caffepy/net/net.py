@@ -180,6 +180,13 @@ class Net:
         """An output or kept blob of the latest pass."""
         return self.runtime.memory.read(self.slots.tensor(self.graph.blob(name)))
 
+    def predict(self, inputs: Mapping[str, np.ndarray], blob: str) -> np.ndarray:
+        """Writes the inputs, runs forward, and reads an output or kept blob."""
+        for name, values in inputs.items():
+            self.write(name, values)
+        self.run()
+        return self.read(blob)
+
     def outputs(self) -> dict[str, np.ndarray]:
         return {value.name: self.read(value.name) for value in self.graph.outputs}
 

@@ -55,7 +55,7 @@ class Solver:
             self.stepper.on_gradients_ready.append(self._log_debug_info)
         self.testers = list(map(Tester, self.training.tests, param.test_iter))
         self.snapshots = Snapshots(self.training, self.runtime, self.world)
-        self.training.verifications.open()
+        self.training.verifications.open(self.runtime)
         self._monitor: Monitor | None = None
         self._saved_at: int | None = None
         self._losses_since = 0
@@ -143,7 +143,7 @@ class Solver:
             for line in output_lines("Test", tester.graph, outputs):
                 log.info(line)
             self._record(iteration, f"test{number or ''}", scalars(outputs))
-        for scope, values in self.training.verifications.run(self.runtime, iteration).items():
+        for scope, values in self.training.verifications.run(iteration).items():
             self._record(iteration, scope, values)
         return True
 

@@ -8,8 +8,9 @@ import pytest
 
 from caffepy.graph import trace_fill
 from caffepy.inference.backbone import Backbone
-from caffepy.inference.predictor import Predictor
+from caffepy.net import Net
 from caffepy.net.freezing import read_frozen
+from caffepy.net.loading import load_trained
 from caffepy.net.saving import save_weights
 from caffepy.program import Job
 from caffepy.runtime import Runtime
@@ -39,10 +40,10 @@ def randomise(net, blob, caffemodel, input_shape=None):
 def in_caffepy(net, blob, caffemodel, input_shape=None):
     """Two random samples for each input, and the net's output for them."""
     (graph, runtime), random = _built(net, blob, input_shape), np.random.default_rng(1)
-    predictor = Predictor(graph, blob)
-    predictor.load_weights(runtime, [str(caffemodel)])
+    started = Net(graph).start(runtime)
+    load_trained(graph, runtime, [caffemodel])
     inputs = {top.name: random.standard_normal(top.shape, np.float32) for top in graph.nodes[0].tops}
-    return inputs, predictor.run(runtime, inputs)
+    return inputs, started.predict(inputs, blob)
 
 
 def in_onnxruntime(path, inputs):

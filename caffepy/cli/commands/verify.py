@@ -42,6 +42,7 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.errors import UserError
     from caffepy.inference.pairs import read_pairs
     from caffepy.inference.verification import Embedder
+    from caffepy.net.loading import load_trained
     from caffepy.report.figures import check_picture_path, plot_roc
     from caffepy.runtime.opening import open_runtime
     from caffepy.schema import pb
@@ -58,8 +59,8 @@ def run(args: argparse.Namespace) -> None:
     log.info(f"Preprocessing: {backbone.preprocessing.as_json()}")
     batch_size = min(args.batch_size, len(pairs.photos))
     embedder = Embedder(backbone, runtime.job, batch_size, mirror=args.mirror)
-    embedder.predictor.load_weights(runtime, args.weights)
-    scores = embedder.verify(runtime, pairs)
+    load_trained(embedder.net.start(runtime).graph, runtime, args.weights)
+    scores = embedder.verify(pairs)
     if scores is None:
         raise UserError(
             f"blob '{args.blob}' holds NaN or infinite values; check the weights and the preprocessing"

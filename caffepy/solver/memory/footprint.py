@@ -36,9 +36,8 @@ class Footprint:
     @staticmethod
     def of(training: Training) -> "Footprint":
         passes = [compiled.program for compiled in training.step.passes]
-        predictors = [embedder.predictor for embedder in training.verifications.embedders.values()]
-        tests = [(test.graph, test.compiled().program) for test in training.tests]
-        tests += [(predictor.graph, predictor.forward.program) for predictor in predictors]
+        verifying = (embedder.net for embedder in training.verifications.embedders.values())
+        tests = [(net.graph, net.compiled().program) for net in (*training.tests, *verifying)]
         return Footprint(training.graph, passes, tests, _snapshot_bytes(training))
 
     @property
