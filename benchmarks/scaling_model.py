@@ -90,8 +90,8 @@ def header(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def efficiency(parts: tuple[float, ...]) -> str:
-    return f"{parts[0] / sum(parts):.0%}"
+def efficiency(backbone_alone: float, parts: tuple[float, ...]) -> str:
+    return f"{backbone_alone / sum(parts):.0%}"
 
 
 def main() -> None:
@@ -114,7 +114,8 @@ def main() -> None:
     for gpus in sizes:
         footprint = trace(gpus, 100_000)
         steps = (Cluster(gpus, network, rates).step(footprint) for network in NETWORKS.values())
-        row(gpus, footprint.communicated["ReduceBucket"] >> 20, *map(efficiency, steps))
+        shares = (efficiency(backbone, parts) for parts in steps)
+        row(gpus, footprint.communicated["ReduceBucket"] >> 20, *shares)
 
     name, network = "100 Gbit/s", NETWORKS["100 Gbit/s"]
     times = ("head, ms", "exchanges, ms", "unhidden gradients, ms")
@@ -126,7 +127,7 @@ def main() -> None:
                     continue
                 footprint = trace(gpus, classes, *settings)
                 parts = Cluster(gpus, network, rates).step(footprint)
-                cells = [*(f"{1000 * seconds:.1f}" for seconds in parts[1:]), efficiency(parts)]
+                cells = [*(f"{1000 * seconds:.1f}" for seconds in parts[1:]), efficiency(backbone, parts)]
                 shown = cells if footprint.peak <= GPU_BYTES else ["", "", "", "does not fit"]
                 row(f"{classes:,}", gpus, kind, f"{footprint.peak / 2**30:.1f}", *shown)
 
