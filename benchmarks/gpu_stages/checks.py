@@ -9,7 +9,8 @@ import sys
 from gpu_stages.stage import ROOT, Command, Stage, caffepy, quoted
 
 SECONDS_TO_STOP = 12  # pytest waits ten for a worker that hangs
-NAMES_A_GPU_TEST = re.compile(r"mark\.gpu|def test_.*\banywhere\b|\"anywhere\"")
+NAMES_A_GPU_TEST = re.compile(r"mark\.gpu|[(\s\"]anywhere[,)\"]")  # the mark, or the fixture that has it
+LAYER_CASES = ROOT / "tests" / "devices" / "cuda" / "test_layers.py"
 REHEARSED_TESTS = "test_only_tf32_rounds_the_factors or test_later_downloads"
 
 
@@ -36,7 +37,9 @@ def tests(stage: Stage) -> None:
         flags += ["-k", REHEARSED_TESTS]
     elif importlib.util.find_spec("xdist"):
         flags += ["-n", min(8, len(os.sched_getaffinity(0)) // 2)]
-    run_pytest(stage, *flags, *sorted(paths))
+    # The hundreds of layer cases go last, where running out of time costs least.
+    paths.sort(key=lambda path: (path.parent == LAYER_CASES.parent, path == LAYER_CASES, path))
+    run_pytest(stage, *flags, *paths)
 
 
 def run_pytest(stage: Stage, *words: object) -> None:

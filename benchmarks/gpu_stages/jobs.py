@@ -6,7 +6,7 @@ from pathlib import Path
 from peers import benchmark_net, write_job
 
 from caffepy.devices.cuda.discovery import describe
-from caffepy.schema import pb, read_net
+from caffepy.schema import pb, read_net, read_solver, to_text
 from gpu_stages.stage import ROOT, Settings
 
 # In order of worth.
@@ -46,6 +46,9 @@ def job_folder(name: str, settings: Settings) -> Path:
             net = benchmark_net(name, batch)
         unfinished = Path(tempfile.mkdtemp(dir=settings.scratch))
         write_job(net, unfinished)
+        solver = read_solver(unfinished / "solver.prototxt")
+        solver.base_lr = 1e-8  # so that hundreds of steps on one random batch cannot diverge
+        (unfinished / "solver.prototxt").write_text(to_text(solver))
         unfinished.rename(folder)
     return folder
 

@@ -49,7 +49,7 @@ class TorchNet(nn.Module):
 
     def _adopt(self, module: nn.Module, blobs: list[np.ndarray], specs: Sequence[pb.ParamSpec]) -> None:
         for index, (parameter, blob) in enumerate(zip(module.parameters(), blobs, strict=True)):
-            parameter.data.copy_(torch.tensor(blob).reshape(parameter.shape))
+            parameter.data.numpy()[...] = blob.reshape(parameter.shape)
             spec = specs[index] if index < len(specs) else pb.ParamSpec()
             self.by_multipliers[spec.lr_mult, spec.decay_mult].append(parameter)
 

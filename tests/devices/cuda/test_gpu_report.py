@@ -14,8 +14,8 @@ import pytest
 from tests.support.paths import ROOT
 
 STAGES = ["self-test", "recipe", "iresnet50", "nets", "ops", "tests"]
-# What the tests and examples use, and a machine with only caffepy, PyTorch and pytest lacks.
-ABSENT = ["grpc_tools", "matplotlib", "onnx", "onnxruntime", "plyvel", "psutil", "webdataset"]
+# The report must do without these.
+ABSENT = ["grpc_tools", "matplotlib", "onnx", "onnxruntime", "plyvel", "psutil", "pygraphviz", "webdataset"]
 FAILS_THEN_HANGS = """
 import pathlib, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore it
