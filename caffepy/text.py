@@ -1,10 +1,13 @@
 """Text as people save it: its encodings, its lines and their cells."""
 
+import csv
 import math
 import re
+from collections.abc import Iterator
 
 OLD_ENCODINGS = ["cp1252", "gb18030", "latin_1"]
 
+_BLANK = " \t\f\v\ufeff\u200b\xa0\u3000"
 _WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 _WIDE_START = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|\0?([\t-~]\0){2}|(\0[\t-~]){2}")
 _LINE_WITH_BYTES = re.compile(r"(?m)^.*[\udc80-\udcff].*")
@@ -26,6 +29,26 @@ def decoded(text: str) -> str:
 
 def looks_like_text(start: bytes) -> bool:
     return not re.search(r"[\0-\x08\x0e-\x19]", as_written(start))
+
+
+def lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with its number. A spreadsheet's empty rows, empty last cells and `sep=` are left out."""
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.lstrip(_BLANK).rstrip(_BLANK + ",;|")
+        if line.strip(_BLANK + ',;|"') not in ("", "sep="):
+            yield number, line
+
+
+def cells(line: str, separator: str | None) -> list[str]:
+    """Without a `separator`, any white space is one."""
+    line = line if separator else " ".join(line.split())
+    try:
+        row = next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True), [])
+    except csv.Error:  # The cell is too long to be anything that we read.
+        return [line]
+    while row and not row[-1]:
+        row.pop()
+    return [cell.strip() for cell in row]
 
 
 def _decode_line(match: re.Match[str]) -> str:

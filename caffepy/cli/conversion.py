@@ -26,7 +26,7 @@ def add_output_flags(parser: argparse.ArgumentParser, default: str | None = "lmd
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image-field", default="", metavar="F", help="as in data_param")
     parser.add_argument("--label-field", default="", metavar="F", help="as in data_param")
-    parser.add_argument("--label-column", type=int, default=-1, metavar="N", help="as in data_param")
+    parser.add_argument("--label-column", type=int, metavar="N", help="as in data_param")
 
 
 def add_decoding_flags(parser: argparse.ArgumentParser) -> None:

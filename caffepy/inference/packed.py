@@ -37,6 +37,11 @@ class _Array:
         return np.frombuffer(self.data, self.dtype.code)
 
 
+_MODULE_NAMES = {
+    "__builtin__": "builtins",
+    "numpy._core.multiarray": "numpy.core.multiarray",
+    "numpy._core.numeric": "numpy.core.numeric",
+}
 _STAND_INS: dict[str, Callable[..., object]] = {
     "numpy.dtype": _Dtype,
     "numpy.ndarray": _Array,
@@ -44,6 +49,8 @@ _STAND_INS: dict[str, Callable[..., object]] = {
     "numpy.core.multiarray.scalar": _Array,
     "numpy.core.numeric._frombuffer": lambda data, dtype, *_: _Array(dtype, data),
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # How protocol 2 writes bytes.
+    # How protocols before 5 write a bytearray. Given a number, the real one would allocate that much.
+    "builtins.bytearray": lambda data, *_: data.encode("latin-1") if isinstance(data, str) else data,
 }
 
 
@@ -60,7 +67,7 @@ class _Unpickler(pickle._Unpickler):
     }
 
     def find_class(self, module: str, name: str) -> Any:
-        stand_in = _STAND_INS.get(f"{module}.{name}".replace("numpy._core.", "numpy.core."))
+        stand_in = _STAND_INS.get(f"{_MODULE_NAMES.get(module, module)}.{name}")
         if stand_in is None:
             raise _ForbiddenGlobalError(f"{module}.{name}"[:80])
         return stand_in
@@ -104,6 +111,6 @@ def _image(image: Any) -> bytes:
 
 def _flag(flag: Any) -> bool:
     value = flag.values().item() if isinstance(flag, _Array) else flag
-    if value not in (0, 1):
+    if value not in (-1, 0, 1):
         raise ValueError("not a boolean")
-    return bool(value)
+    return bool(value == 1)

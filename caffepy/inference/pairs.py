@@ -1,16 +1,17 @@
 """Verification sets: pairs of photos, and whether each pair shows one person."""
 
-import re
+import os
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from caffepy.errors import UserError
-from caffepy.files import open_input
+from caffepy.files import on_disk, open_input
 from caffepy.inference.packed import unpack
-from caffepy.text import as_written
+from caffepy.text import as_written, cells, lines
 
 DEFAULT_FOLDS = 10
 IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".pgm", ".ppm", ".bmp", ".webp", ".tif", ".tiff")
@@ -43,7 +44,9 @@ def read_pairs(path: str, images: str = "") -> PairSet:
         photos = [Photo(f"{path}: image {index}", image) for index, image in enumerate(encoded)]
         folds = DEFAULT_FOLDS
     else:
-        photos, same, folds = _parse_list(as_written(content), path, Path(images or Path(path).parent))
+        photos, same, folds = _parse_list(
+            as_written(content), path, Path(on_disk(images or os.path.dirname(path)))
+        )
     if len(same) < 2:
         raise UserError(f"{path}: holds {len(same)} pairs; cross-validation needs at least 2")
     index_of: dict[bytes | Path, int] = {}
@@ -53,8 +56,10 @@ def read_pairs(path: str, images: str = "") -> PairSet:
 
 
 def _parse_list(text: str, path: str, root: Path) -> tuple[list[Photo], list[bool], int]:
-    rows = [(number, _fields(line)) for number, line in enumerate(text.split("\n"), start=1)]
-    rows = [(number, fields) for number, fields in rows if fields and not fields[0].startswith("#")]
+    rows = [(number, _fields(line)) for number, line in lines(text) if not line.startswith("#")]
+    rows = list(dropwhile(lambda row: _is_heading(row[1]), rows))
+    if {"0", "-1"} <= {fields[-1] for _, fields in rows if not any(map(_is_number, fields[:-1]))}:
+        raise UserError(f"{path}: its flags include both 0 and -1; use 1 for one person and 0 for two")
     folds = DEFAULT_FOLDS
     # LFW's header: the folds and the pairs of each kind in a fold, or the latter alone.
     if rows and len(rows[0][1]) <= 2 and all(map(_is_number, rows[0][1])):
@@ -75,9 +80,18 @@ def _parse_list(text: str, path: str, root: Path) -> tuple[list[Photo], list[boo
 
 
 def _fields(line: str) -> list[str]:
-    """Tabs separate the fields where a line has them, so that names may hold spaces."""
-    line = line.strip()
-    return [field.strip() for field in re.split(r"\t\s*" if "\t" in line else r"\s+", line) if field]
+    """Spaces separate the fields only where nothing else does, so that names may hold them."""
+    line = line.removesuffix(".0")  # A flag that went through floats.
+    for separator in "\t;,|":
+        fields = [field for field in cells(line, separator) if field]
+        if len(fields) > 1 and _is_number(fields[-1].removeprefix("-")):
+            return fields
+    return cells(line, None)
+
+
+def _is_heading(fields: list[str]) -> bool:
+    """A title, or the names of the columns."""
+    return not any(_is_number(field) or "/" in field or field.endswith(IMAGE_SUFFIXES) for field in fields)
 
 
 def _is_number(field: str) -> bool:
@@ -90,21 +104,22 @@ def _pair(fields: list[str], root: Path, place: str) -> tuple[Path, Path, bool]:
             return _numbered(root, name, i, place), _numbered(root, name, j, place), True
         case [name, i, other, j] if _is_number(i) and _is_number(j):
             return _numbered(root, name, i, place), _numbered(root, other, j, place), name == other
-        case [first, second, "0" | "1" as flag]:
-            return _existing([root / first], place), _existing([root / second], place), flag == "1"
-    raise UserError(f"{place}: expected {_FORMS}, separated by tabs or spaces, not {' '.join(fields)[:80]!r}")
+        case [first, second, "0" | "1" | "-1" as flag]:
+            return _existing(root, [first], place), _existing(root, [second], place), flag == "1"
+    raise UserError(
+        f"{place}: expected {_FORMS}, separated by tabs, commas or spaces, not {' '.join(fields)[:80]!r}"
+    )
 
 
 def _numbered(root: Path, name: str, number: str, place: str) -> Path:
-    stem = f"{name}_{int(number):04d}"
-    return _existing([root / name / (stem + suffix) for suffix in IMAGE_SUFFIXES], place)
+    return _existing(root, [f"{name}/{name}_{int(number):04d}{suffix}" for suffix in IMAGE_SUFFIXES], place)
 
 
-def _existing(candidates: list[Path], place: str) -> Path:
-    for candidate in candidates:
-        if candidate.is_file():
+def _existing(root: Path, names: list[str], place: str) -> Path:
+    for name in names:
+        if os.path.isfile(candidate := root / on_disk(name, f"{root}/")):
             return candidate
     raise UserError(
-        f"{place}: there is no photo {candidates[0]}; name the folder of the photos with --images, "
+        f"{place}: there is no photo {root / names[0]}; name the folder of the photos with --images, "
         "or with images: in a solver"
     )

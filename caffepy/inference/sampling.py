@@ -7,6 +7,7 @@ from itertools import accumulate
 from math import comb
 from pathlib import Path
 
+from caffepy.data.sources.paths import is_clutter
 from caffepy.errors import UserError
 from caffepy.inference.pairs import DEFAULT_FOLDS, IMAGE_SUFFIXES
 
@@ -45,8 +46,9 @@ def _photos(folder: Path, root: Path) -> list[str]:
     if folder.name.startswith("."):
         return []
     files = [file for file in sorted(folder.rglob("[!.]*")) if file.suffix.lower() in IMAGE_SUFFIXES]
+    names = [name for file in files if not is_clutter(name := str(file.relative_to(root)))]
     # The prefix keeps a name such as "#1" from being read back as a comment.
-    return [re.sub("^#", "./#", str(file.relative_to(root))) for file in files]
+    return [re.sub("^#", "./#", name) for name in names]
 
 
 def _distinct(draw: Callable[[], _Pair | None], count: int) -> list[_Pair]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from caffepy.errors import UserError
-from caffepy.files import StrPath
+from caffepy.files import StrPath, on_disk
 from caffepy.hdf5_files import is_hdf5
 from caffepy.schema import pb
 from caffepy.weights import decoding, hdf5
@@ -61,7 +61,7 @@ def read_blob(path: StrPath) -> Array:
 
 def _folder(path: StrPath) -> Path:
     """Where companions are: beside the file itself, not beside a link to it."""
-    return Path(path).resolve().parent
+    return Path(on_disk(str(path))).resolve().parent
 
 
 @contextmanager

@@ -1,14 +1,19 @@
 """Image lists and tables of numbers, as people save them."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from caffepy.data.loaders.tables import TableLoader
+from caffepy.data.loaders.windows import read_windows
 from caffepy.data.samples import Damage
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
+from caffepy.inference.pairs import read_pairs
+from tests.support.cli import run
 from tests.support.data import encoded, random_images, read_all
 
 ENTRIES = [("a.jpg", 0), ("my cats/b 2, left.jpg", 12), ("猫/été.png", 3)]
@@ -22,6 +27,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def entries(text, encoding="utf-8", damage=None):
     Path("list").write_bytes(text.encode(encoding))
+    Path("猫").mkdir(exist_ok=True)
+    Path("猫/été.png").touch()
     (shard,) = Dataset.of_images("list", damage=damage).shards
     return [(shard.key(index), shard.label(index)) for index in range(len(shard))]
 
@@ -92,6 +99,12 @@ def test_how_a_root_and_a_path_join(tmp_path, root, listed):
         ("sep=;\ngröße;b;c\n1,5;-2;3\n0,004;5;6,25\n", "cp1252"),
         ("Houses sold\n\nx 1,x 2,price\n1.5,\u22122,3\n0.004,5,6.25\n", "utf-8"),
         ("1,5 -2 3\n0,004 5 6,25\n", "utf-8"),
+        ('"a, in m","b",c\n"1,5",-2,3\n"0,004",5,"6,25"\n', "utf-8"),
+        ("a b\tlabel\n1.5 -2\t3\n0.004 5\t6.25\n", "utf-8"),
+        ('"a" "b" "label"\n"1" 1.5 -2 3\n"Mazda RX4" 0.004 5 6.25\n', "utf-8"),
+        ('"a","b","label"\n"1",1.5,-2,3\n"2",0.004,5,6.25\n', "utf-8"),
+        ("0,1,2\n1.5,-2.0,3.0\n0.004,5.0,6.25\n", "utf-8"),
+        ("x,y,z\n1.5,-2,3\n0.004,5,6.25\n", "utf-8"),
     ],
 )
 def test_tables_read_as_the_clean_one(text, encoding):
@@ -100,6 +113,44 @@ def test_tables_read_as_the_clean_one(text, encoding):
 
 def test_the_label_column_is_chosen():
     assert table("7 1 2\n", label_column=0).tolist() == [[1, 2, 7]]
+    assert table("label,a,b\n7,1,2\n", label_column=0).tolist() == [[1, 2, 7]]
+    assert table("label,a,b\n7,1,2\n", label_column=-1).tolist() == [[7, 1, 2]]
+
+
+def test_thousands_apart_by_a_no_break_space():
+    assert table("1\xa0234,5\t2\n").tolist() == [[1234.5, 2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "samples", "warning"),
+    [
+        ("0,1,2\n1.5,2.0,0.0\n", 1, "table:1: this line looks like pandas' header, and is left out"),
+        ("0,1,2\n5,7,0\n", 2, "table:1: this line looks like pandas' header, and is read"),
+        ("a label\n" + "".join(f"{n} 0.5 1\n" for n in range(1, 7)), 6, "first feature counts the rows"),
+    ],
+)
+def test_a_doubtful_table_gets_a_warning(text, samples, warning, capsys):
+    assert len(table(text)) == samples
+    assert warning in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", [b"caf\xe9", "人脸".encode("gbk"), "写真".encode("shift_jis")])
+def test_names_that_are_not_utf8_in_every_kind_of_list(name):
+    image, text = encoded(random_images(1)[0]), os.fsdecode(name)
+    Path(f"{text}.png").write_bytes(image)
+    Path("list").write_bytes(name + b".png 4")
+    assert read_all(Dataset.of_images("list"))["label"].tolist() == [4]
+    for backend in ("lmdb", "webdataset", "hdf5"):
+        run("convert_imageset", ".", "list", f"{text}.{backend}", "--backend", backend)
+        assert read_all(f"{text}.{backend}")["label"].tolist() == [4]
+    assert Dataset.open(f"{text}.lmdb").shards[0].key(0) == f"00000000_{text}.png"
+
+    Path("list").write_bytes(name + b".hdf5")
+    assert len(TableLoader("list", ["label"], np.dtype("f4"))) == 1
+    Path("list").write_bytes(b"# 0\n%s.png\n3 8 10\n0\n" % name)
+    assert read_windows("list", "")[0] == [f"{text}.png"]
+    Path("list").write_bytes(b"%s.png %s.png 1\n" % (name, name) * 2)
+    assert read_pairs("list").photos[0].read() == image
 
 
 @pytest.mark.parametrize(
@@ -117,6 +168,13 @@ def test_the_label_column_is_chosen():
         ("a,b,c\n1,2,\n4,5,\n", "table:2: it has 2 numbers"),
         ("1,2,3,seen\n", "table:1: its value 4 is 'seen'"),
         ("a.jpg 0\n", "ImageData"),
+        ("label,pixel1,pixel2\n1,2,3\n", "column 0 'label'.*set label_column to 0"),
+        ("# a Class b\n1 2 3\n", "column 1 'class'.*set label_column to 1"),
+        ("y\tsepal width\tb\n1\t2\t3\n", "column 0 'y'"),
+        (",0,1\n0,1.5,2\n", "table:1: .*first column has no name"),
+        ("a\tb\tlabel\n1\t2\t\n", "table:2: it has 2 numbers"),
+        ("\ta\tlabel\n0\t1.5\t2\n", "table:2: it has 3 numbers"),
+        ("a\tlabel\n1 234\t2\n", "table:2: it has 3 numbers"),
     ],
 )
 def test_bad_tables_name_the_line(text, message):

@@ -14,6 +14,7 @@ IMAGES = [b"\xff\xd8one", b"\xff\xd8two", b"\xff\xd8one", b"\xff\xd8\x00three"]
 SAME = [True, False]
 AS_ARRAYS = [np.frombuffer(image, np.uint8).reshape(-1, 1).copy() for image in IMAGES]
 CONTENTS = [(IMAGES, SAME), (AS_ARRAYS, np.array(SAME)), [IMAGES, list(np.array(SAME))], (IMAGES, [1, 0])]
+CONTENTS += [(list(map(bytearray, IMAGES)), [1, -1])]
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 4, 5])
@@ -91,6 +92,9 @@ def listed(folder, text, encoding="utf-8"):
         "1\t1\nAnn\t1\t2\nAnn\t3\tBo Li\t1\n",
         "1\r\n\r\nAnn 1  2 \r\nAnn\t3\tBo Li\t1\t",
         "# no header\nAnn/Ann_0001.jpg Ann/Ann_0002.jpg 1\nAnn/Ann_0003.jpg\tBo Li/Bo Li_0001.png\t0\n",
+        "Ann/Ann_0001.jpg Ann\\Ann_0002.jpg 1.0\nAnn/Ann_0003.jpg\tBo Li/Bo Li_0001.png\t-1\n",
+        "name,imagenum1,imagenum2,\nAnn,1,2,\n,,,\nAnn, 3, Bo Li, 1\n",
+        'sep=;\nPairs\n"Ann";"1";"2"\nAnn/Ann_0003.jpg;Bo Li/Bo Li_0001.png;0\n',
     ],
 )
 def test_pair_lists(people, text, encoding):
@@ -109,6 +113,8 @@ def test_the_header_gives_the_folds(people):
         ("Ann 1 2\nAnn 1\n", r"pairs.txt:2: expected 'name i j'"),
         ("Ann 1 2\n\nAnn 1 4\n", r"pairs.txt:3: there is no photo .*Ann_0004.jpg.*--images"),
         ("", "holds 0 pairs"),
+        ("a.jpg b.jpg 0\na.jpg c.jpg -1\n", "both 0 and -1"),
+        ("a.jpg b.jpg yes\nAnn 1 2\n", "pairs.txt:1: expected"),
     ],
 )
 def test_bad_pair_lists(people, text, message):
@@ -117,6 +123,8 @@ def test_bad_pair_lists(people, text, message):
 
 
 def test_drawn_pairs_are_distinct_balanced_and_rightly_marked(people):
+    (people / "Ann/@eaDir").mkdir()
+    (people / "Ann/@eaDir/thumbnail.jpg").touch()
     run("make_pairs", people, people / "pairs.txt")
     pairs = read_pairs(str(people / "pairs.txt"))
     owners = np.array([photo.source.parent.name for photo in pairs.photos])[pairs.pairs]

@@ -33,7 +33,7 @@ class Database:
 
         self.folder = folder
         self._environment = lmdb.open(
-            str(folder),
+            bytes(folder),
             map_size=min(shutil.disk_usage(folder.parent).total or 1 << 40, 1 << 42),  # Only address space.
             mode=0o700,
             max_readers=2048,

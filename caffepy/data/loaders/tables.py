@@ -14,8 +14,9 @@ from caffepy.data.sources.hdf5 import Table
 from caffepy.data.sources.in_use import MAX_OPEN_FILES, Watch, checked_after
 from caffepy.data.sources.paths import expand
 from caffepy.errors import UserError
-from caffepy.files import MissingFile, open_input, read_text
+from caffepy.files import MissingFile, on_disk, open_input, read_as_written
 from caffepy.hdf5_files import START_BYTES, is_hdf5
+from caffepy.text import cells, lines
 
 _CHUNK_CACHE_BYTES = 128 << 20  # For each dataset, over all files.
 _MAX_LIST_BYTES = 64 << 20
@@ -113,11 +114,10 @@ def _files_in(listing: str) -> list[str]:
         if is_hdf5(file.read(START_BYTES)):
             return [listing]
     paths = []
-    for number, line in enumerate(read_text(listing, _MAX_LIST_BYTES).split("\n"), 1):
-        line = line.strip().strip('\ufeff"')
-        if not line or line.startswith("#"):
+    for number, line in lines(read_as_written(listing, _MAX_LIST_BYTES)):
+        if line.startswith("#"):
             continue
-        for name in [line] if _find(line, listing) else line.split():
+        for name in [line] if _find(line, listing) else cells(line, None):
             if not (path := _find(name, listing)):
                 raise MissingFile(f"{listing}:{number}: no such file {name[:200]!r}; check the path.")
             paths.append(path)
@@ -128,4 +128,5 @@ def _files_in(listing: str) -> list[str]:
 
 def _find(name: str, listing: str) -> str | None:
     """A path starts from the working folder, as in Caffe, or else from the list's."""
-    return next(filter(os.path.isfile, (name, os.path.join(os.path.dirname(listing), name))), None)
+    folders = "", os.path.join(os.path.dirname(listing), "")
+    return next(filter(os.path.isfile, (os.path.join(each, on_disk(name, each)) for each in folders)), None)

@@ -14,7 +14,8 @@ from caffepy.data.order.hashing import below, hashed
 from caffepy.data.samples import Array, BadRecord, Field, Indices
 from caffepy.data.sources.in_use import ImageFiles, Watch
 from caffepy.errors import UserError
-from caffepy.files import on_disk, read_text
+from caffepy.files import on_disk, read_as_written
+from caffepy.text import lines
 
 _WINDOW = np.dtype([("image", "i4"), ("line", "i4"), ("label", "i4"), ("overlap", "f4"), ("box", "i4", 4)])
 
@@ -30,25 +31,25 @@ class Warp:
     rgb: bool
 
 
-def read_windows(path: str) -> tuple[list[str], Array]:
+def read_windows(path: str, root_folder: str) -> tuple[list[str], Array]:
     """An image's entry is `# number`, its path, channels, height, width, a count, and that many windows."""
-    lines = (
-        (number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()
-    )
+    rest, root = lines(read_as_written(path)), on_disk(root_folder)
     paths, windows, number = [], [], 0
     try:
-        for number, line in lines:
+        for number, line in rest:
             if not line.startswith("#"):
                 raise ValueError
-            paths.append(next(lines)[1])
+            paths.append(root + on_disk(next(rest)[1], root))
             sizes: list[int] = []
             while len(sizes) < 4:
-                number, line = next(lines)
+                number, line = next(rest)
                 sizes += map(int, line.split())
             for _ in range(sizes[3]):
-                number, line = next(lines)
+                number, line = next(rest)
                 label, overlap, *box = line.split()
                 left, top, right, bottom = map(int, box)
+                if len(sizes) > 4 or math.isnan(float(overlap)):
+                    raise ValueError
                 windows.append(
                     (len(paths) - 1, number, int(label), float(overlap), (left, top, right, bottom))
                 )

@@ -23,7 +23,7 @@ class Choices:
 
     image_field: str = ""
     label_field: str = ""
-    label_column: int = -1
+    label_column: int | None = None  # None: the last, unless the header says otherwise.
     root_folder: str = ""
     labelled: bool = True  # Without it, a record that has no label gets 0.
 

@@ -1,6 +1,5 @@
 """Lists of image files with their labels, as Caffe's ImageData and convert_imageset take them."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -17,13 +16,12 @@ from caffepy.data.sources.in_use import ImageFiles
 from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
-from caffepy.files import read_text
-from caffepy.text import looks_like_text
+from caffepy.files import on_disk, read_as_written
+from caffepy.text import cells, decoded, lines, looks_like_text
 
 MAX_LIST_BYTES = 4 << 30
 _MAX_LINE = 8192
 _LINE = re.compile(r"(.*[^\s,;])[\s,;]+\"?([-+]?[0-9]{1,18}(?:\.0*|(?:\.[0-9]*)?[eE]\+?[0-9]{1,2})?)\"?")
-_INVISIBLE = " \t\ufeff\u200b\xa0\u3000"
 
 Entry = tuple[str, int, int]  # The path, the label and the line.
 
@@ -36,11 +34,11 @@ class ImageList(IndexedShard):
             raise UserError(
                 f"{self.name}: this is not text; an image list has a path and a label on each line."
             )
-        return self._tabulate(_entries(read_text(self.path, MAX_LIST_BYTES), problems))
+        return self._tabulate(_entries(read_as_written(self.path, MAX_LIST_BYTES), problems))
 
     def key(self, index: int) -> str:
         start, size, _, _ = self.rows.item(index)
-        return os.fsdecode(self.index["paths"][start : start + size].tobytes())
+        return on_disk(os.fsdecode(self.index["paths"][start : start + size].tobytes()), self._root)
 
     def label(self, index: int) -> int:
         return int(self.rows.item(index)[2])
@@ -71,9 +69,8 @@ class ImageList(IndexedShard):
     def _image_path(self, index: int) -> str:
         root, listed = self._root, self.key(index)
         path = root + listed
-        if "\\" in listed and not os.path.exists(path):
-            return path.replace("\\", "/")
-        return listed if root and listed.startswith("/") and _only_at(listed, path) else path
+        is_absolute = root and listed.startswith("/") and os.path.exists(listed) and not os.path.exists(path)
+        return listed if is_absolute else path
 
     def _tabulate(self, entries: Iterable[Entry]) -> Arrays:
         paths = bytearray()
@@ -120,19 +117,14 @@ class ClassFolders(ImageList):
         return sorted(name for name in visible if _is_image_name(name) and not is_clutter(name))
 
 
-def _only_at(path: str, other: str) -> bool:
-    return os.path.exists(path) and not os.path.exists(other)
-
-
 def _is_image_name(text: str) -> bool:
     return text.rpartition(".")[2].lower() in SUFFIXES
 
 
 def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
     at_top = True
-    for number, line in enumerate(text.split("\n"), 1):
-        line = line.lstrip(_INVISIBLE).rstrip(_INVISIBLE + ",;")
-        if not line or _is_remark(line):
+    for number, line in lines(text):
+        if line.startswith("# ") or (line[0] == "#" and not re.search(r"[./!?]", line)):
             continue
         try:
             yield *_parse(line), number
@@ -143,11 +135,6 @@ def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
         at_top = False
 
 
-def _is_remark(line: str) -> bool:
-    """A comment, or the line with which a spreadsheet names its separator."""
-    return line.startswith("# ") or line == "sep=" or (line[0] == "#" and not re.search(r"[./!?]", line))
-
-
 def _is_heading(line: str) -> bool:
     """A title or the names of the columns."""
     return len(line) < 200 and not re.search(r"\.[^\W\d]|[/\\\0]", line)
@@ -156,12 +143,12 @@ def _is_heading(line: str) -> bool:
 def _parse(line: str) -> tuple[str, int]:
     if len(line) > _MAX_LINE or "\0" in line:
         raise BadRecord("this is not a line of an image list")
-    match = _LINE.fullmatch(line)
+    match = _LINE.fullmatch(line) or _LINE.fullmatch(decoded(line).strip())  # The space may be an old one.
     if not match:
         raise BadRecord(f"expected a path and then a whole number as its label, not {line[:200]!r}")
     path = match[1]
     if path[0] == path[-1] == '"':
-        path = next(csv.reader([path]))[0]
+        path = ",".join(cells(path, ","))
     elif (longer := _LINE.fullmatch(path)) and _is_image_name(longer[1]):
         raise BadRecord(f"expected one label after the path, but {line[:200]!r} has more numbers")
     if not (label := float(match[2])).is_integer():

@@ -40,7 +40,9 @@ def _copy(name: str, files: list[Path], folder: Path) -> None:
         for file in files:  # Opening rewrites everything but the tables.
             (os.symlink if file.suffix in (".ldb", ".sst") else shutil.copyfile)(file, Path(twin, file.name))
         try:
-            with closing(plyvel.DB(twin, paranoid_checks=True, max_open_files=_OPEN_FILES)) as database:
+            with closing(
+                plyvel.DB(os.fsencode(twin), paranoid_checks=True, max_open_files=_OPEN_FILES)
+            ) as database:
                 for key, value in database.iterator(verify_checksums=True, fill_cache=False):
                     writer.put(key, value)
         except plyvel.Error as error:
@@ -51,7 +53,7 @@ class LeveldbWriter(Writer):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._plyvel = require("plyvel", "leveldb")
-        self._database = self._plyvel.DB(str(path), create_if_missing=True, max_open_files=_OPEN_FILES)
+        self._database = self._plyvel.DB(bytes(path), create_if_missing=True, max_open_files=_OPEN_FILES)
 
     def add(self, key: str, sample: Sample) -> None:
         try:

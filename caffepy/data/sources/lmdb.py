@@ -159,7 +159,9 @@ class LmdbWriter(Writer):
         import lmdb
 
         super().__init__(path)
-        self._database = lmdb.open(str(path), map_size=_TRANSACTION_BYTES, lock=False, sync=False, mode=0o777)
+        self._database = lmdb.open(
+            bytes(path), map_size=_TRANSACTION_BYTES, lock=False, sync=False, mode=0o777
+        )
         self._waiting: list[tuple[bytes, bytes]] = []
         self._waiting_bytes = 0
 

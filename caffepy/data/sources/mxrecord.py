@@ -16,6 +16,7 @@ from caffepy.data.sources.in_use import Watch
 from caffepy.data.store.kept import Arrays, version_of
 from caffepy.errors import UserError
 from caffepy.files import read_text
+from caffepy.text import lines
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -117,7 +118,9 @@ class MxRecordShard(IndexedShard):
         """Rows in the order of the listing. A record ends where the next one in the file starts."""
         try:
             with warnings.catch_warnings(action="ignore"):  # NumPy warns of an empty file.
-                table = np.loadtxt(read_text(self._listing).split("\n"), np.int64, ndmin=2)
+                table = np.loadtxt(
+                    [line for _, line in lines(read_text(self._listing))], np.int64, comments=None, ndmin=2
+                )
             if table.shape[1] != 2 or table[:, 1].min() < 0:
                 raise ValueError("expected a key and an offset on each line")
         except ValueError as error:

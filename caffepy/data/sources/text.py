@@ -2,6 +2,7 @@
 
 import array
 import re
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,34 +12,41 @@ from caffepy.data.sources.base import IndexedShard
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 from caffepy.files import read_text
+from caffepy.text import cells, lines
 
 MAX_TEXT_BYTES = 4 << 30
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_EXACT = 2**24
-_REMARK = re.compile(r"sep=|#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #REF! is a bad value, not a comment.
+_REMARK = re.compile(r'"?#(?![A-Z/0]+[!?]|N/A)')  # A spreadsheet's #REF! is a bad value, not a comment.
+_THOUSANDS_SPACE = re.compile(r"(?<=[0-9])[\xa0\u202f\u2009](?=[0-9]{3}\b)")
 _SNIFFED = 1 << 20
 _MISSING = ("na", "n/a", "nan", "null", "none", "inf")
+_LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _PLAIN_CHARACTERS = {0xFEFF: None, 0x200B: None, 0x2212: "-"}
 
 
 class TextShard(IndexedShard):
     def scan(self, problems: list[str]) -> Arrays:
-        values, lines = array.array("f"), array.array("q")
         text = read_text(self.path, MAX_TEXT_BYTES).translate(_PLAIN_CHARACTERS)
-        dialect, width, at_top = _Dialect.of(text), 0, True
-        for number, line in enumerate(text.split("\n"), 1):
-            cells = dialect.cells(line)
-            if not cells or _REMARK.match(cells[0]):
-                continue
-            if at_top and self._is_heading(cells, number):
-                # Names may hold spaces, so only a separator lets them be counted.
-                width = len(cells) if dialect.separator and len(cells) > 1 else 0
-                continue
-            at_top = False
+        dialect = _Dialect.of(text)
+        first, header = self._heading(text, dialect)
+        names = dialect.names(header)
+        body = ((number, line) for number, line in lines(text) if number >= first and not _REMARK.match(line))
+        top = list(islice(body, 1))
+        # R starts each row with a quoted name, for which its header has no column.
+        has_row_names = any(
+            re.match(r'"[^"]*"[^"]*$', line) and len(dialect.cells(line)) == len(names) + 1 for _, line in top
+        )
+        # Names may hold spaces, so only a separator lets them be counted.
+        is_counted = len(names) > 1 and (dialect.separator or "\t" in header)
+        is_spaced = any(len(dialect.cells(line)) == len(dialect.cells(header)) for _, line in top)
+        width = len(names) if is_counted and not is_spaced else 0
+        values, numbers = array.array("f"), array.array("q")
+        for number, line in chain(top, body):
             try:
-                row = _numbers(cells)
+                row = _numbers(dialect.cells(line)[has_row_names:])
                 if len(row) != (width := width or len(row)):
                     raise BadRecord(f"it has {len(row)} numbers, where the lines before have {width} columns")
                 self._check_label(row)
@@ -46,15 +54,16 @@ class TextShard(IndexedShard):
                 problems.append(f":{number}: {problem}")
                 continue
             values.extend(row)
-            lines.append(number)
-        table, labels = (
-            np.frombuffer(values, np.float32).reshape(len(lines), width),
-            np.zeros(len(lines), np.float32),
-        )
-        if self.choices.labelled and lines:
-            column = self.choices.label_column
-            table, labels = np.delete(table, column, axis=1), table[:, column]
-        return {"rows": table, "labels": labels, "lines": np.array(lines)}
+            numbers.append(number)
+        table = np.frombuffer(values, np.float32).reshape(len(numbers), width)
+        labels = np.zeros(len(numbers), np.float32)
+        if self.choices.labelled and numbers:
+            # NumPy writes its header as a comment.
+            self._check_names(names or dialect.names(text[:_SNIFFED].partition("\n")[0].lstrip("# ")), width)
+            table, labels = np.delete(table, self._label_column, axis=1), table[:, self._label_column]
+        if len(table) > 4 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all():
+            self._doubt = ": its first feature counts the rows; if those are row numbers, remove the column"
+        return {"rows": table, "labels": labels, "lines": np.array(numbers)}
 
     def read(self, index: int) -> Sample:
         return Sample(self.rows[index].reshape(1, 1, -1), self.index["labels"].item(index))
@@ -65,24 +74,61 @@ class TextShard(IndexedShard):
     def place(self, index: int) -> str:
         return f"{self.name}:{self.index['lines'][index]}"
 
-    def _is_heading(self, cells: list[str], number: int) -> bool:
+    @property
+    def _label_column(self) -> int:
+        return -1 if self.choices.label_column is None else self.choices.label_column
+
+    def _heading(self, text: str, dialect: "_Dialect") -> tuple[int, str]:
+        """The line at which the samples start, and the last line of words above it."""
+        header, number, rest = "", 0, lines(text[:_SNIFFED])
+        for number, line in rest:
+            row = dialect.cells(line)
+            if _REMARK.match(line):
+                continue
+            if self._is_heading(row, number):
+                header = line
+            elif not header and len(row) > 1 and row == [str(column) for column in range(len(row))]:
+                # pandas numbers the columns of an array, and writes all its floats with a point.
+                is_header = "." in "".join(dialect.cells(next(rest, (0, ""))[1]))
+                outcome = (
+                    "left out; write 0.0 if it is a sample" if is_header else "read; remove it if it is one"
+                )
+                self._doubt = f":{number}: this line looks like pandas' header, and is {outcome}"
+                return number + is_header, ""
+            else:
+                return number, header
+        return number + 1, header
+
+    def _is_heading(self, row: list[str], number: int) -> bool:
         """Whether a line is a title or the names of the columns, and not a row with missing values."""
-        if any(re.search(r"\.(jpe?g|png|bmp|h5|hdf5)\b", cell, re.IGNORECASE) for cell in cells):
+        if any(re.search(r"\.(jpe?g|png|bmp|h5|hdf5)\b", cell, re.IGNORECASE) for cell in row):
             raise UserError(f"{self.name}: this lists files; read it with an ImageData or HDF5Data layer.")
-        others = [cell for cell in cells if not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING]
-        if 2 * len(others) <= len(cells) or not any(character.isalpha() for character in "".join(others)):
-            return False
-        if not cells[0]:
+        others = [cell for cell in row if not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING]
+        is_words = 2 * len(others) > len(row) and any(map(str.isalpha, "".join(others)))
+        if not row[0] and (is_words or row[1:3] == ["0", "1"]):
             raise UserError(
                 f"{self.name}:{number}: the first column has no name, as with row numbers; "
                 "remove the column, or name it if it is a feature."
             )
-        return True
+        return is_words
+
+    def _check_names(self, names: list[str], width: int) -> None:
+        """Refuses to take the last column as the label where the header says otherwise."""
+        names = [name.lower() for name in names]
+        named = [column for column, name in enumerate(names) if name in _LABEL_NAMES]
+        if "x" in names:  # Then y is a coordinate.
+            named = [column for column in named if names[column] != "y"]
+        is_header = len(names) == width
+        if self.choices.label_column is None and is_header and named and named[-1] != len(names) - 1:
+            raise UserError(
+                f"{self.name}: its header calls column {named[0]} '{names[named[0]]}', but the label is by "
+                f"default the last; set label_column to {named[0]}, or to -1 for the last."
+            )
 
     def _check_label(self, row: list[float]) -> None:
         if not self.choices.labelled:
             return
-        column = self.choices.label_column
+        column = self._label_column
         if len(row) < 2 or not -len(row) <= column < len(row):
             raise BadRecord(f"its {len(row)} numbers are too few for features and a label in column {column}")
         if row[column].is_integer() and _LARGEST_EXACT < row[column] != float(np.float32(row[column])):
@@ -90,38 +136,37 @@ class TextShard(IndexedShard):
 
 
 class _Dialect(NamedTuple):
+    """`csv.Sniffer` would take decimal commas for separators, and gives up at one ragged line."""
+
     separator: str | None  # None: any white space.
     decimal_comma: bool
 
     @staticmethod
     def of(text: str) -> "_Dialect":
         """Judges by the first lines of numbers."""
-        lines = (line.strip() for line in text[:_SNIFFED].split("\n"))
-        numbers = "\n".join(line for line in lines if re.match(r"[\",;|]*[-+.0-9]", line))
-        spaced = re.search(r"[0-9.\"][ \t]+[-+.0-9\"]", numbers)
-        separator = (
-            ";"
-            if ";" in numbers
-            else "|"
-            if "|" in numbers
-            else ","
-            if "," in numbers and not spaced
-            else None
-        )
+        numbers = "\n".join(line for _, line in lines(text[:_SNIFFED]) if re.match(r'[",;|]*[-+.0-9]', line))
+        unquoted = re.sub(r'"[^"\n]*"', "0", numbers)
+        is_spaced = re.search(r"[0-9.][ \t]+[-+.0-9]", unquoted)
+        separator = next((mark for mark in (";|" if is_spaced else ";|,") if mark in unquoted), None)
+        inside_cells = numbers if separator != "," else " ".join(re.findall(r'"[^"\n]*"', numbers))
         # 1,234 alone may as well be a thousand and more, so it is refused rather than guessed at.
-        surely_decimal = re.search(r"[0-9],(?![0-9]{3}\b)[0-9]|\b0,[0-9]", numbers)
-        return _Dialect(separator, separator != "," and "." not in numbers and bool(surely_decimal))
+        surely_decimal = re.search(r"[0-9],(?![0-9]{3}\b)[0-9]|\b0,[0-9]", inside_cells)
+        return _Dialect(separator, "." not in numbers and bool(surely_decimal))
+
+    def names(self, line: str) -> list[str]:
+        if self.separator is None and "\t" in line:
+            return [name for name in cells(line, "\t") if name]
+        return cells(line, self.separator)
 
     def cells(self, line: str) -> list[str]:
-        line = line.replace(",", ".") if self.decimal_comma else line
-        cells = [cell.strip().strip('"') for cell in line.split(self.separator)]
-        while cells and not cells[-1]:
-            cells.pop()
-        return cells
+        if not line.isascii() and (self.separator or "\t" in line):
+            line = _THOUSANDS_SPACE.sub("", line)
+        row = cells(line, self.separator)
+        return [cell.replace(",", ".") for cell in row] if self.decimal_comma else row
 
 
-def _numbers(cells: list[str]) -> list[float]:
-    for column, cell in enumerate(cells, 1):
+def _numbers(row: list[str]) -> list[float]:
+    for column, cell in enumerate(row, 1):
         if len(cell) > 400 or not _NUMBER.fullmatch(cell) or abs(float(cell)) > _LARGEST:
             raise BadRecord(f"its value {column} is {cell[:40]!r}, not a finite number")
-    return list(map(float, cells))
+    return list(map(float, row))

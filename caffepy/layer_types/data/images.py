@@ -149,8 +149,9 @@ class Data(SampleLayer):
     def open_dataset(self) -> Dataset:
         param = self.param
         backend = pb.DataParameter.DB.Name(param.backend).lower() if param.HasField("backend") else None
-        labelled = len(self.spec.top) > 1 or param.images_per_class > 0 or param.HasField("label_column")
-        choices = Choices(param.image_field, param.label_field, param.label_column, labelled=labelled)
+        column = param.label_column if param.HasField("label_column") else None
+        labelled = len(self.spec.top) > 1 or param.images_per_class > 0 or column is not None
+        choices = Choices(param.image_field, param.label_field, column, labelled=labelled)
         return Dataset.open(param.source, backend, choices, Damage(param.skip_bad), self.context.job.rank)
 
     def channels(self) -> int | None:

@@ -25,7 +25,7 @@ class WindowData(StreamedLayer):
             size > 2 * param.context_pad, "set crop_size in transform_param, above twice context_pad"
         )
         self.require(0 <= param.fg_fraction <= 1, "fg_fraction must be from 0 to 1")
-        if listed := self.unless_missing(lambda: read_windows(param.source)):
+        if listed := self.unless_missing(lambda: read_windows(param.source, param.root_folder)):
             self._open(*listed)
         self.declare_batch(WindowLoader.batch_fields(size))
         return [(self.batch_size, 3, size, size), (self.batch_size,)]
@@ -50,7 +50,6 @@ class WindowData(StreamedLayer):
         self.require(
             len(self._background) or param.fg_fraction == 1, "no window is below bg_threshold; raise it"
         )
-        paths = [param.root_folder + path for path in paths]
         self.loader = WindowLoader(param.source, paths, windows, warp, param.cache_images)
 
     def _warp(self) -> Warp:
