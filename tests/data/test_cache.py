@@ -1,20 +1,22 @@
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import lmdb
 import numpy as np
 import pytest
 
 from caffepy import host_memory
-from caffepy.data.cache import databases
+from caffepy.data.cache import databases, sample_cache
 from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.images import Decoding
 from caffepy.data.loaders.sample_loader import Cropping
 from caffepy.data.sources.dataset import Dataset
-from caffepy.errors import UserError
 from tests.support.cli import refused, run, spawn
 from tests.support.data import (
     encoded,
@@ -141,19 +143,53 @@ def test_the_containers_memory_limit_counts(membership, limit_file, statistics, 
     assert databases.room_in_memory(3500) == 500
 
 
-def test_it_is_private():
+def test_it_is_private(capsys):
     read_all("db", cache=CACHE)
     assert all(path.stat().st_mode & 0o077 == 0 for path in [databases.root(), *databases.root().rglob("*")])
     databases.root().chmod(0o755)
-    with pytest.raises(UserError, match="other users"):
-        read_all("db", cache=CACHE)
-
-
-def test_a_ruined_cache_does_not_stop_training(capsys):
-    (databases.root() / "test").mkdir()
-    (databases.root() / "test/data.mdb").write_bytes(b"junk" * 5000)
     assert misses_in_an_epoch(CACHE) == 40
-    assert "caffepy cache drop test" in capsys.readouterr().err
+    assert "other users" in capsys.readouterr().err
+    Path("net").write_text(NET % "")
+    assert "other users" in refused("cache", "warm", "--model", "net")
+
+
+def warnings(capsys):
+    return [line for line in capsys.readouterr().err.splitlines() if line.startswith("W")]
+
+
+@pytest.mark.parametrize("trouble", ["junk", "cut", "short values", "no folder", "stuck"])
+def test_a_cache_in_trouble_warns_once_and_steps_aside(trouble, capsys, monkeypatch):
+    misses_in_an_epoch(CACHE)
+    gc.collect()  # Closes the database.
+    data, released = databases.root() / "test/data.mdb", threading.Event()
+    match trouble:
+        case "junk":
+            data.write_bytes(b"junk" * 5000)
+        case "cut":
+            os.truncate(data, 20_000)
+        case "short values":
+            with lmdb.open(str(data.parent)) as database, database.begin(write=True) as transaction:
+                for key in list(transaction.cursor().iternext(values=False)):
+                    transaction.put(key, b"short")
+        case "no folder":
+            monkeypatch.setenv("CAFFEPY_CACHE_DIR", "db/data.mdb")
+        case "stuck":
+            monkeypatch.setattr(sample_cache, "MAX_WAIT_SECONDS", 0.01)
+            monkeypatch.setattr(databases, "open_tiers", lambda *_: released.wait() and [])
+    assert misses_in_an_epoch(CACHE) == 40
+    released.set()
+    (warning,) = warnings(capsys)
+    assert "caffepy cache drop test" in warning
+
+
+def test_a_cache_that_is_cut_between_batches(capsys):
+    misses_in_an_epoch(CACHE)
+    loader = open_feed("db", cache=CACHE).loader
+    for _ in range(3):
+        with loader.cache.lookup(lambda index: (IMAGES[index], index)) as load:
+            np.testing.assert_array_equal(load(39)[0], IMAGES[39])
+        os.truncate(databases.root() / "test/data.mdb", 0)
+    assert (loader.cache.hits, loader.cache.misses, len(warnings(capsys))) == (1, 2, 1)
 
 
 HOLD_THE_LOCK = """

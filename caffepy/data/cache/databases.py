@@ -1,11 +1,13 @@
 """Where the node cache lives: an LMDB in shared memory for each name, and one on disk for what spills."""
 
+import mmap
 import os
 import re
 import shutil
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from caffepy.host_memory import host_memory
 Entry = tuple[bytes, bytes]
 
 _OVERHEAD = 32  # What LMDB adds to an entry, at most.
+_LOCK_BYTES = 256 << 10  # More than its table of readers takes.
 _SPILLS = "spills"
 # Keys that say which version of a source is stored sort after all samples. They are not in a database of
 # their own, because opening one would wait for the write lock.
@@ -32,6 +35,10 @@ class Database:
         import lmdb
 
         self.folder = folder
+        folder.mkdir(mode=0o700, exist_ok=True)
+        # LMDB maps its files, so a page that a full disk cannot supply would be a SIGBUS.
+        with open(folder / "lock.mdb", "ab", opener=partial(os.open, mode=0o600)) as lock:
+            os.posix_fallocate(lock.fileno(), 0, _LOCK_BYTES)
         self._environment = lmdb.open(
             bytes(folder),
             map_size=min(shutil.disk_usage(folder.parent).total or 1 << 40, 1 << 42),  # Only address space.
@@ -43,6 +50,11 @@ class Database:
             meminit=False,
         )
         self._environment.reader_check()  # Frees what killed processes held.
+        self._data = os.open(folder / "data.mdb", os.O_RDONLY)
+        weakref.finalize(self, os.close, self._data).atexit = False
+        self._least_bytes = 2 * mmap.PAGESIZE
+        with self.reading() as transaction:
+            self._least_bytes = _bytes_in_use(transaction)
 
     @staticmethod
     def at(folder: Path, durable: bool = False) -> "Database":
@@ -53,7 +65,7 @@ class Database:
 
     def reading(self) -> Any:
         """A transaction whose values are views of the shared pages. It never waits for a writer."""
-        return self._environment.begin(buffers=True)
+        return self._begin(buffers=True)
 
     def count(self) -> int:
         with self.reading() as transaction:
@@ -63,10 +75,8 @@ class Database:
 
     def add(self, entries: Sequence[Entry], room: Callable[[int], int]) -> Sequence[Entry]:
         """Stores the entries for which there is `room(bytes in use)`, and gives back the others."""
-        with self._environment.begin(write=True) as transaction:
-            pages = transaction.stat()
-            size = pages["psize"]
-            left = room(size * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"]))
+        with self._begin(write=True) as transaction:
+            size, left = transaction.stat()["psize"], room(_bytes_in_use(transaction))
             for stored, (key, value) in enumerate(entries):
                 if transaction.get(key) == value:  # Another rank was first.
                     continue
@@ -79,12 +89,24 @@ class Database:
 
     def supersede(self, source: bytes, prefix: bytes) -> None:
         """Deletes the samples of the version of a source that came before the one with this key prefix."""
-        with self._environment.begin(write=True) as transaction:
+        with self._begin(write=True) as transaction:
             old = transaction.replace(_SOURCE + source, prefix)
             cursor = transaction.cursor()
             if old not in (None, prefix) and cursor.set_range(old):
                 while cursor.key().startswith(old):
                     cursor.delete()
+
+    def _begin(self, **options: bool) -> Any:
+        least, size = self._least_bytes, os.fstat(self._data).st_size
+        if size < least:  # An LMDB never shrinks, and reading past its end is a SIGBUS too.
+            raise OSError(f"{self.folder} was cut short")
+        self._least_bytes = size
+        return self._environment.begin(**options)
+
+
+def _bytes_in_use(transaction: Any) -> int:
+    pages = transaction.stat()
+    return int(pages["psize"] * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"]))
 
 
 class Summary(NamedTuple):
@@ -109,7 +131,7 @@ def root() -> Path:
 def open_tiers(name: str, spill_dir: str) -> list[Database]:
     tiers = [Database.at(root() / name)]
     if spill_dir:
-        folder = private_folder(Path(spill_dir).expanduser().resolve(), "caffepy-spill") / name
+        folder = private_folder(Path(os.path.expanduser(spill_dir)).resolve(), "caffepy-spill") / name
         tiers.append(Database.at(folder, durable=True))
         if folder not in _spills(name):
             with open(root() / name / _SPILLS, "ab") as listing:
@@ -168,7 +190,7 @@ def _count(folder: Path) -> int:
 
     try:
         return Database.at(folder).count()
-    except lmdb.Error:
+    except (lmdb.Error, OSError):
         return 0
 
 

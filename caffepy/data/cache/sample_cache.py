@@ -22,6 +22,7 @@ from caffepy.errors import UserError
 Load = Callable[[int], tuple[Array, Label]]
 
 MAX_WAITING_BYTES = 64 << 20
+MAX_WAIT_SECONDS = 5  # For the cache to open, and for the last samples to be stored.
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,8 @@ class SampleCache:
         self, settings: CacheSettings, dataset: Dataset, decoding: Decoding, image: Field, label: Field
     ):
         self.hits = self.misses = 0
-        self.patient = (
-            False  # Whether loading waits for the writer. Training would rather store a sample later.
-        )
+        self.patient = False  # Whether loading waits for the writer. Training stores a sample later instead.
+        self.failure = ""  # Why the cache stepped aside, once it has been closed.
         self._settings = settings
         self._dataset = dataset
         self._form = decoding, image.shape[2], image.dtype, label
@@ -68,10 +68,13 @@ class SampleCache:
         def cached_load(index: int) -> tuple[Array, Label]:
             nonlocal hits, misses
             key, stamp = self._prefix + index.to_bytes(8), self._dataset.stamp(index)
-            for transaction in transactions:
-                if (value := transaction.get(key)) and (found := self._unpack(value, stamp)):
-                    hits += 1
-                    return found
+            try:
+                for transaction in transactions:
+                    if (value := transaction.get(key)) and (found := self._unpack(value, stamp)):
+                        hits += 1
+                        return found
+            except Exception as error:
+                writer.step_aside(error)
             misses += 1
             pixels, label = load(index)
             if not writer.full:
@@ -79,7 +82,11 @@ class SampleCache:
             return pixels, label
 
         with ExitStack() as stack:
-            transactions = [stack.enter_context(tier.reading()) for tier in writer.tiers]
+            transactions = []
+            try:
+                transactions = [stack.enter_context(tier.reading()) for tier in writer.tiers]
+            except Exception as error:
+                writer.step_aside(error)
             yield cached_load
         writer.offer(fresh, self.patient)
         with self._lock:
@@ -101,22 +108,14 @@ class SampleCache:
     def close(self) -> None:
         if self._writer:
             self._writer.close(self.patient)
-            self._writer = None
+            self.failure, self._writer = self._writer.failure, None
 
     def _open(self) -> "_Writer":
-        import lmdb
-
         with self._lock:
             if self._writer is None:
                 self._prefix = bytes.fromhex(digest(self._dataset.version(), self._form))
                 source = digest(self._dataset.identity(), self._form).encode()
-                name = self._settings.name
-                try:
-                    tiers = databases.open_tiers(name, self._settings.spill_dir)
-                except lmdb.Error as error:
-                    log.warning(f"Going on without the cache ({error}); try caffepy cache drop {name}")
-                    tiers = []
-                self._writer = _Writer(self._settings, tiers, source, self._prefix)
+                self._writer = _Writer(self._settings, source, self._prefix, self.patient)
                 weakref.finalize(self, self._writer.close, False)  # For scripts that never close their nets.
             return self._writer
 
@@ -136,13 +135,15 @@ class SampleCache:
 
 
 class _Writer:
-    """Stores samples from a thread of its own, so that loading never waits for another process's lock."""
+    """Opens the cache and stores samples from a thread, so that loading waits for no other process's lock.
 
-    def __init__(
-        self, settings: CacheSettings, tiers: Sequence[Database], source: bytes, prefix: bytes
-    ) -> None:
-        self.tiers = tiers
-        self.full = not tiers
+    The cache only saves time, so whatever goes wrong with it is a warning."""
+
+    def __init__(self, settings: CacheSettings, source: bytes, prefix: bytes, patient: bool) -> None:
+        self.full = False
+        self.failure = ""
+        self._tiers: list[Database] = []
+        self._opened = threading.Event()
         self._settings = settings
         self._version = source, prefix
         self._waiting: list[Entry] = []
@@ -151,6 +152,19 @@ class _Writer:
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="caffepy-cache", daemon=True)
         self._thread.start()
+        if not self._opened.wait(None if patient else MAX_WAIT_SECONDS):
+            self.step_aside(f"it did not open within {MAX_WAIT_SECONDS} s")
+
+    @property
+    def tiers(self) -> list[Database]:
+        return [] if self.failure else self._tiers
+
+    def step_aside(self, cause: object) -> None:
+        name = self._settings.name
+        with self._changed:
+            if not self.failure:
+                self.failure, self.full = f"{str(cause).rstrip('.')}; try caffepy cache drop {name}", True
+                log.warning(f"Going on without the cache '{name}': {self.failure}")
 
     def offer(self, entries: list[Entry], patient: bool) -> None:
         if not entries:
@@ -168,11 +182,14 @@ class _Writer:
             self._closing = True
             self._changed.notify_all()
         if threading.current_thread() is not self._thread:
-            self._thread.join(None if patient else 10)
+            self._thread.join(None if patient else MAX_WAIT_SECONDS)
 
     def _work(self) -> None:
-        import lmdb
-
+        try:
+            self._tiers = databases.open_tiers(self._settings.name, self._settings.spill_dir)
+        except Exception as error:
+            self.step_aside(error)
+        self._opened.set()
         superseded = False
         while entries := self._take():
             try:
@@ -180,9 +197,11 @@ class _Writer:
                     tier.supersede(*self._version)
                 superseded = True
                 if not self.full and self._store(entries):
-                    self._stop("is full; raise size_mb or set spill_dir to keep more")
-            except (lmdb.Error, OSError) as error:
-                self._stop(f"stops growing: {error}")
+                    self._stop_growing(
+                        "is full; raise size_mb, free some space or set spill_dir to keep more"
+                    )
+            except Exception as error:
+                self._stop_growing(f"stops growing: {error}")
 
     def _take(self) -> list[Entry]:
         with self._changed:
@@ -192,7 +211,7 @@ class _Writer:
             return entries
 
     def _store(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        memory, *spills = self.tiers
+        memory, *spills = self._tiers
         entries = memory.add(entries, self._room_in_memory)
         for spill in spills if entries else ():
             entries = spill.add(entries, lambda _: databases.room_on_disk(spills[0].folder))
@@ -201,9 +220,9 @@ class _Writer:
     def _room_in_memory(self, used: int) -> int:
         size_mb = self._settings.size_mb
         allowed = databases.room_in_memory(used) if size_mb is None else int(size_mb * 2**20) - used
-        return min(allowed, databases.room_on_disk(self.tiers[0].folder))
+        return min(allowed, databases.room_on_disk(self._tiers[0].folder))
 
-    def _stop(self, reason: str) -> None:
+    def _stop_growing(self, reason: str) -> None:
         if not self.full:
-            log.info(f"Cache '{self._settings.name}' {reason}")
+            log.warning(f"Cache '{self._settings.name}' {reason}")
         self.full = True

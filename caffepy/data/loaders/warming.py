@@ -8,6 +8,7 @@ from caffepy.data.feed import Feed, Share
 from caffepy.data.loaders.sample_loader import SampleLoader
 from caffepy.data.order.orders import Stored
 from caffepy.data.progress import with_progress
+from caffepy.errors import UserError
 
 _BATCH_SIZE = 64
 
@@ -25,3 +26,5 @@ def warm(loader: SampleLoader, world: World) -> None:
             feed.next()
             if loader.cache.is_full:
                 break
+    if loader.cache.failure:
+        raise UserError(f"the cache could not be filled: {loader.cache.failure}.")
