@@ -173,5 +173,5 @@ def explain_write_errors(path: StrPath, only_about: Path | None = None) -> Itera
         if isinstance(error, FileNotFoundError) and not Path(path).parent.is_dir():
             raise UserError(f"{path}: the folder {Path(path).parent} does not exist; create it.") from None
         remedy = "free some space" if error.errno in _OUT_OF_SPACE else "check the folder"
-        reason = os.strerror(error.errno) if error.errno else str(error)
+        reason = os.strerror(error.errno) if error.errno else error.strerror or str(error)
         raise UserError(f"{path}: cannot be written: {reason}; {remedy} or write elsewhere.") from None

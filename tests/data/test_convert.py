@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from caffepy.cli.conversion import BACKENDS
+from caffepy.data.sources import hdf5
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.formats import WRITERS
 from caffepy.files import draft_beside
@@ -205,3 +206,17 @@ def test_each_reads_the_others_database(backend):
     run("compute_image_mean", "theirs", "our_mean")
     caffe_tool("compute_image_mean", f"-backend={backend}", "ours", "their_mean")
     np.testing.assert_allclose(read_blob("our_mean"), read_blob("their_mean"), rtol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["hdf5", "recordio"])
+@pytest.mark.parametrize("labels", [[2.0**24 + 1, 3], [[2**40, 1], [2, 3]]])
+def test_wide_labels_are_not_narrowed(backend, labels):
+    dataset = Dataset.open(write_dataset("out", IMAGES[:2], labels, backend))
+    assert [np.asarray(dataset.read(n).label).tolist() for n in range(2)] == labels
+
+
+def test_hdf5_refuses_values_that_its_first_rows_cannot_hold(monkeypatch):
+    monkeypatch.setattr(hdf5, "_PIECE_BYTES", 0)
+    write_dataset("a", IMAGES[:1], [0], "hdf5")
+    write_dataset("b", IMAGES[:1].astype(np.uint16) + 256, [0], "hdf5")
+    assert "began as uint8 and goes on as uint16" in refused("convert_dataset", "a,b", "out.h5")

@@ -8,9 +8,13 @@ Example:
 """
 
 import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from caffepy import log
 from caffepy.cli import conversion
+from caffepy.files import atomic_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +29,6 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.data.convert import convert
     from caffepy.data.sources.dataset import Dataset
     from caffepy.data.sources.image_list import ClassFolders
-    from caffepy.files import write_text
 
     if not conversion.is_first_rank():
         return
@@ -36,8 +39,15 @@ def run(args: argparse.Namespace) -> None:
     )
     log.info(f"A total of {len(dataset)} images.")
     destination = conversion.destination(args, args.output)
-    convert(dataset, destination, recoding, conversion.order(args, dataset), args.check_size)
-    if folders is not None:
-        names = f"{args.output.rstrip('/')}.classes.txt"
-        write_text(names, "".join(f"{name}\n" for name in folders.classes))
-        log.info(f"Wrote the names of {len(folders.classes)} classes to {names}")
+    with nullcontext() if folders is None else _class_names(args.output, folders.classes):
+        convert(dataset, destination, recoding, conversion.order(args, dataset), args.check_size)
+
+
+@contextmanager
+def _class_names(output: str, classes: list[str]) -> Iterator[None]:
+    """Written before the samples, so that a full disk cannot leave labels without their names."""
+    path = f"{output.rstrip('/')}.classes.txt"
+    with atomic_path(path) as draft:
+        draft.write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
+        yield
+    log.info(f"Wrote the names of {len(classes)} classes to {path}")

@@ -1,6 +1,8 @@
 """What a format provides: a shard that reads sample i, and a writer."""
 
+import errno
 import os
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffepy.data.samples import Array, BadRecord, Label, Sample
+from caffepy.data.samples import Array, BadRecord, Label, Sample, class_id
 from caffepy.data.sources.in_use import File, Watch, checked_after
 from caffepy.data.store.kept import Arrays, kept_arrays, version_of
 
@@ -187,8 +189,21 @@ class Writer:
         raise NotImplementedError
 
 
+def write_error(folder: Path, error: Exception) -> OSError:
+    """A database library's error as the system's. They call a short write to a full disk many things."""
+    is_full = "No space" in str(error) or shutil.disk_usage(folder.parent).free < 1 << 20
+    return OSError(errno.ENOSPC if is_full else None, str(error), str(folder))
+
+
+def stored_label(label: Label) -> Array:
+    """In 32 bits, unless that would change a whole number."""
+    wide = np.asarray(label)
+    narrow = wide.astype(np.float32 if wide.dtype.kind == "f" else np.int32)
+    return narrow if ((narrow == wide) | (wide != np.round(wide))).all() else wide
+
+
 def whole_label(label: Label, holder: str) -> int:
     """A label for a format that holds only class ids."""
     if np.size(label) != 1 or not float(value := np.ravel(label)[0]).is_integer():
         raise BadRecord(f"its label {label} is not one whole number, which is all that {holder} holds")
-    return int(value)
+    return class_id(int(value))

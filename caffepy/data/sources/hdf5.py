@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from caffepy.data.samples import (
     class_id,
     runs,
 )
-from caffepy.data.sources.base import Choices, Shard, Writer
+from caffepy.data.sources.base import Choices, Shard, Writer, stored_label
 from caffepy.data.sources.in_use import File, Reopened, Watch
 from caffepy.errors import UserError, suggest
 from caffepy.files import MissingFile, on_disk, open_input
@@ -147,10 +148,9 @@ class Hdf5Writer(Writer):
     holds_files = False
 
     def __init__(self, path: Path) -> None:
-        import h5py
-
         super().__init__(path)
-        self._file = h5py.File(path, "w-", locking=False)
+        self._output = hdf5_files.Output(path)
+        self._file = self._output.file
         self._waiting: dict[str, list[Array]] = {"data": [], "label": []}
         self._shapes: tuple[tuple[int, ...], ...] = ()
 
@@ -166,12 +166,12 @@ class Hdf5Writer(Writer):
                 f"its shape is {values.shape}, not {self._shapes[0]}; HDF5 needs one size, so resize"
             )
         self._waiting["data"].append(values)
-        self._waiting["label"].append(label.astype(np.float32 if label.dtype.kind == "f" else np.int32))
+        self._waiting["label"].append(stored_label(label))
         if len(self._waiting["data"]) * values.nbytes > _PIECE_BYTES:
             self._flush()
 
     def close(self) -> None:
-        with self._file:
+        with closing(self._output):
             if self._waiting["data"]:
                 self._flush()
 
@@ -185,7 +185,8 @@ class Hdf5Writer(Writer):
                     name, (0, *shape), rows.dtype, maxshape=(None, *shape), chunks=(chunk, *shape)
                 )
             dataset = self._file[name]
-            if not np.can_cast(rows.dtype, dataset.dtype, "same_kind"):
+            if not np.array_equal(rows.astype(dataset.dtype), rows, equal_nan=True):
                 raise BadRecord(f"'{name}' began as {dataset.dtype} and goes on as {rows.dtype}")
             dataset.resize(len(dataset) + len(rows), axis=0)
             dataset[-len(rows) :] = rows
+        self._output.check()

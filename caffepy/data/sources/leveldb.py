@@ -4,7 +4,6 @@ Only one process may open a LevelDB, it must be able to write there, and it cann
 So the records are copied to a local LMDB on first use.
 """
 
-import errno
 import os
 import shutil
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from caffepy import log
 from caffepy.data.samples import Sample
-from caffepy.data.sources.base import Choices, Writer
+from caffepy.data.sources.base import Choices, Writer, write_error
 from caffepy.data.sources.datum import serialize_datum
 from caffepy.data.sources.in_use import Watch
 from caffepy.data.sources.lmdb import LmdbShard, LmdbWriter
@@ -53,13 +52,16 @@ class LeveldbWriter(Writer):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._plyvel = require("plyvel", "leveldb")
-        self._database = self._plyvel.DB(bytes(path), create_if_missing=True, max_open_files=_OPEN_FILES)
+        try:
+            self._database = self._plyvel.DB(bytes(path), create_if_missing=True, max_open_files=_OPEN_FILES)
+        except self._plyvel.Error as error:
+            raise write_error(path, error) from None
 
     def add(self, key: str, sample: Sample) -> None:
         try:
             self._database.put(key.encode(errors="surrogateescape"), serialize_datum(sample))
         except self._plyvel.Error as error:
-            raise OSError(errno.EIO, str(error), str(self.path)) from None
+            raise write_error(self.path, error) from None
 
     def close(self) -> None:
         self._database.close()

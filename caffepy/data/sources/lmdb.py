@@ -6,11 +6,10 @@ script that had the database open could not train on it. With no read transactio
 so a new transaction counts as a change.
 """
 
-import errno
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffepy.data.samples import BadRecord, Sample
-from caffepy.data.sources.base import Choices, IndexedShard, Writer
+from caffepy.data.sources.base import Choices, IndexedShard, Writer, write_error
 from caffepy.data.sources.datum import parse_datum, serialize_datum
 from caffepy.data.sources.in_use import InputChanged
 from caffepy.data.store.kept import Arrays
@@ -159,9 +158,8 @@ class LmdbWriter(Writer):
         import lmdb
 
         super().__init__(path)
-        self._database = lmdb.open(
-            bytes(path), map_size=_TRANSACTION_BYTES, lock=False, sync=False, mode=0o777
-        )
+        with _as_os_error(path):
+            self._database = lmdb.open(bytes(path), _TRANSACTION_BYTES, lock=False, sync=False, mode=0o777)
         self._waiting: list[tuple[bytes, bytes]] = []
         self._waiting_bytes = 0
 
@@ -183,14 +181,22 @@ class LmdbWriter(Writer):
     def _commit(self) -> None:
         import lmdb
 
-        while self._waiting:
-            try:
-                with self._database.begin(write=True) as transaction:
-                    transaction.cursor().putmulti(self._waiting, append=True)
-                self._waiting, self._waiting_bytes = [], 0
-            except lmdb.MapFullError:
-                self._database.set_mapsize(2 * self._database.info()["map_size"])
-            except lmdb.Error as error:
-                self._waiting = []
-                code = errno.ENOSPC if isinstance(error, lmdb.DiskError) else errno.EIO
-                raise OSError(code, str(error), str(self.path)) from None
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        with _as_os_error(self.path):
+            while waiting:
+                try:
+                    with self._database.begin(write=True) as transaction:
+                        transaction.cursor().putmulti(waiting, append=True)
+                    return
+                except lmdb.MapFullError:
+                    self._database.set_mapsize(2 * self._database.info()["map_size"])
+
+
+@contextmanager
+def _as_os_error(path: Path) -> Iterator[None]:
+    import lmdb
+
+    try:
+        yield
+    except lmdb.Error as error:
+        raise write_error(path, error) from None

@@ -15,7 +15,7 @@ import numpy as np
 
 from caffepy.data import images
 from caffepy.data.samples import Array, BadRecord, Label, Sample, channels_last, check_record_size, class_id
-from caffepy.data.sources.base import IndexedShard, Writer
+from caffepy.data.sources.base import IndexedShard, Writer, stored_label
 from caffepy.data.store.kept import Arrays
 from caffepy.weights.wire import Malformed, read_varint, varint
 
@@ -255,8 +255,8 @@ class RecordioWriter(Writer):
         values = (
             np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.transpose(2, 0, 1)
         )
-        label = np.ravel(sample.label)
-        label = label.astype(np.float32 if label.dtype.kind == "f" else np.int64)
+        label = np.ravel(stored_label(sample.label))
+        label = label if label.dtype.kind == "f" else label.astype(np.int64)
         record = struct.pack("<I", 2) + _serialize_tensor(values[None]) + _serialize_tensor(label[None])
         self._body += struct.pack("<I", len(record)) + record
         self._records += 1
