@@ -1,7 +1,5 @@
 """The backward pass of a layer that has none of its own, from the tape of its forward pass."""
 
-from dataclasses import replace
-
 from caffepy.layer_types import Backward, Layer
 from caffepy.layer_types.affine import AffineLayer
 from caffepy.program import Tensor, Trace
@@ -26,7 +24,7 @@ class DerivedLayer:
         )
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self._bottoms = [replace(x, tag=index + 1) for index, x in enumerate(bottoms)]
+        self._bottoms = [x.tagged(index + 1) for index, x in enumerate(bottoms)]
         outer, t.tape = t.tape, self._tape
         try:
             self._tops = list(self._layer.forward(t, list(self._bottoms)))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -29,24 +30,37 @@ class Step:
 
 
 class Tape:
+    """It only takes notes until it is read, since most traces have no backward pass."""
+
     def __init__(self) -> None:
-        self._steps: dict[Step, None] = {}  # ordered, and cheap to remove from
-        self._uses: dict[Memory, list[Step]] = defaultdict(list)  # that read or write it, in order
+        self._notes: list[Op | Step] = []
 
     def note(self, op: Op) -> None:
         """An op has no derivative unless `derive` follows."""
-        for y in op.writes:
-            # A parameter that is clamped or rescaled before its first use takes the gradient as it then is.
-            prepares = y.buffer.role is Role.PARAMETER and not self._uses[memory_of(y)]
-            if y.dtype in dtypes.FLOATS and not prepares:
-                self._add(Step(y, op.reads, None, op.name))
+        self._notes.append(op)
 
     def derive(self, y: Tensor, rules: list[tuple[Tensor, Rule]], any_layout: bool) -> None:
         """Takes the place of the steps that have just written `y`."""
-        uses = self._uses[memory_of(y)]
-        while uses and _contains(y, uses[-1].output) and not _reads(uses[-1], y):
-            self._steps.pop(uses.pop(), None)
-        self._add(Step(y, [x for x, _ in rules], [rule for _, rule in rules], any_layout=any_layout))
+        self._notes.append(Step(y, [x for x, _ in rules], [rule for _, rule in rules], any_layout=any_layout))
+
+    @cached_property
+    def _steps(self) -> dict[Step, None]:
+        """In order. A dict is cheap to remove from."""
+        steps: dict[Step, None] = {}
+        uses: dict[Memory, list[Step]] = defaultdict(list)  # the steps that read or write it, in order
+        for note in self._notes:
+            if isinstance(note, Step):
+                earlier, added = uses[memory_of(note.output)], [note]
+                while earlier and _only_writes(earlier[-1], note.output):
+                    steps.pop(earlier.pop(), None)
+            else:
+                outputs = (y for y in note.writes if uses[memory_of(y)] or not _is_parameter(y))
+                added = [Step(y, note.reads, None, note.name) for y in outputs if y.dtype in dtypes.FLOATS]
+            for step in added:
+                steps[step] = None
+                for memory in {memory_of(x) for x in (step.output, *step.operands)}:
+                    uses[memory].append(step)
+        return steps
 
     def between(self, sources: Iterable[Tensor], results: Iterable[Tensor]) -> tuple[list[Step], set[Memory]]:
         """The steps that lead from sources to results, last first, and all that depends on the sources."""
@@ -76,11 +90,6 @@ class Tape:
                 y = step.operands[0]
         return y
 
-    def _add(self, step: Step) -> None:
-        self._steps[step] = None
-        for memory in {memory_of(x) for x in (step.output, *step.operands)}:
-            self._uses[memory].append(step)
-
 
 def unchanged(gradient: Tensor) -> Tensor:
     """The rule of a copy."""
@@ -98,6 +107,8 @@ def overlap(x: Tensor, z: Tensor) -> bool:
     first, second = x.span, z.span
     if max(first.start, second.start) >= min(first.stop, second.stop):
         return False
+    if covers(x, z) or covers(z, x):
+        return True
     # NumPy only compares the addresses, so the arrays need no memory behind them.
     addresses = as_strided(np.empty(1, np.uint8), (max(first.stop, second.stop),), (1,))
     of_x, of_z = (as_strided(addresses[view.offset :], view.shape, view.strides) for view in (x, z))
@@ -109,8 +120,15 @@ def covers(whole: Tensor, part: Tensor) -> bool:
     return whole.is_packed and whole.span.start <= part.span.start and part.span.stop <= whole.span.stop
 
 
-def _contains(whole: Tensor, part: Tensor) -> bool:
-    return memory_of(whole) == memory_of(part) and (whole == part or covers(whole, part))
+def _is_parameter(x: Tensor) -> bool:
+    """One that is written before its first use, as by clamping, takes the gradient as it then is."""
+    return x.buffer.role is Role.PARAMETER
+
+
+def _only_writes(step: Step, y: Tensor) -> bool:
+    """Whether the step writes all or a part of `y`, and reads none of it."""
+    part = step.output
+    return memory_of(part) == memory_of(y) and (part == y or covers(y, part)) and not _reads(step, y)
 
 
 def _reads(step: Step, y: Tensor) -> bool:

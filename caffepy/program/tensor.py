@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -45,6 +46,7 @@ class Buffer:
         return buffer, offset
 
 
+@lru_cache(4096)
 def row_major_strides(shape: Shape) -> Shape:
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
@@ -58,6 +60,23 @@ def standard_strides(shape: Shape) -> Shape:
         return row_major_strides(shape)
     _, channels, height, width = shape
     return (height * width * channels, 1, width * channels, channels)
+
+
+@lru_cache(4096)
+def _is_packed(shape: Shape, strides: Shape) -> bool:
+    reach = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride != reach:
+            return 0 in shape
+        reach *= size
+    return True
+
+
+@lru_cache(4096)
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """How far the elements lie before and after the first one."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return -sum(min(0, each) for each in reaches), sum(max(0, each) for each in reaches)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +128,7 @@ class Tensor:
     @property
     def is_packed(self) -> bool:
         """Whether the elements fill one stretch of memory, in any order."""
-        return self.permute(self.memory_order()).is_row_major
+        return _is_packed(self.shape, self.strides)
 
     @property
     def is_whole(self) -> bool:
@@ -118,17 +137,17 @@ class Tensor:
     @property
     def span(self) -> range:
         """From the element that lies first in the buffer to the one that lies last."""
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        below, above = sum(min(0, each) for each in reaches), sum(max(0, each) for each in reaches)
-        return range(self.offset + below, self.offset + above + 1) if self.size else range(0)
+        before, after = _reach(self.shape, self.strides)
+        return range(self.offset - before, self.offset + after + 1) if self.size else range(0)
 
     def start_as(self, values: np.ndarray) -> None:
         """Gives a whole, persistent tensor its first values, in Caffe's order."""
         self.buffer.initial = values.transpose(self.memory_order()).astype(self.dtype, order="C")
 
     def has_strides(self, strides: Shape) -> bool:
-        pairs = zip(self.shape, self.strides, strides, strict=True)
-        return self.strides == strides or not self.size or all(n == 1 or a == b for n, a, b in pairs)
+        if self.strides == strides or not self.size:
+            return True
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, strides, strict=True))
 
     def memory_order(self) -> list[int]:
         """The axes, from the slowest in memory to the fastest."""
@@ -136,6 +155,9 @@ class Tensor:
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Tensor":
         return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + shift, self.tag)
+
+    def tagged(self, tag: int) -> "Tensor":
+        return Tensor(self.buffer, self.dtype, self.shape, self.strides, self.offset, tag)
 
     def view(self, *shape: int) -> "Tensor":
         """The same memory, in the order it lies there, as a row-major tensor. One size may be -1."""
