@@ -65,12 +65,10 @@ class Backbone:
 
 
 def _uncropped_shape(source: pb.LayerParameter, top: str, job: Job, sample_shape: Shape | None) -> Shape:
-    uncropped, transform = pb.NetParameter(layer=[source]), source.transform_param
-    if source.HasField("transform_param"):
-        colour = pb.TransformationParameter(
-            force_color=transform.force_color, force_gray=transform.force_gray
-        )
-        uncropped.layer[0].transform_param.CopyFrom(colour)
+    uncropped = pb.NetParameter(layer=[source])
+    for field, _ in source.transform_param.ListFields():
+        if field.name not in ("force_color", "force_gray"):
+            uncropped.layer[0].transform_param.ClearField(field.name)
     try:
         graph = build_graph(uncropped, pb.NetState(phase=pb.TEST), job, sample_shape=sample_shape)
     except UserError as error:

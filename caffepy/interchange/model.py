@@ -68,13 +68,9 @@ class Model:
                 names[top] = top.name if keeps_name else unused.fresh(f"{top.name}_{layer.type}")
             layer.bottom[:], layer.top[:] = [names[x] for x in node.bottoms], [names[y] for y in node.tops]
             blobs = [read(parameter.data) for parameter in node.layer.parameters]
-            if node.layer.folds and len(blobs) > 1:  # Folding may have given it a bias.
-                product = (
-                    layer.convolution_param
-                    if layer.HasField("convolution_param")
-                    else layer.inner_product_param
-                )
-                product.ClearField("bias_term")
+            for product in (layer.convolution_param, layer.inner_product_param):
+                if not product.bias_term and len(blobs) > 1:  # Folding has given it one.
+                    product.ClearField("bias_term")
             steps.append(Step(layer, blobs))
         shapes = {name: value.shape for value, name in names.items()}
         return cls(graph.spec.name, inputs, names[graph.blob(output)], steps, shapes)

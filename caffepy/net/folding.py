@@ -34,7 +34,7 @@ class Folding:
             first, last = chain[0], chain[-1]
             read = tuple(parameter.data for node in chain for parameter in node.layer.parameters)
             if read not in self.folded:
-                is_shared = users[first.layer.parameters[0].owner] > 1
+                is_shared = any(users[each.owner] > 1 for each in first.layer.parameters)
                 self.folded[read] = chain, *_declare(first, in_place=self._overwrites and not is_shared)
             _, weight, bias = self.folded[read]
             nodes |= dict.fromkeys(chain)
@@ -102,14 +102,15 @@ def _affines(chain: Chain) -> list[Affine]:
 
 def _declare(first: Node, in_place: bool) -> tuple[Parameter, Parameter]:
     """The folded weight and bias of the chain that starts here."""
-    own, channels = first.layer.parameters[0], first.tops[0].shape[1:2]
+    layer: Any = first.layer
+    own, channels = layer.weight if layer.folds else layer.parameters[0], first.tops[0].shape[1:2]
 
     def like_own(shape: Shape) -> Parameter:
         name, row_major = f"{own.name} folded", own.data.is_row_major
         data = Tensor.allocate(name, shape, own.data.dtype, Role.PARAMETER, row_major=row_major)
         return Parameter(name, shape, data, own.filler, lr_mult=0)
 
-    if not first.layer.folds:
+    if not layer.folds:
         return like_own(channels), like_own(channels)
     return own if in_place else like_own(own.shape), like_own(channels)
 
