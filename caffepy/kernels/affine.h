@@ -2,6 +2,8 @@
 //
 // A cell is read in full before any of it is written: an output may lie on an input, and a load that
 // follows a store would have to be made again.
+//
+// is_usual() names the operands that most calls have and lack. A CPU has a faster loop for those calls.
 #pragma once
 #include "signs.h"
 
@@ -40,6 +42,7 @@ struct AffineForward {
   In<T> addend;
   Out<T> y;
   Out<u8> y_signs;
+  FN bool is_usual() const { return !(residual_a || residual_b || addend || y_signs); }
   template <class I> struct Column : Channel<I> { Value<I> residual_a, residual_b; };
   template <class I> FN Column<I> column(I c) const {
     return {affine.channel(c), value_or(residual_a, c, 1), value_or(residual_b, c, -0.0)};
@@ -58,6 +61,7 @@ struct AffineForward {
 
 struct affine_forward : Grid {
   AffineForward forward;
+  FN bool is_usual() const { return forward.is_usual(); }
   template <class I> FN auto load_column(I c) const { return forward.column(c); }
   template <class I> FN void at(i64 r, const AffineForward::Column<I>& column) const {
     I i = r * cols + column.c;
@@ -115,6 +119,7 @@ struct AffineSums {
 // The parameters' gradients, the correction and, if asked for, dz.
 struct affine_backward_sums : Sums<3> {
   AffineSums own;
+  FN bool is_usual() const { return own.scale.correction && own.scale.mean && !own.affine.signs; }
   template <class I> FN auto load_column(I c) const { return own.column(c); }
   template <class I, class V> FN void at(i64 r, const AffineSums::Column<I>& column, V* sums) const {
     I i = r * cols + column.c;
@@ -156,6 +161,11 @@ struct AffineBackward {
 
 struct affine_backward : Grid {
   AffineBackward backward;
+  FN bool is_usual() const {
+    const Affine& affine = backward.affine;
+    bool is_normalised = backward.input.correction && backward.input.factor;
+    return is_normalised && !(affine.residual || affine.output || affine.signs || backward.addend);
+  }
   template <class I> FN auto load_column(I c) const { return backward.column(c, cols); }
   template <class I> FN void at(i64 r, const AffineBackward::Column<I>& column) const {
     I i = r * cols + column.c;

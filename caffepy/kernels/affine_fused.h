@@ -9,6 +9,7 @@
 struct affine_forward_and_moments : Sums<2> {
   AffineForward forward;
   Moments next_;
+  FN bool is_usual() const { return forward.is_usual(); }
   template <class I> struct Column : AffineForward::Column<I> { Value<I> origin; };
   template <class I> FN Column<I> load_column(I c) const {
     auto own = forward.column(c);

@@ -7,6 +7,8 @@
 #include "vec.h"
 #include "core/kernel.h"
 
+#define CP_INLINE __attribute__((always_inline))
+
 namespace cp {
 
 constexpr i64 kWorthThreads = 8192;  // elements
@@ -22,13 +24,20 @@ template <class F> FN void sweep(i64 begin, i64 end, F f) {
   for (; i < end; ++i) f(i);
 }
 
+// Whether a kernel that defines is_usual() finds this call so.
+template <class Kernel> FN auto is_usual(const Kernel& kernel, int) -> decltype(kernel.is_usual()) { return kernel.is_usual(); }
+template <class Kernel> FN bool is_usual(const Kernel&, long) { return true; }
+
 // f(kernel, begin, end) on each thread, for its share of [0, count) in whole grains.
 template <class Kernel, class F> FN void share(const Kernel& shared, i64 count, i64 grain, bool threaded, F f) {
 #pragma omp parallel if (threaded)
   {
     const Kernel kernel = shared;  // a private copy can live in registers
     i64 grains = (count + grain - 1) / grain, me = omp_get_thread_num(), all = omp_get_num_threads();
-    f(kernel, grains * me / all * grain, imin(count, grains * (me + 1) / all * grain));
+    i64 begin = grains * me / all * grain, end = imin(count, grains * (me + 1) / all * grain);
+    // Compiled twice, so that the usual call's loop has no branches on the operands that it lacks.
+    if (is_usual(kernel, 0)) f(kernel, begin, end);
+    else f(kernel, begin, end);
   }
 }
 
@@ -40,7 +49,7 @@ template <class Kernel> void run(const Kernel& shared, const Map&) {
 
 template <class Kernel> void run(const Kernel& shared, const Grid&) {
   bool threaded = shared.rows * shared.cols >= kWorthThreads;
-  share(shared, shared.rows, 1, threaded, [](const Kernel& kernel, i64 begin, i64 end) {
+  share(shared, shared.rows, 1, threaded, [](const Kernel& kernel, i64 begin, i64 end) CP_INLINE {
     for (i64 r = begin; r < end; ++r)
       sweep(0, kernel.cols, [&](auto c) -> decltype(kernel.at(r, kernel.load_column(c))) {
         kernel.at(r, kernel.load_column(c));
@@ -54,7 +63,7 @@ template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
   constexpr i64 kInRegisters = 2, kInReal = 256;
   const i64 cols = shared.cols, slice = (K * cols * 16 + 63) / 64 * 64;
   int threads = 1;
-  share(shared, shared.rows, 1, shared.rows * cols >= kWorthThreads, [&](const Kernel& kernel, i64 begin, i64 end) {
+  share(shared, shared.rows, 1, shared.rows * cols >= kWorthThreads, [&](const Kernel& kernel, i64 begin, i64 end) CP_INLINE {
     if (omp_get_thread_num() == 0) threads = omp_get_num_threads();
     const i64 cols = kernel.cols;
     double* totals = (double*)(kernel.workspace + omp_get_thread_num() * slice);
