@@ -11,6 +11,7 @@ import numpy as np
 
 from caffepy.api.mirror import Mirror
 from caffepy.graph import Value
+from caffepy.graph.gradients import values_with_a_gradient
 from caffepy.net.history import RECENT_PASSES, History
 from caffepy.net.net import Net, Observer, Run
 from caffepy.net.slots import Slot
@@ -99,6 +100,7 @@ class Blobs(Observer):
             net, history, last | {value.name: value for value in slots.given}, lambda value: value
         )
         self._diffs = _Side(net, history, last, slots.diff)
+        self._with_a_gradient = values_with_a_gradient(net.built)
         self._results = cache(self._find_results)
         net.observer = self
 
@@ -180,4 +182,5 @@ class Blobs(Observer):
         values = [*slots.entering(layers), *slots.written_in(layers)]
         if stage is Stage.FORWARD:
             return {value.name: value for value in values if value.name and slots.writer[value] in layers}
-        return {value.name: value for value in reversed(values) if slots.diff(value).reader in layers}
+        computed = (value for value in reversed(values) if value in self._with_a_gradient)
+        return {value.name: value for value in computed if slots.diff(value).reader in layers}

@@ -60,7 +60,8 @@ class Net:
             raise ValueError("give the phase as caffe.TRAIN or caffe.TEST: Net(file, phase, weights=...)")
         state = pb.NetState(phase=pb.TRAIN if phase == pb.TRAIN else pb.TEST, level=level, stage=stages)
         runtime = settings.new_runtime()
-        net = compiled.Net(build_graph(read_net(network_file), state, runtime.job)).start(runtime)
+        graph = build_graph(read_net(network_file), state, runtime.job)
+        net = compiled.Net(graph, folds=phase == pb.TEST).start(runtime)
         self._wrap(net, ParameterMirrors(runtime.memory), {})
         if weights is not None:
             self.copy_from(weights)

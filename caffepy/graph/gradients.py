@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import chain, compress
 
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types.parameters import Parameter, Rows
@@ -27,6 +28,19 @@ def learning_values(graph: Graph) -> set[Value]:
         ):
             values.update(node.tops)
     return values
+
+
+def wanted_gradients(graph: Graph, node: Node, learning: set[Value]) -> list[bool]:
+    """The bottoms that need a gradient, by Caffe's rules."""
+    flags = node.layer.spec.propagate_down or [value in learning for value in node.bottoms]
+    is_forced, labels = graph.spec.force_backward, node.layer.label_bottoms
+    return [(flag or is_forced) and index not in labels for index, flag in enumerate(flags)]
+
+
+def values_with_a_gradient(graph: Graph) -> set[Value]:
+    learning = learning_values(graph)
+    wanted = (compress(node.bottoms, wanted_gradients(graph, node, learning)) for node in graph.nodes)
+    return set(chain.from_iterable(wanted))
 
 
 def values_under_a_loss(graph: Graph) -> set[Value]:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from caffepy.graph.derived import DerivedLayer, is_derived
-from caffepy.graph.gradients import Gradients, learning_values
+from caffepy.graph.gradients import Gradients, learning_values, wanted_gradients
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.representation import exact_values, values_in_any_layout
 from caffepy.layer_types import Backward, Layer
@@ -56,7 +56,7 @@ class NetTracer:
 
     def backward(self, parameters: Gradients) -> None:
         for index, node in reversed(list(enumerate(self.graph.nodes))):
-            wanted = self._wanted_gradients(node)
+            wanted = wanted_gradients(self.graph, node, self.learning)
             self._enter(index, Stage.BACKWARD)
             parameters.begin(self.trace)
             top_gradients = [self.total_gradient(top) for top in node.tops]
@@ -163,12 +163,6 @@ class NetTracer:
         if earlier and not (fresh_since is not None and t.fold_addend(gradient, earlier, fresh_since)):
             gradient = t.add(gradient, earlier)
         self.gradients[value] = gradient
-
-    def _wanted_gradients(self, node: Node) -> list[bool]:
-        """The bottoms that need a gradient, by Caffe's rules."""
-        flags = node.layer.spec.propagate_down or [value in self.learning for value in node.bottoms]
-        is_forced, labels = self.graph.spec.force_backward, node.layer.label_bottoms
-        return [(flag or is_forced) and index not in labels for index, flag in enumerate(flags)]
 
     def _enter(self, index: int, stage: Stage) -> None:
         t, node = self.trace, self.graph.nodes[index]

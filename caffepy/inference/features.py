@@ -39,7 +39,7 @@ class Extractor:
     ) -> None:
         self._runtime = runtime
         self._weights = weights
-        self._net = Net(build_graph(net, state, runtime.job, keep=blobs))
+        self._net = Net(build_graph(net, state, runtime.job, keep=blobs), folds=True)
         self.graph = graph = self._net.graph
         self._streams = [layer for layer in graph.data_layers if isinstance(layer, StreamedLayer)]
         for layer in self._streams:

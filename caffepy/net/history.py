@@ -31,7 +31,7 @@ class _Record:
     in_slots: set[Slot]  # those of its values and gradients that need no replay
     is_stepped: bool  # it updated the weights, so the ones that it used are the present ones plus the steps
     overwritten: dict[Buffer, np.ndarray] = field(default_factory=dict)  # as bytes
-    is_edited: bool = False  # a script has changed one of its values
+    is_edited: bool = False  # one of its values has been replaced
     replays: int = 0
 
 
@@ -74,6 +74,8 @@ class History:
             if (record := self._record_of(slot)) and slot not in record.in_slots:
                 del self._filled_at[slot]
                 self._release(slot)
+        if layers.stop < len(self._net.whole) and (record := self._records[Stage.FORWARD][layers.stop]):
+            record.is_edited |= record.run.stretch.layers.start < layers.stop
         for stage in (Stage.FORWARD, Stage.BACKWARD) if has_backward else (Stage.FORWARD,):
             self._records[stage][layers.start : layers.stop] = [None] * len(layers)
 

@@ -13,6 +13,7 @@ from caffepy.graph.gradients import values_under_a_loss
 from caffepy.layer_types import DataLayer, Layer
 from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.net.programs import Compiled, Misfit, Programs
+from caffepy.net.refolding import Refolding
 from caffepy.net.slots import Diff, Slot, Slots
 from caffepy.net.stretch import HostResults, Stretch, TraceBackward
 from caffepy.program import Tensor
@@ -67,12 +68,14 @@ class Net:
 
     runtime: Runtime
 
-    def __init__(self, built: Graph) -> None:
+    def __init__(self, built: Graph, *, folds: bool = False) -> None:
+        """With `folds`, forward passes use copies of the weights with BatchNorm and Scale folded in."""
         self.built = built  # with a node for each layer
         self.graph = optimize(built)
         self.whole = range(len(built.nodes))
         self.slots = Slots(built)
-        self.programs = Programs(built, self.slots)
+        self._folding = Refolding() if folds else None
+        self.programs = Programs(built, self.slots, self._folding)
         self.observer = Observer()
         self.keeps_everything = False  # every blob and gradient, so that no layers are fused
         self._changing: set[int] = set()  # the layers that have changed shape by themselves
@@ -239,6 +242,8 @@ class Net:
         self, stretch: Stretch, host: HostResults, state: dict[Tensor, np.ndarray], execute: Execute
     ) -> Run:
         compiled = self.programs.get(stretch)
+        if self._folding:
+            self._folding.refresh(self.runtime)
         self.programs.host.results = host
         execute(self._load(compiled))
         self.slots.shapes.update(compiled.shapes)

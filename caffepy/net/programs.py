@@ -1,7 +1,6 @@
 """A net's cache of programs. Another shape, kept blob or range of layers is a miss, not another mode."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from caffepy.errors import UserError
 from caffepy.graph import Graph, Node, Value, optimize
 from caffepy.layer_types import Layer, Parameter, ParameterTable
+from caffepy.net.folding import Folding
 from caffepy.net.slots import Slots, value_of
 from caffepy.net.stretch import HostCalls, Stretch, StretchTracer, Surroundings
 from caffepy.program import Buffer, Program, Role, Shape
@@ -35,6 +35,7 @@ class Compiled:
     program: Program
     shapes: dict[Value, Shape]  # of the values that it computes
     nodes: tuple[Node, ...]  # after passes; an op's `node` is a position here
+    weights: set[Buffer]  # its layers' own, even where it reads folded ones
     executable: Executable | None = None
 
     @cached_property
@@ -43,7 +44,7 @@ class Compiled:
         read = {x.buffer.root()[0] for op in self.program.ops for x in op.reads}
         slots = {buffer for buffer in read if buffer.persistent and buffer.role is Role.ACTIVATION}
         own = {x.buffer.root()[0] for op in self.program.ops for x in op.writes}
-        return (slots - own) | {buffer for buffer in read if buffer.role in (Role.PARAMETER, Role.DATA)}
+        return self.weights | (slots - own) | {buffer for buffer in read if buffer.role is Role.DATA}
 
     @cached_property
     def updates_weights(self) -> bool:
@@ -51,11 +52,10 @@ class Compiled:
 
 
 class Programs:
-    def __init__(self, graph: Graph, slots: Slots) -> None:
+    def __init__(self, graph: Graph, slots: Slots, folding: Folding | None) -> None:
         self.host = HostCalls()
         self.arena_limit: int | None = None  # what a memory budget leaves for a program
-        self.fold: Callable[[Graph], Graph] | None = None  # rewrites the graphs that only run forward
-        self._graph, self._slots = graph, slots
+        self._graph, self._slots, self._folding = graph, slots, folding
         self._cache: OrderedDict[Stretch, Compiled] = OrderedDict()
         self._room = max(_MOST_LAYERS, _FEWEST_PROGRAMS * len(graph.nodes))  # for more layers
         self._set_up_for = {node: [value.shape for value in node.bottoms] for node in graph.nodes}
@@ -89,14 +89,17 @@ class Programs:
     def _compile(self, stretch: Stretch) -> Compiled:
         nodes, twins = self._shape(stretch)
         observed = [*self._slots.leaving(stretch.layers), *map(value_of, stretch.kept | stretch.seeds)]
-        graph = optimize(replace(self._graph, nodes=nodes, kept=frozenset(twins[each] for each in observed)))
-        if self.fold and not stretch.backward:
-            graph = self.fold(graph)
+        graph = replace(self._graph, nodes=nodes, kept=frozenset(twins[each] for each in observed))
+        # A replay may be given earlier weights, which the folded ones do not follow.
+        if self._folding and not (stretch.backward or stretch.is_replay):
+            graph = self._folding.rewrite(graph)
+        graph = optimize(graph)
         around = self._surroundings if len(nodes) < len(self._graph.nodes) else None
         program = StretchTracer(stretch, graph, twins, self._slots, around).trace_program(self.host)
         if self.arena_limit is not None:
             program = recompute_to_fit(program, self.arena_limit).program
-        return Compiled(program, {value: twin.shape for value, twin in twins.items()}, graph.nodes)
+        weights = {parameter.data.buffer for node in nodes for parameter in node.layer.parameters}
+        return Compiled(program, {value: twin.shape for value, twin in twins.items()}, graph.nodes, weights)
 
     def _shape(self, stretch: Stretch) -> tuple[tuple[Node, ...], dict[Value, Value]]:
         """The stretch's nodes with its shapes, and for each value of the net the twin that has its shape."""

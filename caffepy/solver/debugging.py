@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from caffepy.graph.gradients import learning_values
+from caffepy.graph.gradients import values_with_a_gradient
 from caffepy.layer_types import Parameter
 from caffepy.net import Net
 from caffepy.program import Tensor
@@ -19,7 +19,7 @@ def debug_lines(net: Net, gradients: Mapping[Parameter, Tensor]) -> Iterator[str
     def mean(tensor: Tensor) -> str:
         return f"{magnitudes(tensor).sum() / max(tensor.size, 1):g}"
 
-    slots, learning = net.slots, learning_values(net.built)
+    slots, with_a_gradient = net.slots, values_with_a_gradient(net.built)
     for node in net.built.nodes:
         start = f"    [Forward] Layer {node.layer.name}"
         for top in node.tops:
@@ -28,7 +28,7 @@ def debug_lines(net: Net, gradients: Mapping[Parameter, Tensor]) -> Iterator[str
             yield f"{start}, param blob {index} data: {mean(parameter.data)}"
     for node in reversed(net.built.nodes):
         start = f"    [Backward] Layer {node.layer.name}"
-        for bottom in filter(learning.__contains__, node.bottoms):
+        for bottom in filter(with_a_gradient.__contains__, node.bottoms):
             yield f"{start}, bottom blob {bottom.name} diff: {mean(slots.tensor(slots.diff(bottom)))}"
         for index, parameter in enumerate(node.layer.parameters):
             if parameter.owner in gradients:
