@@ -35,9 +35,10 @@ class Mirror:
         return not np.array_equal(self._values.view(np.int32), self._synced.view(np.int32))
 
     def hand_out(self) -> np.ndarray:
-        if (array := self._array and self._array()) is not None and array.shape == self.shape:
+        array, base = (held() if held else None for held in (self._array, self._base))
+        if array is not None and array.shape == self.shape:
             return array
-        if (base := self._base and self._base()) is None:
+        if base is None:
             base = np.frombuffer(self._storage.data, np.float32)  # NumPy's views stop at it, as their `base`.
         array = base[: prod(self.shape)].reshape(self.shape)
         self._array, self._base = ref(array), ref(base)

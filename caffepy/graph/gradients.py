@@ -40,7 +40,8 @@ def wanted_gradients(graph: Graph, node: Node, learning: set[Value]) -> list[boo
 def values_with_a_gradient(graph: Graph) -> set[Value]:
     learning = learning_values(graph)
     wanted = (compress(node.bottoms, wanted_gradients(graph, node, learning)) for node in graph.nodes)
-    return set(chain.from_iterable(wanted))
+    values = set(chain.from_iterable(wanted))
+    return values if graph.spec.force_backward else values & values_under_a_loss(graph)
 
 
 def values_under_a_loss(graph: Graph) -> set[Value]:

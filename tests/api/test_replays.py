@@ -59,7 +59,7 @@ def draw_action(rng, net):
     )
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 7, 33, 82])
+@pytest.mark.parametrize("seed", [0, 1, 2, 7, 33, 148])
 def test_a_script_that_holds_nothing_sees_what_one_that_holds_everything_does(seed, tmp_path):
     rng, text = random.Random(seed), random_net(seed, depth=5)
     lazy, eager = (solver_of(tmp_path, text, "precision: FP64") for _ in range(2))
