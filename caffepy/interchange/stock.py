@@ -208,14 +208,16 @@ def _axpy(r: _Rewrite) -> None:
 @_rule("ChannelScale")
 def _channel_scale(r: _Rewrite) -> None:
     if r.layer.channel_scale_param.do_forward:
-        _times_map(r, r.bottoms[0], r.bottoms[1], r.in_shape[1])
+        x, gains = r.reshape(r.bottoms[0], r.in_shape[1], -1, 1), r.reshape(r.bottoms[1], 1, -1, 1)
+        r.reshape(_times_map(r, x, gains, r.in_shape[1]), *r.out_shape[1:])
     else:
         r.power(r.bottoms[0])
 
 
 def _times_map(r: _Rewrite, x: str, gains: str, channels: int) -> str:
-    """Multiplies every channel of `x` by the one channel of `gains`."""
-    tiled = r.add("Tile", [gains], tile_param={"axis": 1, "tiles": channels})
+    """Multiplies every channel of `x` by the one channel of `gains`. OpenCV cannot run a Tile layer."""
+    copying = {"num_output": channels, "kernel_size": [1], "bias_term": False}
+    tiled = r.add("Convolution", [gains], [np.ones((channels, 1, 1, 1))], convolution_param=copying)
     return r.add("Eltwise", [x, tiled], eltwise_param={"operation": "PROD"})
 
 

@@ -4,6 +4,7 @@ from itertools import product
 
 import pytest
 
+from caffepy.schema import read_net
 from tests.interchange.runtimes import assert_matches, in_caffe, in_onnxruntime, randomise
 from tests.layers.cases import tokens
 from tests.support.cli import refused, run
@@ -138,6 +139,13 @@ def test_what_bvlc_caffe_cannot_compute_is_refused(tmp_path):
     message = refused("export", "--cpu", "--model", net, "--blob", "y", "--output", tmp_path / "a.caffemodel")
     assert "layer 'Attention'" in message and ".onnx" in message
     assert [file.name for file in tmp_path.iterdir()] == ["net.prototxt"]
+
+
+@pytest.mark.parametrize("name", ["unit embedding", "channel scale"])
+def test_no_tile_layer_is_added_since_opencv_has_none(name, tmp_path):
+    output, _, _ = export(next(case for case in CASES if case.name == name), tmp_path, ".caffemodel")
+    types = {layer.type for layer in read_net(output.with_suffix(".prototxt")).layer}
+    assert "Eltwise" in types and "Tile" not in types
 
 
 @needs_caffe
