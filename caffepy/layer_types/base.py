@@ -31,6 +31,7 @@ class Records:
 
     indices: Tensor  # int64, one per sample
     describe: Callable[[int], str]
+    may_hold_labels: bool
 
 
 @dataclass
@@ -48,7 +49,6 @@ class NetContext:
     lenders: Mapping[str, "Layer"] = field(default_factory=dict)  # those whose weights it shares
     earlier: list["Layer"] = field(default_factory=list)  # its own layers, as far as they are set up
     files: NetFiles = field(default_factory=NetFiles)
-    records: Records | None = None  # set by a data layer's forward
 
 
 class ParameterGradients(Protocol):
@@ -210,6 +210,14 @@ class Layer:
         earlier = takewhile(lambda layer: layer is not self, self.context.earlier)
         return [None, *(layer for layer in earlier if self.spec.bottom[bottom] in layer.spec.top)][-1]
 
+    def records_before(self) -> Records | None:
+        """Those of the last data layer before this one that may give labels, or else of the first."""
+        earlier = takewhile(
+            lambda layer: layer.name != self.name, self.context.earlier
+        )  # A pass keeps names.
+        found = [layer.records for layer in earlier if isinstance(layer, DataLayer) and layer.records]
+        return [None, *found[:1], *(records for records in found if records.may_hold_labels)][-1]
+
     def error(self, message: str) -> UserError:
         return layer_error(self.spec, message)
 
@@ -245,6 +253,7 @@ class DataLayer(Layer):
     length: int  # samples in the source
     host_bytes = 0  # of prefetched batches, for the dry run
     position = 0  # in the stream; a snapshot saves it and a test pass sets it
+    records: Records | None = None
 
     def feed(self, runtime: Runtime) -> None:
         """Writes the batch at `position` to persistent tensors, and moves past all ranks' batches."""

@@ -44,7 +44,7 @@ def check_labels(
 ) -> Labels:
     """Stops the run at a label outside [0, classes)."""
     raw = t.row_major(raw).view(raw.size)
-    records = layer.context.records
+    records = layer.records_before()
     if records and raw.size % records.indices.size:
         records = None
     labels, counted = t.like(raw), t.empty(raw.shape, t.real)

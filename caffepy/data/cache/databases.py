@@ -96,7 +96,7 @@ class Database:
                 while cursor.key().startswith(old):
                     cursor.delete()
 
-    def _begin(self, **options: bool) -> Any:
+    def _begin(self, **options: Any) -> Any:
         least, size = self._least_bytes, os.fstat(self._data).st_size
         if size < least:  # An LMDB never shrinks, and reading past its end is a SIGBUS too.
             raise OSError(f"{self.folder} was cut short")

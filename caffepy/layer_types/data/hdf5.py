@@ -37,7 +37,6 @@ class HDF5Data(StreamedLayer):
         return [self.batch[name].shape for name in fields]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.announce_records()
         tops = [self.batch[str(top)] for top in range(len(self.spec.top))]
         return [t.cast(top, t.real) if top.dtype == dtypes.UINT8 else top for top in tops]
 
@@ -79,7 +78,7 @@ class HDF5Output(Layer):
         return []
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        records = self.context.records
+        records = self.records_before()
         indexed = records is not None and records.indices.size == bottoms[0].shape[0]
 
         def collect(*blobs: np.ndarray) -> None:

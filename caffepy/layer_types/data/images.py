@@ -59,8 +59,6 @@ class SampleLayer(StreamedLayer):
         return [(self.batch_size, *self.transform.shape), self.batch["label"].shape][: len(self.spec.top)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        if len(self.spec.top) > 1 or self.context.records is None:
-            self.announce_records()
         if self._sizes_vary:
             channels, height, width = self.transform.shape
             pixels = t.empty((1, height, width, channels), self._pixel_type, row_major=True)
@@ -102,7 +100,7 @@ class SampleLayer(StreamedLayer):
         form = self._open(Decoding(channels, size), cache)
         self.transform = Transform(self, form.image.shape)
         fields = form.batch_fields(self.spec.transform_param.crop_size)
-        self.declare_batch(fields, getattr(self.param, "prefetch", 4))
+        self.declare_batch(fields, getattr(self.param, "prefetch", 4), labelled=len(self.spec.top) > 1)
         if self._sizes_vary:
             self._pixel_type = self.batch.pop("image").dtype
 

@@ -33,7 +33,7 @@ class StreamedLayer(DataLayer):
         self.batch_size = self.context.batch_size or declared
         self.require(self.batch_size > 0, "set batch_size to 1 or more")
 
-    def declare_batch(self, fields: Mapping[str, Field], prefetch: int = 4) -> None:
+    def declare_batch(self, fields: Mapping[str, Field], prefetch: int = 4, labelled: bool = True) -> None:
         """Makes `batch`: a tensor for each of the loader's fields, and `index`."""
         self._prefetch = prefetch
         self.host_bytes = buffer_bytes(fields, self.batch_size, prefetch)
@@ -53,6 +53,7 @@ class StreamedLayer(DataLayer):
             )
             for name, (shape, dtype) in {**fields, "index": INDEX}.items()
         }
+        self.records = Records(self.batch["index"], lambda index: self.loader.describe(index), labelled)
         if isinstance(previous := self.context.previous.get(self.name), DataLayer):
             self.position = previous.position
         if isinstance(previous, StreamedLayer):
@@ -62,10 +63,6 @@ class StreamedLayer(DataLayer):
         """From now on an epoch is every sample once, in stored order, whatever the layer's fields say."""
         self.close()
         self._feed, self._left_out = None, left_out
-
-    def announce_records(self) -> None:
-        """Lets later layers name the record that a bad label came from."""
-        self.context.records = Records(self.batch["index"], lambda index: self.loader.describe(index))
 
     @property
     def length(self) -> int:  # type: ignore[override]

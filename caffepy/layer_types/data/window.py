@@ -31,7 +31,6 @@ class WindowData(StreamedLayer):
         return [(self.batch_size, 3, size, size), (self.batch_size,)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        self.announce_records()
         return [self.batch["image"].permute((0, 3, 1, 2)), self.batch["label"]]
 
     def order(self, seed: int, global_batch: int) -> Order:
