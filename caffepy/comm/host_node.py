@@ -18,7 +18,6 @@ _REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.
 
 class HostNode:
     needs_main_thread = False
-    copy = ctypes.memmove
 
     def __init__(self, node: Channel) -> None:
         self._node, self.capacity_bytes = node, PIECE_BYTES
@@ -58,6 +57,9 @@ class HostNode:
             view(buffer, piece.wanted)[:] = view(results, piece.wanted)
 
         return collect, partial(piece.cross, view(results, piece.own_slice)), share
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
 
     def zero(self, span: range) -> None:
         ctypes.memset(span.start, 0, len(span))
