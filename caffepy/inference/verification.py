@@ -38,7 +38,9 @@ class Embedder:
                 f"verification needs one input of grey or colour images, but blob '{backbone.blob}' is "
                 f"computed from {backbone.inputs}; choose another blob, or give a deploy net with one input"
             )
-        self.net, self._blob = Net(backbone.build(job, batch_size, weights_from)), backbone.blob
+        # Beside training, folded copies of the weights would take memory for the whole run.
+        self.net = Net(backbone.build(job, batch_size, weights_from), folds=weights_from is None)
+        self._blob = backbone.blob
         output = self.net.graph.blob(backbone.blob).shape
         if output[:1] != (batch_size,):
             raise UserError(

@@ -39,6 +39,7 @@ layer { name: "head" type: "InnerProductSoftmaxWithLoss" bottom: "feature" botto
 TEACHER = (
     source((1, 3, 8, 8))
     + layer("Convolution", "convolution_param { num_output: 2 kernel_size: 3 }", "data", "conv")
+    + layer("BatchNorm", "", "conv", "conv")
     + layer("InnerProduct", "inner_product_param { num_output: 5 }", "conv", "logits")
 )
 TAUGHT = (
