@@ -11,14 +11,9 @@ from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.state import filter_net
 from caffepy.layer_types import Layer, NetContext, ParameterTable, make_layer
 from caffepy.layer_types.base import MANY
+from caffepy.layer_types.registry import owner_of
 from caffepy.program import Job, Shape
 from caffepy.schema import pb
-
-# Fields that change what is learned, with the types that read them. On another they would do nothing.
-_READ_ONLY_BY = dict.fromkeys(
-    ("margin_param", "sample_rate", "hard_soft_softmax_param", "teacher_classifier_param"),
-    ("InnerProductSoftmaxWithLoss",),
-) | {"bn_param": ("BN", "SyncBN")}
 
 
 def build_graph(
@@ -100,8 +95,8 @@ def _connect(layer: Layer, blobs: dict[str, Value]) -> Node:
 def _refuse_unread_fields(layer: Layer) -> None:
     spec = layer.spec
     for field, _ in spec.ListFields():
-        if spec.type not in (types := _READ_ONLY_BY.get(field.name, (spec.type,))):
-            raise layer.error(f"{spec.type} does not use {field.name}; remove it, or make this a {types[0]}")
+        if field.name not in layer.own_fields and (owner := owner_of(field.name)):
+            raise layer.error(f"{spec.type} does not use {field.name}; remove it, or make this a {owner}")
     layer.require(
         layer.parameters or not spec.need_model_parallel,
         "it has no weights to shard; need_model_parallel is for InnerProductSoftmaxWithLoss",

@@ -38,6 +38,11 @@ def layer_class(spec: pb.LayerParameter) -> type[Layer]:
     return _classes.get(spec.type, Layer)
 
 
+def owner_of(field: str) -> str | None:
+    """The first type that has this among its `own_fields`."""
+    return next((name for name, each in _classes.items() if field in each.own_fields), None)
+
+
 def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
     _import_layers()
     if spec.type not in _classes:

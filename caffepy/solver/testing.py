@@ -8,7 +8,7 @@ from caffepy.errors import UserError
 from caffepy.graph import Graph, build_graph
 from caffepy.layer_types.data.streamed import read_good_samples_once
 from caffepy.net import Net
-from caffepy.program.ops import Collective
+from caffepy.program.ops import Collective, Host
 from caffepy.solver.display import output_texts
 from caffepy.solver.scores import Mean, Scores
 
@@ -26,10 +26,12 @@ class Tester:
         self.batches = batches
         self.remainder = 0  # samples in a short batch after those
         self._net, self._world = net, comm.world()
+        compiled = net.compiled()
         # A sharded layer needs every rank, with or without a batch of its own.
-        self._needs_all_ranks = any(isinstance(op, Collective) for op in net.compiled().program.ops)
-        # A Python data layer cannot be told where to read, so it leaves all batches to the first rank.
-        reads_alone = any(layer.type == "Python" and not layer.bottom for layer in net.graph.spec.layer)
+        self._needs_all_ranks = any(isinstance(op, Collective) for op in compiled.program.ops)
+        # A source that is Python code cannot be told where to read, so the first rank takes all batches.
+        calls = (op for op in compiled.program.ops if isinstance(op, Host))
+        reads_alone = any(not compiled.nodes[call.node].bottoms for call in calls)
         self._sharers = 1 if reads_alone else self._world.size
         self._covers_source = batches == 0
         self._last: Net | None = None

@@ -78,10 +78,8 @@ class KnowledgeDistillation(Layer):
         t.kernel("divergence_forward", x.shape, losses=losses, **operands)
 
         def gradient(weight: Tensor) -> Tensor:
-            dx = t.like(x, reuse=True)
-            t.kernel(
-                "divergence_backward", x.shape, weight=t.scale(weight, self.temperature), dx=dx, **operands
-            )
+            dx, weight = t.like(x, reuse=True), t.scale(weight, self.temperature)
+            t.kernel("divergence_backward", x.shape, weight=weight, dx=dx, **operands)
             return dx
 
         share = loss_share(t, normalization(param), prod(bottoms[0].shape[: self.along]), rows, counted)

@@ -10,6 +10,8 @@ from caffepy.program import Shape, Tensor, Trace
 class BN(AffineLayer):
     """BatchNorm and Scale in one."""
 
+    own_fields = ("bn_param",)
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.bn_param, (1, (*bottoms[0], 1, 1)[1])
         scale = self.add_parameter(shape, param.slope_filler)

@@ -41,16 +41,8 @@ class _CosineMargin(Layer):
         samples, classes = x.shape
         labels = check_labels(t, self, bottoms[1], classes, ignores_negative=True).classes
         values, slopes = t.empty((samples,), t.real), t.empty((samples,), t.real)
-        t.kernel(
-            "target_margins",
-            samples,
-            x=x,
-            labels=labels,
-            values=values,
-            slopes=slopes,
-            classes=classes,
-            **curve,
-        )
+        targets = {"labels": labels, "values": values, "slopes": slopes}
+        t.kernel("target_margins", samples, x=x, classes=classes, **targets, **curve)
         y = replace_targets(t, x, labels, values)
         t.derive(y, (x, lambda dy: scale_targets(t, dy, labels, slopes)))
         return [t.reshape(y, bottoms[0].shape)]

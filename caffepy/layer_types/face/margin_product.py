@@ -1,9 +1,10 @@
 """Classifiers that multiply the true class's angle: SphereFace and L-Softmax."""
 
+from functools import cache
 from math import inf, prod
 from typing import ClassVar
 
-from caffepy.layer_types.base import Backward, Layer
+from caffepy.layer_types.base import Layer
 from caffepy.layer_types.face.targets import anneal, replace_targets, scale_targets
 from caffepy.layer_types.labels import check_labels, require_labels
 from caffepy.layer_types.registry import register
@@ -30,58 +31,40 @@ class _MarginProduct(Layer):
         return [self.top_shape, (1,)][: len(self.spec.top)]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        saved = t.saved[self]
         param, stored = self.param, self.weight.data
         if self.is_spherical:
             rescale_stored_rows(t, stored)
         decay = {"base": param.base, "gamma": param.gamma, "power": -param.power}
         blend = anneal(t, self, param.iteration + 1, low=param.lambda_min, high=inf, **decay)
-        saved.labels = check_labels(t, self, bottoms[1], param.num_output).classes
-        saved.x, saved.w = t.reshape(bottoms[0], self.matrix_shape), t.cast(stored, t.storage)
-        saved.vectors = {"x": t.cast(saved.x, t.real), "w": take_rows(t, stored, saved.labels)}
-        names = ("values", "slopes", "along_x", "along_w")
-        saved.target = {name: t.empty(saved.labels.shape, t.real) for name in names}
-        operands = {"lambda": blend, **saved.vectors, **saved.target}
-        t.kernel(
-            "multiplied_angle", saved.x.shape, multiple=param.type + 1, rescales=self.is_spherical, **operands
-        )
-        logits = replace_targets(t, t.gemm(saved.x, saved.w.T), saved.labels, saved.target["values"])
+        labels = check_labels(t, self, bottoms[1], param.num_output).classes
+        x, w = t.reshape(bottoms[0], self.matrix_shape), t.cast(stored, t.storage)
+        vectors = {"x": t.cast(x, t.real), "w": take_rows(t, stored, labels)}
+        target = {name: t.empty(labels.shape, t.real) for name in ("values", "slopes", "along_x", "along_w")}
+        operands = {"lambda": blend, **vectors, **target}
+        t.kernel("multiplied_angle", x.shape, multiple=param.type + 1, rescales=self.is_spherical, **operands)
+        logits = replace_targets(t, t.gemm(x, w.T), labels, target["values"])
+        sloped = cache(lambda dz: scale_targets(t, dz, labels, target["slopes"]))
+
+        @cache
+        def along(name: str, dz: Tensor) -> Tensor:
+            """The part of the true class's gradient by x, or by w, that is parallel to it."""
+            y = t.like(vectors[name])
+            given = {"v": vectors[name], "factors": target[f"along_{name}"], "labels": labels}
+            t.kernel("times_target_gradient", y.shape, dz=dz, y=y, classes=dz.shape[1], **given)
+            return y
+
+        def by_weights(dz: Tensor) -> Tensor:
+            if self.is_spherical:
+                return t.gemm(dz.T, x, dtype=t.real)
+            parallel, _ = along("w", dz), along("x", dz)  # Both come first, so that dz is scaled in place.
+            return add_by_label(t, t.gemm(sloped(dz).T, x, dtype=t.real), parallel, labels)
+
+        def by_features(dz: Tensor) -> Tensor:
+            parallel = along("x", dz)
+            return t.gemm(sloped(dz), w, addend=parallel, dtype=t.real)
+
+        t.derive(logits, (stored, by_weights), (x, by_features))
         return [t.reshape(logits, self.top_shape), blend][: len(self.spec.top)]
-
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        saved = t.saved[self]
-        if not b.gradients[0]:
-            return []
-        dz, learns = t.reshape(b.dy, (self.matrix_shape[0], self.top_shape[-1])), b.learns(self.weight)
-        if learns and self.is_spherical:
-            b.accumulate(self.weight, t.gemm(dz.T, saved.x, dtype=t.real))
-        along_x = self._along(t, "x", dz)
-        along_w = self._along(t, "w", dz) if learns and not self.is_spherical else None
-        dz = scale_targets(t, dz, saved.labels, saved.target["slopes"])
-        if along_w:
-            b.accumulate(
-                self.weight, add_by_label(t, t.gemm(dz.T, saved.x, dtype=t.real), along_w, saved.labels)
-            )
-        return [
-            t.reshape(t.gemm(dz, saved.w, addend=along_x, dtype=t.real), b.x.shape) if b.wanted[0] else None
-        ]
-
-    def _along(self, t: Trace, name: str, dz: Tensor) -> Tensor:
-        """The part of the true class's gradient by x, or by w, that is parallel to it."""
-        saved = t.saved[self]
-        v, factors = saved.vectors[name], saved.target[f"along_{name}"]
-        y, labels = t.like(v), saved.labels
-        t.kernel(
-            "times_target_gradient",
-            v.shape,
-            v=v,
-            factors=factors,
-            dz=dz,
-            labels=labels,
-            y=y,
-            classes=dz.shape[1],
-        )
-        return y
 
 
 @register("MarginInnerProduct")

@@ -29,6 +29,7 @@ class InnerProductSoftmaxWithLoss(Layer):
     bottom_count = range(2, 4)
     top_count = range(1, 3)
     is_loss = True
+    own_fields = ("margin_param", "sample_rate", "hard_soft_softmax_param", "teacher_classifier_param")
     source: SoftSource | None = None
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
