@@ -25,11 +25,8 @@ class DerivedLayer:
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         self._bottoms = [x.tagged(index + 1) for index, x in enumerate(bottoms)]
-        outer, t.tape = t.tape, self._tape
-        try:
+        with t.taping(self._tape):
             self._tops = list(self._layer.forward(t, list(self._bottoms)))
-        finally:
-            t.tape = outer
         return self._tops
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:

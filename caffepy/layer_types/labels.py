@@ -95,6 +95,14 @@ def total_loss(t: Trace, terms: Tensor, share: Tensor, x: Tensor, gradient: Rule
     return t.derive(loss, (x, lambda dloss: gradient(t.multiply(dloss, share))))
 
 
+def class_loss(
+    t: Trace, layer: Layer, samples: Shape, terms: Tensor, counted: Tensor | None, x: Tensor, gradient: Rule
+) -> Tensor:
+    """`total_loss`, normalised as loss_param says. `samples` has the axes before that of the classes."""
+    share = loss_share(t, normalization(layer.spec.loss_param), prod(samples), terms.size, counted)
+    return total_loss(t, terms, share, x, gradient)
+
+
 def _out_of_range(layer: Layer, classes: int, records: Records | None, label: int, index: int) -> str:
     source = records.describe(index) if records else f"position {index} of the batch"
     problem = f"label {label} of {source} is outside the range 0 to {classes - 1}"

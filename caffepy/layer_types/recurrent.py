@@ -1,13 +1,18 @@
 """RNN and LSTM, unrolled over time as they are traced. Both compute in the widest float type."""
 
+from collections.abc import Callable
+from functools import cache
 from math import prod
 from typing import ClassVar
 
 from caffepy.layer_types.base import Backward, Layer
 from caffepy.layer_types.curves import apply_curve
-from caffepy.layer_types.parameters import Parameter
 from caffepy.layer_types.registry import register
 from caffepy.program import Role, Shape, Tensor, Trace
+from caffepy.program.tape import Rule
+
+# From the gradients of a step's states, writes that of its gates and gives those of the earlier ones but h.
+CellBackward = Callable[[list[Tensor], Tensor], list[Tensor]]
 
 
 class _Recurrent(Layer):
@@ -20,12 +25,10 @@ class _Recurrent(Layer):
     state_names: ClassVar[tuple[str, ...]]  # "h" comes first
     gate_count: ClassVar[int]
 
-    def cell(self, t: Trace, step: int, states: list[Tensor]) -> list[Tensor]:
-        """The states after a step, from the saved `gates` and those before it. h goes into `hidden`."""
-        raise NotImplementedError
-
-    def cell_backward(self, t: Trace, step: int, dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
-        """Writes `dgates`, and gives the gradients of the states other than h before the step."""
+    def cell(
+        self, t: Trace, gates: Tensor, continues: Tensor, before: list[Tensor], after: list[Tensor]
+    ) -> CellBackward:
+        """Writes the states after one step."""
         raise NotImplementedError
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
@@ -64,78 +67,64 @@ class _Recurrent(Layer):
         return Tensor.allocate(f"{self.name}/{name}", shape, real, Role.SOLVER_STATE)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        saved = t.saved[self]
-        x, saved.continues, *others = (t.cast(bottom, t.real) for bottom in bottoms)
-        saved.x = t.reshape(x, (self.steps * self.streams, self.input_weight.shape[1]))
-        saved.gates = t.gemm(saved.x, self.input_weight.data.T, bias=self.bias.data)
+        x, continues, *others = (t.cast(bottom, t.real) for bottom in bottoms)
+        x = t.reshape(x, (self.steps * self.streams, self.input_weight.shape[1]))
+        gates = t.gemm(x, self.input_weight.data.T, bias=self.bias.data).split(0, (self.steps, self.streams))
         if self.static_weight:
-            saved.static = t.reshape(others.pop(0), (self.streams, self.static_weight.shape[1]))
-            shared = t.gemm(saved.static, self.static_weight.data.T)
-            repeated = t.standard(shared.broadcast((self.steps, *shared.shape), 1))
-            saved.gates = t.add(saved.gates, repeated)
-        states = [state.view(self.streams, self.width) for state in others] or [
+            static = t.reshape(others.pop(0), (self.streams, self.static_weight.shape[1]))
+            gates = t.add(gates, t.gemm(static, self.static_weight.data.T).broadcast(gates.shape, 1))
+        first = [state.view(self.streams, self.width) for state in others] or [
             t.combine(1, state.narrow(0, t.first_index(self.streams), self.streams))
             for state in self.state.values()
         ]
-        saved.hidden, saved.recalled = (t.empty((saved.x.shape[0], self.width), t.real) for _ in range(2))
-        saved.history = [states]
-        for step in range(self.steps):
-            recalled, gates = self.at(step, saved.recalled), self.at(step, saved.gates)
-            t.scale_rows(states[0], saved.continues.select(0, step), out=recalled)
-            t.gemm(recalled, self.hidden_weight.data.T, addend=gates, out=gates)
-            states = self.cell(t, step, states)
-            saved.history.append(states)
-        for state, carried in zip(states, self.state.values(), strict=False):
-            t.copy(
-                t.all_gather(state) if t.replicas > 1 else state,
-                carried.narrow(0, 0, self.streams * t.replicas),
-            )
-        exposed = [] if self.state else [state.view(1, *state.shape) for state in states]
-        return [self.output(t).view(self.steps, self.streams, self.width), *exposed]
+        results, last = self._unroll(t, gates, continues, first)
+        for state, carried in zip(last, self.state.values(), strict=False):
+            everyones = t.all_gather(state) if t.replicas > 1 else state
+            t.copy(everyones, carried.narrow(0, 0, everyones.shape[0]))
+        exposed = [] if self.state else [state.view(1, *state.shape) for state in last]
+        return [results.narrow(0, 0, self.steps), *exposed]
 
-    def output(self, t: Trace) -> Tensor:
-        hidden: Tensor = t.saved[self].hidden
-        return hidden
+    def _unroll(
+        self, t: Trace, gates: Tensor, continues: Tensor, first: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Each step's h and then any other exposed states, as one tensor; and the last states.
 
-    def output_backward(self, t: Trace, b: Backward, doutput: Tensor) -> Tensor:
-        return doutput
+        It has one rule for all steps, so that the gradient of the weights is one product."""
+        steps, weight = self.steps, self.hidden_weight.data
+        exposed = range(steps, steps if self.state else steps + len(first) - 1)
+        results = t.empty((exposed.stop, self.streams, self.width), t.real)
+        recalled, states, cells = t.empty((steps, self.streams, self.width), t.real), first, []
+        with t.taping(None):
+            for step in range(steps):
+                own_gates, own_continues = gates.select(0, step), continues.select(0, step)
+                h = t.scale_rows(states[0], own_continues, out=recalled.select(0, step))
+                t.gemm(h, weight.T, addend=own_gates, out=own_gates)
+                kept = [results.select(0, place) for place in exposed if step == steps - 1]
+                before, states = states, [results.select(0, step), *(kept or map(t.like, states[1:]))]
+                cells.append(self.cell(t, own_gates, own_continues, before, states))
 
-    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        saved = t.saved[self]
+        @cache
+        def gradients(dresults: Tensor) -> list[Tensor]:
+            """Of the gates, and of the first states."""
+            dgates, dh = t.like(gates), dresults.select(0, steps - 1)
+            dothers = [dresults.select(0, place) for place in exposed] or [
+                t.fill(t.like(x)) for x in first[1:]
+            ]
+            for step in reversed(range(steps)):
+                dothers = cells[step]([dh, *dothers], dgates.select(0, step))
+                earlier = dresults.select(0, step - 1) if step else None
+                dh = t.scale_rows(t.gemm(dgates.select(0, step), weight), continues.select(0, step), earlier)
+            return [dgates, dh, *dothers]
 
-        def or_zeros(top: int, shape: Shape) -> Tensor:
-            gradient = b.gradients[top] if top < len(b.gradients) else None
-            return gradient.view(*shape) if gradient else t.full(shape, 0, t.real)
+        def part(index: int) -> Rule:
+            return lambda dresults: gradients(dresults)[index]
 
-        dhidden = self.output_backward(t, b, or_zeros(0, saved.hidden.shape))
-        dh, *dothers = (or_zeros(1 + i, (self.streams, self.width)) for i in range(len(self.state_names)))
-        dh, dgates = t.add(dh, self.at(self.steps - 1, dhidden)), t.like(saved.gates)
-        for step in reversed(range(self.steps)):
-            dothers = self.cell_backward(t, step, [dh, *dothers], self.at(step, dgates))
-            drecalled = t.gemm(self.at(step, dgates), self.hidden_weight.data)
-            earlier = self.at(step - 1, dhidden) if step else None
-            dh = t.scale_rows(drecalled, saved.continues.select(0, step), earlier)
-        _learn(t, b, self.hidden_weight, None, saved.recalled, dgates)
-        _learn(t, b, self.input_weight, self.bias, saved.x, dgates)
-        dx = t.gemm(dgates, self.input_weight.data).view(*b.x.shape) if b.wanted[0] else None
-        gradients = [dx, None]
-        if self.static_weight:
-            dshared = t.sum_columns(dgates.view(self.steps, -1)).view(self.streams, -1)
-            _learn(t, b, self.static_weight, None, saved.static, dshared)
-            shape = b.bottoms[2].shape
-            gradients.append(t.gemm(dshared, self.static_weight.data).view(*shape) if b.wanted[2] else None)
-        return gradients if self.state else [*gradients, *(d.view(1, *d.shape) for d in (dh, *dothers))]
-
-    def at(self, step: int, matrix: Tensor) -> Tensor:
-        """One step's rows."""
-        return matrix.narrow(0, step * self.streams, self.streams)
-
-
-def _learn(t: Trace, b: Backward, weight: Parameter, bias: Parameter | None, x: Tensor, dy: Tensor) -> None:
-    if bias and b.learns(bias):
-        b.accumulate(bias, t.sum_columns(dy))
-    if b.learns(weight):
-        b.accumulate(weight, t.gemm(dy.T, x))
+        t.derive(
+            results,
+            (weight, lambda dresults: t.gemm(t.rows(gradients(dresults)[0], 2).T, t.rows(recalled, 2))),
+            *((x, part(index)) for index, x in enumerate([gates, *first])),
+        )
+        return results, states
 
 
 @register("RNN")
@@ -150,24 +139,20 @@ class RNN(_Recurrent):
         self.output_bias = self.add_parameter((self.width,), param.bias_filler)
         return tops
 
-    def cell(self, t: Trace, step: int, states: list[Tensor]) -> list[Tensor]:
-        saved = t.saved[self]
-        h = self.at(step, saved.hidden)
-        t.kernel("tanh_curve", h.size, x=self.at(step, saved.gates), y=h)
-        return [h]
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        hidden, *exposed = super().forward(t, bottoms)
+        product = t.gemm(hidden, self.output_weight.data.T, bias=self.output_bias.data)
+        return [apply_curve(t, "tanh_curve", product), *exposed]
 
-    def cell_backward(self, t: Trace, step: int, dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
-        t.kernel("tanh_curve", dgates.size, x=self.at(step, t.saved[self].hidden), dy=dstates[0], y=dgates)
-        return []
+    def cell(
+        self, t: Trace, gates: Tensor, continues: Tensor, before: list[Tensor], after: list[Tensor]
+    ) -> CellBackward:
+        def backward(dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
+            t.kernel("tanh_curve", gates.size, x=after[0], dy=dstates[0], y=dgates)
+            return []
 
-    def output(self, t: Trace) -> Tensor:
-        product = t.gemm(t.saved[self].hidden, self.output_weight.data.T, bias=self.output_bias.data)
-        return apply_curve(t, "tanh_curve", product)
-
-    def output_backward(self, t: Trace, b: Backward, doutput: Tensor) -> Tensor:
-        dproduct = apply_curve(t, "tanh_curve", b.y, doutput)
-        _learn(t, b, self.output_weight, self.output_bias, t.saved[self].hidden, dproduct)
-        return t.gemm(dproduct, self.output_weight.data)
+        t.kernel("tanh_curve", gates.size, x=gates, y=after[0])
+        return backward
 
 
 @register("LSTM")
@@ -176,25 +161,24 @@ class LSTM(_Recurrent):
 
     state_names, gate_count = ("h", "c"), 4
 
-    def cell(self, t: Trace, step: int, states: list[Tensor]) -> list[Tensor]:
-        h, c = self.at(step, t.saved[self].hidden), t.like(states[1])
-        t.kernel("lstm_cell_forward", h.shape, h=h, c_after=c, **self._cell_inputs(t, step))
-        return [h, c]
+    def cell(
+        self, t: Trace, gates: Tensor, continues: Tensor, before: list[Tensor], after: list[Tensor]
+    ) -> CellBackward:
+        return _lstm_cell(t, gates, continues, before[1], *after)
 
-    def cell_backward(self, t: Trace, step: int, dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
-        (dh, dc_after), dc_before = dstates, t.like(dstates[1])
-        gradients = {"dh": dh, "dc_after": dc_after, "dc_before": dc_before, "dgates": dgates}
-        c_after = t.saved[self].history[step + 1][1]
-        t.kernel("lstm_cell_backward", dh.shape, c_after=c_after, **gradients, **self._cell_inputs(t, step))
-        return [dc_before]
 
-    def _cell_inputs(self, t: Trace, step: int) -> dict[str, Tensor]:
-        saved = t.saved[self]
-        return {
-            "gates": self.at(step, saved.gates),
-            "continues": saved.continues.select(0, step),
-            "c_before": saved.history[step][1],
-        }
+def _lstm_cell(
+    t: Trace, gates: Tensor, continues: Tensor, c_before: Tensor, h: Tensor, c: Tensor
+) -> CellBackward:
+    operands = {"gates": gates, "continues": continues, "c_before": c_before, "c_after": c}
+
+    def backward(dstates: list[Tensor], dgates: Tensor) -> list[Tensor]:
+        gradients = {"dh": dstates[0], "dc_after": dstates[1], "dc_before": t.like(c), "dgates": dgates}
+        t.kernel("lstm_cell_backward", c.shape[-2:], **gradients, **operands)
+        return [gradients["dc_before"]]
+
+    t.kernel("lstm_cell_forward", c.shape[-2:], h=h, **operands)
+    return backward
 
 
 @register("LSTMUnit")
@@ -213,17 +197,12 @@ class LSTMUnit(Layer):
         return [c, c]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        saved = t.saved[self]
-        names = ("c_before", "gates", "continues")
-        saved.inputs = {name: t.cast(x, t.real) for name, x in zip(names, bottoms, strict=True)}
-        c, h = (t.empty(bottoms[0].shape, t.real) for _ in range(2))
-        t.kernel("lstm_cell_forward", c.shape[1:], c_after=c, h=h, **saved.inputs)
+        c_before, gates, continues = (t.cast(x, t.real) for x in bottoms)
+        c, h = t.like(c_before), t.like(c_before)
+        t.saved[self].backward = _lstm_cell(t, gates, continues, c_before, h, c)
         return [c, h]
 
     def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
-        saved = t.saved[self]
-        dc_after, dh = (gradient or t.full(b.y.shape, 0, t.real) for gradient in b.gradients)
-        dc_before, dgates = t.like(b.y), t.like(saved.inputs["gates"])
-        gradients = {"dh": dh, "dc_after": dc_after, "dc_before": dc_before, "dgates": dgates}
-        t.kernel("lstm_cell_backward", b.y.shape[1:], c_after=b.y, **gradients, **saved.inputs)
-        return [dc_before, dgates]
+        dc, dh = (gradient or t.full(b.y.shape, 0, t.real) for gradient in b.gradients)
+        dgates = t.empty(b.bottoms[1].shape, t.real)
+        return [*t.saved[self].backward([dh, dc], dgates), dgates]

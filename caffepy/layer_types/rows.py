@@ -31,7 +31,8 @@ class UnitRows:
 
 def rescale_stored_rows(t: Trace, weights: Tensor) -> None:
     """Overwrites a parameter's rows with their unit-length versions, as the face forks do."""
-    t.kernel("unit_rows", weights.shape, x=weights, y=weights, eps=EPSILON)
+    with t.taping(None):
+        t.kernel("unit_rows", weights.shape, x=weights, y=weights, eps=EPSILON)
 
 
 def take_rows(t: Trace, x: Tensor, indices: Tensor) -> Tensor:

@@ -72,7 +72,8 @@ class Scale(_LinedUp):
         if gamma and self.is_bounded:
             low = param.min_value if param.HasField("min_value") else -inf
             high = param.max_value if param.HasField("max_value") else inf
-            t.kernel("clamp_parameter", gamma.data.size, w=gamma.data, low=low, high=high)
+            with t.taping(None):
+                t.kernel("clamp_parameter", gamma.data.size, w=gamma.data, low=low, high=high)
         return gamma.data if gamma else bottoms[1], beta.data if beta else None
 
 

@@ -1,16 +1,7 @@
 """Softmax, its cross-entropy loss, and accuracy."""
 
-from math import prod
-
 from caffepy.layer_types.base import Layer
-from caffepy.layer_types.labels import (
-    check_labels,
-    class_axis,
-    ignored_label,
-    loss_share,
-    normalization,
-    total_loss,
-)
+from caffepy.layer_types.labels import check_labels, class_axis, class_loss, ignored_label, loss_share
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
@@ -67,8 +58,7 @@ class SoftmaxWithLoss(Layer):
             t.kernel("softmax_loss_backward", x.shape, weight=weight, dx=dx, **operands)
             return dx
 
-        share = loss_share(t, normalization(param), prod(shape[: self.along]), rows, labels.counted)
-        loss = total_loss(t, losses, share, x, gradient)
+        loss = class_loss(t, self, shape[: self.along], losses, labels.counted, x, gradient)
         return [loss, t.from_rows(t.softmax(x), shape, self.along)] if len(self.spec.top) == 2 else [loss]
 
 

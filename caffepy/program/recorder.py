@@ -46,6 +46,15 @@ class Recorder:
         finally:
             self.storage = usual
 
+    @contextmanager
+    def taping(self, tape: Tape | None) -> Iterator[None]:
+        """Has another tape for a while or, for ops that one rule will stand for, none."""
+        usual, self.tape = self.tape, tape
+        try:
+            yield
+        finally:
+            self.tape = usual
+
     def empty(
         self, shape: Sequence[int], dtype: np.dtype | None = None, *, row_major: bool = False
     ) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from caffepy.program import dtypes
 from caffepy.program.ops import Op
-from caffepy.program.tensor import Buffer, Role, Tensor
+from caffepy.program.tensor import Buffer, Tensor
 
 Rule = Callable[[Tensor], Tensor]  # from an output's gradient to an operand's, in any layout and float type
 Memory = tuple[Buffer, int]  # what all views of one tensor share: its buffer and its tag
@@ -54,8 +54,8 @@ class Tape:
                 while earlier and _only_writes(earlier[-1], note.output):
                     steps.pop(earlier.pop(), None)
             else:
-                outputs = (y for y in note.writes if uses[memory_of(y)] or not _is_parameter(y))
-                added = [Step(y, note.reads, None, note.name) for y in outputs if y.dtype in dtypes.FLOATS]
+                outputs = (y for y in note.writes if y.dtype in dtypes.FLOATS)
+                added = [Step(y, note.reads, None, note.name) for y in outputs]
             for step in added:
                 steps[step] = None
                 for memory in {memory_of(x) for x in (step.output, *step.operands)}:
@@ -118,11 +118,6 @@ def overlap(x: Tensor, z: Tensor) -> bool:
 def covers(whole: Tensor, part: Tensor) -> bool:
     """Whether a packed view holds all of another view of the same tensor."""
     return whole.is_packed and whole.span.start <= part.span.start and part.span.stop <= whole.span.stop
-
-
-def _is_parameter(x: Tensor) -> bool:
-    """One that is written before its first use, as by clamping, takes the gradient as it then is."""
-    return x.buffer.role is Role.PARAMETER
 
 
 def _only_writes(step: Step, y: Tensor) -> bool:

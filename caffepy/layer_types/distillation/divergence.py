@@ -13,14 +13,7 @@ from caffepy.layer_types.distillation.sparse import (
     temperature_of,
 )
 from caffepy.layer_types.distillation.stored import check_origin
-from caffepy.layer_types.labels import (
-    check_labels,
-    class_axis,
-    ignored_label,
-    loss_share,
-    normalization,
-    total_loss,
-)
+from caffepy.layer_types.labels import check_labels, class_axis, class_loss, ignored_label
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 
@@ -82,8 +75,7 @@ class KnowledgeDistillation(Layer):
             t.kernel("divergence_backward", x.shape, weight=weight, dx=dx, **operands)
             return dx
 
-        share = loss_share(t, normalization(param), prod(bottoms[0].shape[: self.along]), rows, counted)
-        return [total_loss(t, losses, share, x, gradient)]
+        return [class_loss(t, self, bottoms[0].shape[: self.along], losses, counted, x, gradient)]
 
     def _targets(self, t: Trace, teacher: Tensor, classes: int) -> Tensor:
         if self.is_listed:
