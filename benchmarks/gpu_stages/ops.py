@@ -18,7 +18,7 @@ from caffepy.runtime import Executable
 from caffepy.solver.solver import Solver
 from gpu_stages.jobs import job_folder
 from gpu_stages.stage import Stage
-from gpu_stages.trainers import gpu_request
+from gpu_stages.trainers import gpu_request, turn_fusion_off
 
 NETS = ("iresnet50", "resnet50", "mobileface")
 WARM_STEPS, TIMED_STEPS = 2, 3
@@ -27,6 +27,7 @@ SECONDS_FOR_A_NET = 12
 
 
 def slowest_ops(stage: Stage) -> None:
+    turn_fusion_off()  # it joins ops, and here each runs by itself
     bandwidth = copy_bandwidth(1 << (20 if stage.settings.rehearse else 30))
     print(f"A copy on the card moves {bandwidth / 1e9:,.0f} GB/s, counting bytes read and written.")
     print("Each op is launched and waited for by itself, which adds some microseconds to its time.")

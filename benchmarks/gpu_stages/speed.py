@@ -14,7 +14,7 @@ from peers.turns import print_heads, print_row
 from caffepy.devices.cuda.discovery import describe
 from gpu_stages.jobs import BATCH_SIZES, BYTES_FOR_A_JOB, batch_size, face_classes, job_folder
 from gpu_stages.stage import Stage
-from gpu_stages.trainers import CAFFEPY, COMPILED, EAGER, Timing, compile_ahead, measure
+from gpu_stages.trainers import CAFFEPY, COMPILED, EAGER, OURS, UNFUSED, Timing, compile_ahead, measure
 
 PRECISIONS = ("BF16", "TF32")
 SECONDS_TIMED = 1.2
@@ -60,10 +60,13 @@ def warm_up(stage: Stage) -> None:
 
 
 def in_order_of_worth(names: list[str]) -> list[Case]:
-    frameworks = (CAFFEPY, EAGER) if HAS_TORCH else (CAFFEPY,)
-    quick = [Case(name, precision, each) for precision, name, each in product(PRECISIONS, names, frameworks)]
-    slow = [Case(name, precision, COMPILED) for precision, name in product(PRECISIONS, names)]
-    return quick + slow if HAS_TORCH else quick
+    """Those that may compile for a minute go last."""
+    return [
+        Case(name, precision, framework)
+        for frameworks in ((UNFUSED, EAGER), (CAFFEPY, COMPILED))
+        for precision, name, framework in product(PRECISIONS, names, frameworks)
+        if HAS_TORCH or framework in OURS
+    ]
 
 
 class Worker:
@@ -92,7 +95,7 @@ def compare(stage: Stage, names: list[str]) -> None:
     late: list[Case] = []
     ours, theirs, seconds_for_one = Worker(), Worker(), stage.seconds_left / 2
     for case in in_order_of_worth(names):
-        worker = ours if case.framework == CAFFEPY else theirs
+        worker = ours if case.framework in OURS else theirs
         if stage.seconds_left < 2 * SECONDS_TIMED:
             late.append(case)
             continue
@@ -112,18 +115,20 @@ def compare(stage: Stage, names: list[str]) -> None:
     if late:
         cases = "; ".join(", ".join(case) for case in late)
         print(f"\nNot finished in time, so run `--stages {stage.name}` by itself: {cases}.")
-    if not any(case.framework == CAFFEPY for case in timings):
+    if not any(case.framework in OURS for case in timings):
         stage.fail("caffepy was not timed")
 
 
 def print_table(stage: Stage, names: list[str], timings: dict[Case, Timing]) -> None:
-    speeds = ["caffepy, samples/s", "PyTorch eager", "compiled", "times eager", "times compiled"]
+    speeds = ["caffepy, samples/s", "without fusion", "PyTorch eager", "compiled"]
+    speeds += ["times eager", "times compiled"]
     print_heads("net", "batch", "precision", *speeds, "caffepy, MiB", "eager, MiB", "first losses")
     disagreeing = []
     for name, precision in product(names, PRECISIONS):
         batch = batch_size(name, stage.settings)
-        row = [timings.get(Case(name, precision, framework)) for framework in (CAFFEPY, EAGER, COMPILED)]
-        ours, eager, compiled = row
+        row = [timings.get(Case(name, precision, framework)) for framework in (*OURS, EAGER, COMPILED)]
+        fused, unfused, eager, compiled = row
+        ours = fused or unfused
         losses = [each.first_loss for each in row if each]
         print_row(
             name,

@@ -1,6 +1,7 @@
 """Times a job's training step on the GPU, in caffepy or in PyTorch, with the batch already there."""
 
 import gc
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from caffepy.devices import DeviceRequest, open_device
 from caffepy.program import Precision
 from caffepy.schema import read_net, read_solver
 
-CAFFEPY, EAGER, COMPILED = "caffepy", "eager PyTorch", "compiled PyTorch"
+CAFFEPY, UNFUSED = OURS = "caffepy", "caffepy without cuDNN's fusion"
+EAGER, COMPILED = "eager PyTorch", "compiled PyTorch"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Timing:
 
 def gpu_request(precision: str) -> DeviceRequest:
     return DeviceRequest("gpu", precision=Precision[precision])
+
+
+def turn_fusion_off() -> None:
+    os.environ["CAFFEPY_CUDNN_FUSION"] = "0"
 
 
 def caffepy_trainer(job: Path, precision: str) -> Trainer:
@@ -99,7 +105,9 @@ def seconds_a_step(trainer: Trainer, steps: int) -> float:
 
 
 def measure(job: Path, framework: str, precision: str, seconds: float, rehearse: bool) -> Timing:
-    if framework == CAFFEPY:
+    if framework == UNFUSED:
+        turn_fusion_off()
+    if framework in OURS:
         return time_steps(caffepy_trainer(job, precision), seconds)
     import torch
 

@@ -75,7 +75,7 @@ def test_every_stage_passes_in_a_bare_copy_of_the_project(tmp_path):
     )
     assert [precision for precision, _ in timed] == ["BF16", "TF32"] * 2
     assert not any(" - " in cells for _, cells in timed)
-    assert "| head |" in report["ops: passed"] or "| conv" in report["ops: passed"]
+    assert len(re.findall(r"^\| .+ \| \d+% \| \d+% \|", report["ops: passed"], re.M)) == 12 + 8
 
 
 def test_the_chosen_stages_run_in_order_and_go_on_after_a_failure(tmp_path):
@@ -126,10 +126,10 @@ def test_a_curve_that_leaves_the_cpus_fails(gpu_losses, fails, stages, stage):
 @pytest.mark.parametrize(("their_loss", "fails"), [(7.01, False), (8.0, True), (float("nan"), True)])
 def test_speeds_are_compared_only_between_nets_that_agree(their_loss, fails, stages, stage, capsys):
     speed = stages.speed
-    ours, theirs = (speed.Case("lenet", "TF32", name) for name in (speed.CAFFEPY, speed.EAGER))
+    ours, theirs = (speed.Case("lenet", "TF32", name) for name in (speed.UNFUSED, speed.EAGER))
     timings = {ours: speed.Timing(0.1, 7.0, 5 << 20), theirs: speed.Timing(0.25, their_loss, 9 << 20)}
     speed.print_table(stage, ["lenet"], timings)
-    assert "| lenet | 4 | TF32 | 40 | 16 | - | 2.50 | - | 5 | 9 |" in capsys.readouterr().out
+    assert "| lenet | 4 | TF32 | - | 40 | 16 | - | 2.50 | - | 5 | 9 |" in capsys.readouterr().out
     assert stage.has_failed == fails
 
 
