@@ -20,7 +20,7 @@ StrPath = str | os.PathLike[str]
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class MissingFile(UserError):
+class MissingFile(UserError, RuntimeError):
     """An input is not there. A dry run can do without some."""
 
 

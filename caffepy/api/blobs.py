@@ -159,6 +159,8 @@ class Blobs(Observer):
             return
         self._history.recall([*boundary.entering, *boundary.returning])
         for value in (seed.value for seed in boundary.returning if seed == self._net.slots.diff(seed.value)):
+            if not value.loss_weight:  # As in Caffe, layers run backward from a diff of zeros too.
+                self._net.slots.tensor(self._net.slots.diff(value))
             is_elsewhere = value.name and self._diffs.shown[value.name] is not value and not value.loss_weight
             if is_elsewhere or value.name in self._diffs.mirrors:
                 self.diff(value.name)

@@ -1,26 +1,29 @@
 """pycaffe's Net."""
 
 import os
+import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from caffepy import net as compiled
 from caffepy.api import settings
-from caffepy.api.blob import Blob
+from caffepy.api.blob import Blob, ParameterBlob, Refused, Uncopied
 from caffepy.api.blobs import Blobs, Hook
+from caffepy.api.containers import BuiltInLayer, ByName, ParameterList
 from caffepy.api.mirror import Mirror
 from caffepy.api.parameters import ParameterMirrors
 from caffepy.errors import UserError, suggest
 from caffepy.files import StrPath
-from caffepy.graph import build_graph
+from caffepy.graph import Graph, build_graph
 from caffepy.graph.gradients import Gradients, learned_parameters
 from caffepy.layer_types import Layer, Parameter
+from caffepy.layer_types.data.memory import MemoryData
 from caffepy.layer_types.inputs import Input
 from caffepy.layer_types.python import Python
 from caffepy.net.history import History
@@ -34,17 +37,11 @@ from caffepy.schema import pb, read_net
 Arrays = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class LayerView:
-    type: str
-    blobs: list[Blob]
-
-
-class Net:
+class Net(Uncopied):
     """`Net(file, phase, level=0, stages=None, weights=None)`, or the older `Net(file, weights, phase)`."""
 
     def __init__(self, network_file: StrPath, *args: Any, **kwargs: Any) -> None:
-        if args and isinstance(args[0], str | os.PathLike):
+        if args and isinstance(args[0], str | bytes | os.PathLike):
             args, kwargs = args[1:], kwargs | {"weights": args[0]}
         self._open(network_file, *args, **kwargs)
 
@@ -60,7 +57,7 @@ class Net:
             raise ValueError("give the phase as caffe.TRAIN or caffe.TEST: Net(file, phase, weights=...)")
         state = pb.NetState(phase=pb.TRAIN if phase == pb.TRAIN else pb.TEST, level=level, stage=stages)
         runtime = settings.new_runtime()
-        graph = build_graph(read_net(network_file), state, runtime.job)
+        graph = build_graph(read_net(os.fsdecode(network_file)), state, runtime.job)
         net = compiled.Net(graph, folds=phase == pb.TEST).start(runtime)
         self._wrap(net, ParameterMirrors(runtime.memory), {})
         if weights is not None:
@@ -83,32 +80,51 @@ class Net:
             _add_gradients, {p: self._gradients[p] for p in learned_parameters(graph)}
         )
         self._observer = seen = Blobs(net, History(net, steps))
-        self.blobs = OrderedDict(
-            (name, Blob(partial(seen.data, name), partial(seen.diff, name), partial(seen.shape, name)))
+        self._blob_names, self._layer_names = seen.names, [layer.name for layer in layers]
+        self._blobs = [
+            Blob(partial(seen.data, name), partial(seen.diff, name), partial(seen.shape, name))
             for name in seen.names
-        )
+        ]
+        self._blobs_dict = ByName(zip(seen.names, self._blobs, strict=True), "blob")
+        self._blobs_dict.unlisted = partial(_split_blob, self._blobs_dict, graph)
         parameters = list(map(self._blobs_of, layers))
-        self.layers: list[Any] = [
-            layer.instance if isinstance(layer, Python) else LayerView(layer.spec.type, blobs)
+        having = (pair for pair in zip(self._layer_names, parameters, strict=True) if pair[1])
+        self._params_dict = ByName(having, "layer with blobs")
+        self._layers: list[Any] = [
+            layer.instance if isinstance(layer, Python) else BuiltInLayer(layer.spec.type, blobs)
             for layer, blobs in zip(layers, parameters, strict=True)
         ]
-        self._layer_names, self._blob_names = [layer.name for layer in layers], list(self.blobs)
-        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
-        self.params = OrderedDict(pair for pair in zip(self._layer_names, parameters, strict=True) if pair[1])
+        self.layer_dict = ByName(zip(self._layer_names, self._layers, strict=True), "layer")
         self.top_names = OrderedDict((layer.name, list(layer.spec.top)) for layer in layers)
         self.bottom_names = OrderedDict((layer.name, list(layer.spec.bottom)) for layer in layers)
-        self.blob_loss_weights = OrderedDict((name, top.loss_weight) for name, top in graph.blobs.items())
+        self._blob_loss_weights = [graph.blobs[name].loss_weight for name in seen.names]
+        self.blob_loss_weights = ByName(zip(seen.names, self._blob_loss_weights, strict=True), "loss weight")
         self.inputs = [top for layer in layers if isinstance(layer, Input) for top in layer.spec.top]
         self.outputs = [value.name for value in graph.outputs]
+        self._inputs, self._outputs = self._ids(self.inputs), self._ids(self.outputs)
 
-    def _blobs_of(self, layer: Layer) -> list[Blob]:
-        blobs: list[Blob] = []
+    def _blobs_of(self, layer: Layer) -> ParameterList:
+        blobs, mirrors = [], self._parameter_mirrors
         for index, parameter in enumerate(layer.parameters):
-            data, diff = parameter.data, self._gradients[parameter.owner]
-            blobs.append(self._parameter_mirrors.blob(data, diff.strided(data.shape, data.strides)))
+            data = parameter.data
+            diff = self._gradients[parameter.owner].strided(data.shape, data.strides)
+            blobs.append(ParameterBlob(mirrors, data, diff))
             if isinstance(layer, Python):
-                self._parameter_mirrors.show_in(data, Mirror.around(layer.instance.blobs[index].data))
-        return blobs
+                mirrors.show_in(data, Mirror.around(layer.instance.blobs[index].data))
+                mirrors.show_in(diff, Mirror.around(layer.instance.blobs[index].diff))
+        return ParameterList(blobs)
+
+    @property
+    def blobs(self) -> ByName[Blob]:
+        return self._blobs_dict
+
+    @property
+    def params(self) -> ByName[ParameterList]:
+        return self._params_dict
+
+    @property
+    def layers(self) -> list[Any]:
+        return self._layers
 
     def forward(
         self,
@@ -123,7 +139,7 @@ class Net:
         self._observer.keep(blobs or (), Stage.FORWARD)
         self._forward(first, last)
         names = self.outputs if end is None else self.top_names[end]
-        return {name: self._blob(name).data for name in (*names, *(blobs or ()))}
+        return {name: self.blobs[name].data for name in (*names, *(blobs or ()))}
 
     def backward(
         self,
@@ -138,19 +154,23 @@ class Net:
         self._observer.keep(diffs or (), Stage.BACKWARD)
         self._backward(last, first)
         names = self.inputs if end is None else self.bottom_names[end]
-        return {name: self._blob(name).diff for name in (*names, *(diffs or ()))}
+        return {name: self.blobs[name].diff for name in (*names, *(diffs or ()))}
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> Arrays:
         """`forward` for any number of samples, a batch at a time."""
-        results = [_copied(self.forward(blobs, None, None, **batch)) for batch in self._batches(inputs)]
-        return _joined(results, inputs)
+        results = [_copied(self.forward(blobs, None, None, **batch)) for batch in self._batch(inputs)]
+        return (
+            _joined(results, inputs)
+            if results
+            else {name: np.array([]) for name in (*self.outputs, *(blobs or ()))}
+        )
 
     def forward_backward_all(
         self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: Any
     ) -> tuple[Arrays, Arrays]:
         """Both passes for any number of samples. Keywords give the inputs, and diffs of the outputs."""
         forward, backward = [], []
-        for batch in self._batches(arrays):
+        for batch in self._batch(arrays):
             inputs = {name: values for name, values in batch.items() if name in self.inputs}
             forward.append(_copied(self.forward(blobs, None, None, **inputs)))
             seeds = {name: values for name, values in batch.items() if name not in inputs}
@@ -170,36 +190,41 @@ class Net:
 
     def copy_from(self, path: StrPath) -> None:
         with self._on_device():
-            load_weights(self._net.graph, self._net.runtime, [path])
+            load_weights(self._net.graph, self._net.runtime, [os.fsdecode(path)])
 
     load_hdf5 = copy_from
 
     def save(self, path: StrPath) -> None:
         with self._on_device():
-            save_weights(self._net.graph, self._net.runtime, path)
+            save_weights(self._net.graph, self._net.runtime, os.fsdecode(path))
 
     def save_hdf5(self, path: StrPath) -> None:
         with self._on_device():
-            save_weights(self._net.graph, self._net.runtime, path, as_hdf5=True)
+            save_weights(self._net.graph, self._net.runtime, os.fsdecode(path), as_hdf5=True)
 
     def share_with(self, other: "Net") -> None:
         """Layers named as in `other` use its parameters from now on."""
-        here, there = (net._net.runtime.device for net in (self, other))
-        if {here.target.kind, there.target.kind} != {"cpu"} and here.description != there.description:
-            raise UserError(
-                f"share_with: the nets are on {here.description} and {there.description}; use copy_from"
-            )
-        lenders = {layer.name: layer for layer in reversed(other._net.graph.layers)}
-        sharing = (layer for layer in self._net.graph.layers if layer.name in lenders)
-        for own, lent in [pair for layer in sharing for pair in _paired(layer, lenders[layer.name])]:
-            self._parameter_mirrors.borrow(own, other._parameter_mirrors, lent)
+        lenders = {layer.name: layer.parameters for layer in reversed(other._net.graph.layers)}
+        pairs: list[tuple[Tensor, Tensor]] = []
+        for layer in self._net.graph.layers:
+            if (lent := lenders.get(layer.name)) is not None:
+                counts = f"{len(layer.parameters)} blob(s) here but {len(lent)} in the other net"
+                layer.require(len(layer.parameters) == len(lent), f"share_with: it has {counts}; rename it")
+                pairs += [(own.data, theirs.data) for own, theirs in zip(layer.parameters, lent, strict=True)]
+        self._parameter_mirrors.borrow(pairs, other._parameter_mirrors)
 
     def set_input_arrays(self, data: np.ndarray, labels: np.ndarray) -> None:
         """Gives the net's first layer, a MemoryData, its samples."""
         first = self._net.graph.layers[0]
-        if not hasattr(first, "set_arrays"):
-            raise first.error("set_input_arrays needs the first layer to be a MemoryData")
-        first.set_arrays(data, labels)
+        try:
+            first.require(
+                isinstance(first, MemoryData), "set_input_arrays needs the first layer to be a MemoryData"
+            )
+            cast(MemoryData, first).set_arrays(data, labels)
+        except UserError as error:
+            raise Refused(str(error)) from None
+
+    _set_input_arrays = set_input_arrays
 
     def before_forward(self, hook: Hook) -> None:
         """`hook` is called with each layer's index; likewise for the next three."""
@@ -247,8 +272,14 @@ class Net:
             raise ValueError(f"the net has no layer '{name}'.{suggest(name, self._layer_names)}")
         return default if name is None else self._layer_names.index(name)
 
-    def _blob(self, name: str) -> Blob:
-        return self.blobs[self._net.graph.blob(name).name]
+    def _ids(self, names: Iterable[str]) -> list[int]:
+        return list(map(self._blob_names.index, names))
+
+    def _top_ids(self, index: int) -> list[int]:
+        return self._ids(self._net.graph.layers[index].spec.top)
+
+    def _bottom_ids(self, index: int) -> list[int]:
+        return self._ids(self._net.graph.layers[index].spec.bottom)
 
     def _assign(self, given: Mapping[str, Any], expected: list[str], part: str) -> None:
         if given and set(given) != set(expected):
@@ -261,11 +292,11 @@ class Net:
                 )
             array[...] = values
 
-    def _batches(self, arrays: Mapping[str, Any]) -> Iterator[Arrays]:
+    def _batch(self, arrays: Mapping[str, Any]) -> Iterator[Arrays]:
         """The last is padded with zeros."""
         if not arrays:
             raise ValueError(f"give the samples by keyword, for the inputs {self.inputs}")
-        size = self._blob(next(iter(arrays))).shape[0]
+        size = self.blobs[next(iter(arrays))].shape[0]
         for start in range(0, _sample_count(arrays), size):
             parts = {name: np.asarray(values[start : start + size]) for name, values in arrays.items()}
             yield {
@@ -284,15 +315,18 @@ def _add_gradients(stored: Mapping[Parameter, Tensor], tracer: StretchTracer) ->
     tracer.backward(Gradients(tracer.graph, stored, adds=True))
 
 
-def _paired(layer: Layer, lender: Layer) -> Iterator[tuple[Tensor, Tensor]]:
-    own, lent = ([each.data for each in side.parameters] for side in (layer, lender))
-    here, there = (", ".join(f"{x.dtype} {x.shape}" for x in side) or "absent" for side in (own, lent))
-    layer.require(
-        here == there and [x.strides for x in own] == [x.strides for x in lent],
-        f"share_with: its blobs are {here} here but {there} in the other net; "
-        "make shapes, precision and share_mode agree, or rename the layer",
-    )
-    return zip(own, lent, strict=True)
+def _split_blob(blobs: ByName[Blob], graph: Graph, name: str) -> Blob | None:
+    """Caffe gives each reader of a blob a view of its own, named as in `conv1_relu1_0_split_1`."""
+
+    def refuse() -> NoReturn:
+        raise UserError(f"'{name}' has no diff of its own; read that of the blob before the split")
+
+    for node in graph.nodes:
+        for index, top in enumerate(node.tops):
+            is_split = re.fullmatch(re.escape(f"{top.name}_{node.layer.name}_{index}_split_") + r"\d+", name)
+            if is_split and graph.blobs[top.name] is top:
+                return Blob(blobs[top.name]._data, refuse, blobs[top.name]._shape)
+    return None
 
 
 def _sample_count(arrays: Mapping[str, Any]) -> int:

@@ -1,11 +1,11 @@
 """Keeps the mirrors of parameters in step with the device. A solver's nets have one set between them."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from caffepy.api.blob import ParameterBlob
 from caffepy.api.mirror import Mirror
+from caffepy.errors import UserError
 from caffepy.program import Buffer, Shape, Tensor
 from caffepy.runtime.memory import Memory
 
@@ -32,10 +32,8 @@ class ParameterMirrors:
         self._written: set[Buffer] = set()
         memory.watchers.add(self)
 
-    def blob(self, data: Tensor, diff: Tensor) -> ParameterBlob:
-        return ParameterBlob(
-            lambda: self._place(data).open(), lambda: self._place(diff).open(), lambda: data.shape
-        )
+    def open(self, tensor: Tensor) -> Mirror:
+        return self._place(tensor).open()
 
     def show_in(self, tensor: Tensor, mirror: Mirror) -> None:
         """Unless the tensor has a mirror already."""
@@ -43,9 +41,21 @@ class ParameterMirrors:
             place.mirror = mirror
             mirror.show(self._memory.view(tensor))
 
-    def borrow(self, tensor: Tensor, lender: "ParameterMirrors", lent: Tensor) -> None:
-        self._memory.borrow(tensor.buffer, lender._memory, lent.buffer)
-        self._places[_key(tensor)] = lender._place(lent)
+    def borrow(self, pairs: Sequence[tuple[Tensor, Tensor]], lender: "ParameterMirrors") -> None:
+        """From now on, the first tensor of each pair is the same memory as the second, the lender's."""
+        here, there = self._memory.device, lender._memory.device
+        if {here.target.kind, there.target.kind} != {"cpu"} and here.description != there.description:
+            raise UserError(f"nets on {here.description} and {there.description} cannot share; use copy_from")
+        for own, lent in pairs:
+            if (own.dtype, own.shape, own.strides) != (lent.dtype, lent.shape, lent.strides):
+                raise UserError(
+                    f"layer '{own.buffer.name.rpartition('/')[0]}': a blob of {own.dtype} {own.shape} "
+                    f"cannot share one of {lent.dtype} {lent.shape}; "
+                    "make shapes, precision and share_mode agree, or rename the layer"
+                )
+        for own, lent in pairs:
+            self._memory.borrow(own.buffer, lender._memory, lent.buffer)
+            self._places[_key(own)] = lender._place(lent)
 
     @contextmanager
     def on_device(self) -> Iterator[None]:

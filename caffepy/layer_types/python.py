@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -39,9 +39,10 @@ class BlobShapes:
         return (*self.shape, 1, 1, 1, 1)[axis]
 
 
-def reshaped(array: np.ndarray, shape: Shape) -> np.ndarray:
-    """As a Caffe blob is reshaped: the values stay if their count does."""
-    return array.reshape(shape) if array.size == prod(shape) else np.zeros(shape, np.float32)
+def _reshaped(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """As a Caffe blob is reshaped: the first values stay, unless it grows."""
+    count = prod(shape)
+    return array.reshape(-1)[:count].reshape(shape) if count <= array.size else np.zeros(shape, np.float32)
 
 
 class HostBlob(BlobShapes):
@@ -59,7 +60,7 @@ class HostBlob(BlobShapes):
 
     def reshape(self, *dims: int) -> None:
         if (shape := tuple(map(int, dims))) != self.shape:
-            self._data, self._diff = reshaped(self._data, shape), reshaped(self._diff, shape)
+            self._data, self._diff = _reshaped(self._data, shape), _reshaped(self._diff, shape)
 
 
 class HostBlobs(list[HostBlob]):
@@ -172,10 +173,23 @@ class Python(Layer):
             self._bottom_shapes = [blob.shape for blob in self.bottom]
             self.instance.reshape(self.bottom, self.top)
             self.instance.forward(self.bottom, self.top)
+            self._warn_of_changed_bottoms(arrays)
         if [blob.shape for blob in self.top] != traced:
             self._interrupted = arrays
             raise ShapesChanged(self)
         return [blob.data for blob in (*self.top, *self.instance.blobs)]
+
+    def _warn_of_changed_bottoms(self, given: Sequence[np.ndarray]) -> None:
+        for index in self._bottoms_read_later:
+            if not np.array_equal(self.bottom[index].data, given[index].astype(np.float32), equal_nan=True):
+                name = self.spec.bottom[index]
+                self.warn(f"later layers will not see what it writes to '{name}'; make that blob a top too")
+
+    @cached_property
+    def _bottoms_read_later(self) -> list[int]:
+        later = self.context.earlier[self.context.earlier.index(self) + 1 :]
+        read = {name for layer in later for name in layer.spec.bottom}.difference(self.spec.top)
+        return [index for index, name in enumerate(self.spec.bottom) if name in read]
 
     def _backward(self, wanted: list[bool], *gradients: np.ndarray) -> list[np.ndarray]:
         for blob, gradient in zip(self.top, gradients, strict=True):

@@ -8,8 +8,9 @@ from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.net import Net
 from caffepy.net.programs import Compiled
 from caffepy.net.stretch import StretchTracer, TraceBackward
-from caffepy.program import Program, Role, Tensor, Trace, passes
+from caffepy.program import Role, Tensor, Trace, passes
 from caffepy.program.ops import AwaitBuckets, ReduceBucket, Stage
+from caffepy.runtime import Executable
 from caffepy.schema import pb
 from caffepy.solver.buckets import REQUEST_SLOTS, lay_out_gradients
 from caffepy.solver.updates import Updater
@@ -43,17 +44,22 @@ class Step:
             is_first=is_first, clears=is_first and not is_open, updates=is_last and not is_open
         )
 
-    @cached_property
-    def clearing(self) -> Program:
-        t = Trace(self._job)
-        self._clear(t)
-        return self._optimized(t)
+    def forget_programs(self) -> None:
+        """For a solver whose fields have changed."""
+        self._backward.cache_clear()
+        vars(self).pop("update", None)
 
     @cached_property
-    def update(self) -> Program:
+    def clearing(self) -> Executable:
+        t = Trace(self._job)
+        self._clear(t)
+        return self._load(t)
+
+    @cached_property
+    def update(self) -> Executable:
         t = Trace(self._job, replicas=self._job.ranks)
         self._update_stored(t, deque(self.layout.gradients))
-        return self._optimized(t)
+        return self._load(t)
 
     def _updates_early(self, parameter: Parameter) -> bool:
         """Whether it is updated the moment its gradient is known, which then needs no lasting memory."""
@@ -126,5 +132,6 @@ class Step:
         for parameter, gradient in layout.gradients.items():
             self.updater.update(t, parameter, gradient, clip, keep_step=self._shows_diffs)
 
-    def _optimized(self, t: Trace) -> Program:
-        return passes.optimize(t.program(), self._job.target, self._net.graph.spec.disable_pass)
+    def _load(self, t: Trace) -> Executable:
+        program = passes.optimize(t.program(), self._job.target, self._net.graph.spec.disable_pass)
+        return self._net.runtime.load(program)

@@ -7,7 +7,6 @@ later, and what it has to tell the other ranks rides in the last bucket of gradi
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -57,7 +56,7 @@ class Stepper:
         self._send_requests()
         # In an open step, Python may look at the gradients before the update.
         if is_open := bool(self.on_start or self.on_gradients_ready or self._net.observer.is_layer_by_layer):
-            execute(self._clearing)
+            execute(self._step.clearing)
             for callback in self.on_start:
                 callback()
         self._set_rate()
@@ -65,7 +64,7 @@ class Stepper:
         if is_open:
             for callback in self.on_gradients_ready:
                 callback()
-            execute(self._update)
+            execute(self._step.update)
         self._note_failure(self._runtime.poll_errors, self.iteration - 1)
         self.iteration += 1
         stop, snapshot, failed = self._receive_requests()
@@ -78,7 +77,7 @@ class Stepper:
     def apply_update(self) -> None:
         """Updates with the gradients that are stored, and counts an iteration."""
         self._set_rate()
-        self._update.run()
+        self._step.update.run()
         self.iteration += 1
         self.check()
 
@@ -95,14 +94,6 @@ class Stepper:
         self._world.allreduce(failed, "max")
         if failed[0]:
             self._raise_failure()
-
-    @cached_property
-    def _clearing(self) -> Executable:
-        return self._runtime.load(self._step.clearing)
-
-    @cached_property
-    def _update(self) -> Executable:
-        return self._runtime.load(self._step.update)
 
     def _set_rate(self) -> None:
         self.rate, updater = self.schedule.rate(self.iteration), self._step.updater

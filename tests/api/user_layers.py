@@ -66,3 +66,8 @@ class KeepHalf(caffe.Layer):
     def backward(self, top, propagate_down, bottom):
         bottom[0].diff[...] = 0
         bottom[0].diff[::2] = top[0].diff.reshape(-1, 2, 2, 3)
+
+
+class ClearsItsBottom(caffe.Layer):
+    def forward(self, bottom, top):
+        bottom[0].data[...] = 0
