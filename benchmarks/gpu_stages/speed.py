@@ -16,7 +16,7 @@ from gpu_stages.jobs import BATCH_SIZES, BYTES_FOR_A_JOB, batch_size, face_class
 from gpu_stages.stage import Stage
 from gpu_stages.trainers import CAFFEPY, COMPILED, EAGER, OURS, UNFUSED, Timing, compile_ahead, measure
 
-PRECISIONS = ("BF16", "TF32")
+PRECISIONS = ["BF16", "TF32"]
 SECONDS_TIMED = 1.2
 FIRST_LOSS_TOLERANCE = 0.05
 BYTES_FOR_UNTIMED_STAGES = 8 << 30  # which the warm-up leaves free on the card
@@ -34,11 +34,14 @@ class Case(NamedTuple):
 
 def iresnet50(stage: Stage) -> None:
     print(f"models/iresnet50, with an ArcFace head of {face_classes(stage.settings):,} classes.")
-    compare(stage, ["iresnet50"])
+    compare(stage, ["iresnet50"], ["BF16"] if stage.settings.rehearse else PRECISIONS)
 
 
 def nets(stage: Stage) -> None:
-    compare(stage, ["lenet"] if stage.settings.rehearse else list(BATCH_SIZES)[1:])
+    if stage.settings.rehearse:
+        compare(stage, ["lenet"], ["TF32"])
+    else:
+        compare(stage, list(BATCH_SIZES)[1:], PRECISIONS)
 
 
 def warm_up(stage: Stage) -> None:
@@ -59,12 +62,12 @@ def warm_up(stage: Stage) -> None:
         compilation.result()
 
 
-def in_order_of_worth(names: list[str]) -> list[Case]:
+def in_order_of_worth(names: list[str], precisions: list[str]) -> list[Case]:
     """Those that may compile for a minute go last."""
     return [
         Case(name, precision, framework)
         for frameworks in ((UNFUSED, EAGER), (CAFFEPY, COMPILED))
-        for precision, name, framework in product(PRECISIONS, names, frameworks)
+        for precision, name, framework in product(precisions, names, frameworks)
         if HAS_TORCH or framework in OURS
     ]
 
@@ -90,11 +93,11 @@ class Worker:
         self._pool = None
 
 
-def compare(stage: Stage, names: list[str]) -> None:
+def compare(stage: Stage, names: list[str], precisions: list[str]) -> None:
     timings: dict[Case, Timing] = {}
     late: list[Case] = []
     ours, theirs, seconds_for_one = Worker(), Worker(), stage.seconds_left / 2
-    for case in in_order_of_worth(names):
+    for case in in_order_of_worth(names, precisions):
         worker = ours if case.framework in OURS else theirs
         if stage.seconds_left < 2 * SECONDS_TIMED:
             late.append(case)
@@ -108,7 +111,7 @@ def compare(stage: Stage, names: list[str]) -> None:
             stage.fail(", ".join(case), "".join(traceback.format_exception(error.__cause__ or error)))
             worker.close()
         ours.close()  # PyTorch's process is kept, since it takes seconds to start
-    print_table(stage, names, timings)
+    print_table(stage, names, precisions, timings)
     theirs.close()
     if not HAS_TORCH:
         print("\nPyTorch is not installed, so there is nothing to compare with.")
@@ -119,12 +122,12 @@ def compare(stage: Stage, names: list[str]) -> None:
         stage.fail("caffepy was not timed")
 
 
-def print_table(stage: Stage, names: list[str], timings: dict[Case, Timing]) -> None:
+def print_table(stage: Stage, names: list[str], precisions: list[str], timings: dict[Case, Timing]) -> None:
     speeds = ["caffepy, samples/s", "without fusion", "PyTorch eager", "compiled"]
     speeds += ["times eager", "times compiled"]
     print_heads("net", "batch", "precision", *speeds, "caffepy, MiB", "eager, MiB", "first losses")
     disagreeing = []
-    for name, precision in product(names, PRECISIONS):
+    for name, precision in product(names, precisions):
         batch = batch_size(name, stage.settings)
         row = [timings.get(Case(name, precision, framework)) for framework in (*OURS, EAGER, COMPILED)]
         fused, unfused, eager, compiled = row

@@ -73,7 +73,7 @@ def test_every_stage_passes_in_a_bare_copy_of_the_project(tmp_path):
     timed = re.findall(
         r"^\| \w+ \| 4 \| (\w+) \|(.*)", report["iresnet50: passed"] + report["nets: passed"], re.M
     )
-    assert [precision for precision, _ in timed] == ["BF16", "TF32"] * 2
+    assert [precision for precision, _ in timed] == ["BF16", "TF32"]
     assert not any(" - " in cells for _, cells in timed)
     assert len(re.findall(r"^\| .+ \| \d+% \| \d+% \|", report["ops: passed"], re.M)) == 12 + 8
 
@@ -128,7 +128,7 @@ def test_speeds_are_compared_only_between_nets_that_agree(their_loss, fails, sta
     speed = stages.speed
     ours, theirs = (speed.Case("lenet", "TF32", name) for name in (speed.UNFUSED, speed.EAGER))
     timings = {ours: speed.Timing(0.1, 7.0, 5 << 20), theirs: speed.Timing(0.25, their_loss, 9 << 20)}
-    speed.print_table(stage, ["lenet"], timings)
+    speed.print_table(stage, ["lenet"], ["TF32"], timings)
     assert "| lenet | 4 | TF32 | - | 40 | 16 | - | 2.50 | - | 5 | 9 |" in capsys.readouterr().out
     assert stage.has_failed == fails
 
