@@ -213,9 +213,8 @@ class Layer:
 
     def records_before(self) -> Records | None:
         """Those of the last data layer before this one that may give labels, or else of the first."""
-        earlier = takewhile(
-            lambda layer: layer.name != self.name, self.context.earlier
-        )  # A pass keeps names.
+        parts = self.name.split("+")  # A fused layer is named after those that it replaces.
+        earlier = takewhile(lambda layer: layer is not self and layer.name not in parts, self.context.earlier)
         found = [layer.records for layer in earlier if isinstance(layer, DataLayer) and layer.records]
         return [None, *found[:1], *(records for records in found if records.may_hold_labels)][-1]
 
