@@ -13,7 +13,7 @@ from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb
 from caffepy.weights.payload import Gap, Payload
-from caffepy.weights.stored import Array, StoredBlob, float_type
+from caffepy.weights.stored import Array, StoredBlob, change_check, float_type
 from caffepy.weights.wire import Malformed
 
 # The dataset holding our additions to a solver state, as a serialised SolverState.
@@ -89,7 +89,10 @@ def _stored(path: StrPath, dataset: Any, position: int) -> StoredBlob:
         raise Malformed(f"{name} is not a plain array of numbers")
     dtype, width = float_type(dataset.dtype), max(1, math.prod(shape[1:]))
 
+    check_unchanged = change_check(path)
+
     def values(start: int, stop: int) -> Array:
+        check_unchanged()
         first, last = start // width, -(-stop // width)
         try:
             rows = np.asarray(dataset[first:last] if shape else dataset[()], dtype)

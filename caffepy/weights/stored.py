@@ -5,6 +5,7 @@ import mmap
 import os
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffepy.errors import UserError
-from caffepy.files import StrPath, open_input
+from caffepy.files import StrPath, on_disk, open_input
 from caffepy.weights.wire import Buffer
 
 Array = NDArray[Any]
@@ -62,18 +63,43 @@ def float_type(stored: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype("<f8" if stored.kind == "f" and stored.itemsize >= 8 else "<f4")
 
 
+class _Mapping(mmap.mmap):
+    check_unchanged: Callable[[], None]
+
+
+def change_check(path: StrPath) -> Callable[[], None]:
+    """Refuses an open file that is written to from now on. One that is removed or replaced lives on."""
+    absolute = os.path.abspath(on_disk(os.fspath(path)))
+    then = os.stat(absolute)
+
+    def check() -> None:
+        with suppress(OSError):
+            now = os.stat(absolute)
+            is_written = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+            if is_written and os.path.samestat(now, then):
+                raise UserError(f"{path}: it changed while in use; wait until it has been written.")
+
+    return check
+
+
 def map_file(path: StrPath) -> Buffer:
     with open_input(path) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise UserError(f"{path}: not a regular file; save it to a file first.")
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+        if not status.st_size:
+            return b""
+        mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapping.check_unchanged = change_check(path)
+        return mapping
 
 
 def mapped_values(buffer: Buffer, offset: int, dtype: np.dtype[Any]) -> Callable[[int, int], Array]:
     def values(start: int, stop: int) -> Array:
         result = np.empty(stop - start, float_type(dtype))
         for first in range(0, len(result), CHUNK_VALUES):
+            if isinstance(buffer, _Mapping):
+                buffer.check_unchanged()  # Reading past the end of a cut file is a SIGBUS.
             part = result[first : first + CHUNK_VALUES]
             part[:] = np.frombuffer(buffer, dtype, len(part), offset + (start + first) * dtype.itemsize)
             release_pages(buffer)

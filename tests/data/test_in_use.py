@@ -20,6 +20,8 @@ from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.datum import serialize_datum
 from caffepy.data.store import kept
 from caffepy.errors import UserError
+from caffepy.schema import pb
+from caffepy.weights import Payload, read_weights, write_caffemodel
 from tests.support.data import (
     DataNet,
     encoded,
@@ -188,3 +190,25 @@ def test_open_files_do_not_grow_with_the_shards(kind, monkeypatch):
     blobs = net.take(2)
     assert open_files() <= before + 3
     np.testing.assert_array_equal(blobs["data"], np.tile(IMAGES.transpose(0, 3, 1, 2), (2, 1, 1, 1)))
+
+
+@pytest.mark.parametrize("as_hdf5", [False, True])
+def test_weights_that_are_cut_after_they_were_opened(as_hdf5):
+    write_caffemodel(
+        "net.caffemodel", pb.NetParameter(), {"fc": [Payload.of(np.ones(50_000, np.float32))]}, as_hdf5
+    )
+    (blob,) = read_weights("net.caffemodel")["fc"]
+    assert blob.read().sum() == 50_000
+    CHANGES["cut"]("net.caffemodel")
+    with pytest.raises(UserError, match=r"net\.caffemodel: it changed while in use"):
+        blob.read()
+
+
+def test_a_store_that_cannot_be_written_is_one_warning(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(kept, "_SMALL", 0)
+    write_dataset("db", IMAGES, LABELS, shard_size=2)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CAFFEPY_STORE", str(tmp_path / "file/store"))
+    monkeypatch.setattr("caffepy.data.sources.dataset._INDEXING_THREADS", 1)
+    np.testing.assert_array_equal(read_all("db")["image"], IMAGES)
+    assert capsys.readouterr().err.count("Indexes cannot be kept") == 1

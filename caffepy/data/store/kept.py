@@ -14,10 +14,12 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from caffepy import log
 from caffepy.data.samples import Array
 from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, publish, sync
@@ -44,7 +46,7 @@ def kept_arrays(source: Path, purpose: object, version: object, build: Callable[
         return build()
 
     def save(folder: Path) -> None:
-        arrays = build()
+        arrays = built()
         for name, array in arrays.items():
             np.save(folder / name, array)
         (folder / "names").write_text(" ".join(arrays))
@@ -52,13 +54,22 @@ def kept_arrays(source: Path, purpose: object, version: object, build: Callable[
     def load(folder: Path) -> Arrays:
         return {name: _load(folder / f"{name}.npy") for name in (folder / "names").read_text().split()}
 
-    identity = (os.path.realpath(source), purpose)
-    folder = kept_folder("indexes", identity, version, save)
-    try:
-        return load(folder)
-    except (OSError, ValueError, EOFError):
-        forget("indexes", identity, version)
-        return load(kept_folder("indexes", identity, version, save))
+    built, identity = cache(build), (os.path.realpath(source), purpose)
+    for _ in range(2):
+        try:
+            return load(kept_folder("indexes", identity, version, save))
+        except (OSError, ValueError, EOFError):  # The kept index is damaged.
+            forget("indexes", identity, version)
+        except UserError:  # If it is not the store's fault, building raises it again.
+            break
+    arrays = built()
+    _warn_of_unkept_indexes(os.environ.get("CAFFEPY_STORE", "the store"))
+    return arrays
+
+
+@cache
+def _warn_of_unkept_indexes(store: str) -> None:
+    log.warning(f"Indexes cannot be kept in {store}, so each run makes them; free it, or set CAFFEPY_STORE")
 
 
 def kept_folder(kind: str, identity: object, version: object, fill: Callable[[Path], None]) -> Path:
