@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 OLD_ENCODINGS = ["cp1252", "gb18030", "latin_1"]
 
-_BLANK = " \t\f\v\ufeff\u200b\xa0\u3000"
+_BLANK = " \t\ufeff\u200b\xa0\u3000"
 _WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 _WIDE_START = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|\0?([\t-~]\0){2}|(\0[\t-~]){2}")
 _LINE_WITH_BYTES = re.compile(r"(?m)^.*[\udc80-\udcff].*")
@@ -34,7 +34,7 @@ def looks_like_text(start: bytes) -> bool:
 def lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its number. A spreadsheet's empty rows, empty last cells and `sep=` are left out."""
     for number, line in enumerate(text.split("\n"), 1):
-        line = line.lstrip(_BLANK).rstrip(_BLANK + ",;|")
+        line = line.strip().lstrip(_BLANK).rstrip(_BLANK + ",;|")
         if line.strip(_BLANK + ',;|"') not in ("", "sep="):
             yield number, line
 

@@ -99,7 +99,11 @@ def test_a_folder_for_each_class():
         Path("root", name).write_bytes(encoded(IMAGES[image]))
     Path("root/ant/Thumbs.db").touch()
     Path("root/bee").mkdir()
-    assert "such as 'bee', get no label" in run("convert_imageset", "root", "db").stderr
+    Path("root/ant/d.heic").touch()
+    Path("root/ant/more").symlink_to("../zebra")
+    log = run("convert_imageset", "root", "db").stderr
+    assert "such as 'bee', get no label" in log
+    assert "2 file(s) not named as images, such as ant/d.heic" in log
     batch = read_all("db")
     np.testing.assert_array_equal(batch["image"], IMAGES[[2, 0, 1]])
     assert batch["label"].tolist() == [0, 1, 2]

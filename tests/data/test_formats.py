@@ -83,6 +83,7 @@ def test_ways_to_name_shards():
     [
         ("", "the source is empty"),
         ("absent", "absent: no such file"),
+        ("data\0901/*", "write / between folders"),
         ("absent*", "nothing matches"),
         ("a{1..2", "braces do not match"),
         ("a{0..999999999999}", "past the limit of 100,000 shards"),

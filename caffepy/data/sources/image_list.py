@@ -92,11 +92,12 @@ class ClassFolders(ImageList):
         if not self.path.is_dir():
             raise UserError(f"{name}: no such folder; check the path.")
         folders = sorted(child.name for child in self.path.iterdir() if child.is_dir())
-        found = {
-            folder: self._images_in(folder)
-            for folder in folders
-            if not (folder[0] == "." or is_clutter(folder))
-        }
+        files = {folder: self._files_in(folder) for folder in folders if not _is_hidden(f"{folder}/")}
+        found = {folder: list(filter(_is_image_name, names)) for folder, names in files.items()}
+        if others := [name for names in files.values() for name in names if not _is_image_name(name)]:
+            log.warning(
+                f"{name}: {len(others)} file(s) not named as images, such as {others[0]}, are left out"
+            )
         self.classes = [folder for folder, images in found.items() if images]
         if not self.classes:
             raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
@@ -111,10 +112,16 @@ class ClassFolders(ImageList):
     def place(self, index: int) -> str:
         return self._image_path(index)
 
-    def _images_in(self, folder: str) -> list[str]:
-        files = (file.relative_to(self.path) for file in Path(self.path, folder).rglob("*"))
-        visible = (str(file) for file in files if not any(part.startswith(".") for part in file.parts))
-        return sorted(name for name in visible if _is_image_name(name) and not is_clutter(name))
+    def _files_in(self, folder: str) -> list[str]:
+        """A link to a folder is not followed, and counts as a file."""
+        files = (
+            file for file in Path(self.path, folder).rglob("*") if file.is_symlink() or not file.is_dir()
+        )
+        return sorted(name for file in files if not _is_hidden(name := str(file.relative_to(self.path))))
+
+
+def _is_hidden(path: str) -> bool:
+    return path.startswith(".") or "/." in path or is_clutter(path)
 
 
 def _is_image_name(text: str) -> bool:

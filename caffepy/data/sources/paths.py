@@ -25,8 +25,9 @@ _COMPANION = re.compile(r"(\.(idx|lst|md|json|bin|binaryproto|parquet|bak)|~|-lo
 _ARCHIVE = re.compile(r"\.(tar|tgz|tar\.\w+|rec|recordio|h5|hdf5)$")
 _NOTE = re.compile(r"\.(txt|csv|tsv|log|ya?ml|py|sh|md5|sha\d+)$")
 _CLUTTER = re.compile(
-    r"(^|/)(__MACOSX|@eaDir|\.ipynb_checkpoints|\.git\w*|\._[^/]*|\.DS_Store|\.directory|Thumbs\.db"
-    r"|[dD]esktop\.ini|(README|LICEN[CS]E)(\.md|\.txt)?|_SUCCESS|(MD5|SHA\d+)SUMS)(/|$)"
+    r"(^|/)((__MACOSX|@eaDir|\.ipynb_checkpoints|\.git)(/|$)"
+    r"|(\._[^/]*|\.DS_Store|\.directory|\.git\w+|Thumbs\.db"
+    r"|[dD]esktop\.ini|(README|LICEN[CS]E)(\.md|\.txt)?|_SUCCESS|(MD5|SHA\d+)SUMS)$)"
 )
 
 
@@ -39,6 +40,8 @@ def expand(source: str) -> list[str]:
     """Takes lists (`a,b` or `a::b`), brace ranges, globs and folders of shards. Matches are sorted."""
     if not source.strip(" \t\n,:{}"):
         raise UserError("the source is empty; name a database, a file or a pattern of shards.")
+    if "\0" in source:
+        raise UserError("the source holds \\0, which no file name can; write / between folders.")
     if os.path.exists(whole := on_disk(source)):
         return _shards_at(whole)
     shards = []

@@ -32,17 +32,9 @@ class TextShard(IndexedShard):
         text = read_text(self.path, MAX_TEXT_BYTES).translate(_PLAIN_CHARACTERS)
         dialect = _Dialect.of(text)
         first, header = self._heading(text, dialect)
-        names = dialect.names(header)
         body = ((number, line) for number, line in lines(text) if number >= first and not _REMARK.match(line))
         top = list(islice(body, 1))
-        # R starts each row with a quoted name, for which its header has no column.
-        has_row_names = any(
-            re.match(r'"[^"]*"[^"]*$', line) and len(dialect.cells(line)) == len(names) + 1 for _, line in top
-        )
-        # Names may hold spaces, so only a separator lets them be counted.
-        is_counted = len(names) > 1 and (dialect.separator or "\t" in header)
-        is_spaced = any(len(dialect.cells(line)) == len(dialect.cells(header)) for _, line in top)
-        width = len(names) if is_counted and not is_spaced else 0
+        has_row_names, width = dialect.columns(header, top[0][1] if top else "")
         values, numbers = array.array("f"), array.array("q")
         for number, line in chain(top, body):
             try:
@@ -58,8 +50,8 @@ class TextShard(IndexedShard):
         table = np.frombuffer(values, np.float32).reshape(len(numbers), width)
         labels = np.zeros(len(numbers), np.float32)
         if self.choices.labelled and numbers:
-            # NumPy writes its header as a comment.
-            self._check_names(names or dialect.names(text[:_SNIFFED].partition("\n")[0].lstrip("# ")), width)
+            comment = text[:_SNIFFED].partition("\n")[0].lstrip("# ")  # NumPy writes its header as one.
+            self._check_names(dialect.names(header or comment), width)
             table, labels = np.delete(table, self._label_column, axis=1), table[:, self._label_column]
         if len(table) > 4 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all():
             self._doubt = ": its first feature counts the rows; if those are row numbers, remove the column"
@@ -90,9 +82,7 @@ class TextShard(IndexedShard):
             elif not header and len(row) > 1 and row == [str(column) for column in range(len(row))]:
                 # pandas numbers the columns of an array, and writes all its floats with a point.
                 is_header = "." in "".join(dialect.cells(next(rest, (0, ""))[1]))
-                outcome = (
-                    "left out; write 0.0 if it is a sample" if is_header else "read; remove it if it is one"
-                )
+                outcome = "left out; write 0.0 for a sample" if is_header else "read; remove it if it is one"
                 self._doubt = f":{number}: this line looks like pandas' header, and is {outcome}"
                 return number + is_header, ""
             else:
@@ -105,7 +95,7 @@ class TextShard(IndexedShard):
             raise UserError(f"{self.name}: this lists files; read it with an ImageData or HDF5Data layer.")
         others = [cell for cell in row if not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING]
         is_words = 2 * len(others) > len(row) and any(map(str.isalpha, "".join(others)))
-        if not row[0] and (is_words or row[1:3] == ["0", "1"]):
+        if row[:1] == [""] and (is_words or row[1:3] == ["0", "1"]):
             raise UserError(
                 f"{self.name}:{number}: the first column has no name, as with row numbers; "
                 "remove the column, or name it if it is a feature."
@@ -152,6 +142,15 @@ class _Dialect(NamedTuple):
         # 1,234 alone may as well be a thousand and more, so it is refused rather than guessed at.
         surely_decimal = re.search(r"[0-9],(?![0-9]{3}\b)[0-9]|\b0,[0-9]", inside_cells)
         return _Dialect(separator, "." not in numbers and bool(surely_decimal))
+
+    def columns(self, header: str, first_line: str) -> tuple[bool, int]:
+        """Whether each row starts with its name, and how many numbers it must have, if the header tells."""
+        names, row = self.names(header), self.cells(first_line)
+        # R starts each row with a quoted name, for which its header has no column.
+        has_row_names = len(row) == len(names) + 1 and bool(re.fullmatch(r'"[^"]*"[^"]+', first_line))
+        # Names may hold spaces, so only a separator lets them be counted.
+        is_counted = len(names) > 1 and (self.separator or "\t" in header)
+        return has_row_names, len(names) if is_counted and len(row) != len(self.cells(header)) else 0
 
     def names(self, line: str) -> list[str]:
         if self.separator is None and "\t" in line:
