@@ -25,7 +25,8 @@ from caffepy.data import images
 from caffepy.data.cache import databases
 from caffepy.data.convert import Destination, open_destination
 from caffepy.data.samples import Sample
-from caffepy.graph import build_graph, trace_forward
+from caffepy.graph import build_graph
+from caffepy.net import Net
 from caffepy.runtime.opening import device_request, open_runtime
 from caffepy.schema import parse_net, pb
 
@@ -60,12 +61,11 @@ def caffepy_reader(source: Path, cache: str = "", rank: int = 0, ranks: int = 1)
                       {f'cache {{ name: "{cache}" }}' if cache else ""} }} }}""")
     runtime = open_runtime(device_request(cpu=True), seed=0)
     runtime.job.rank, runtime.job.ranks = rank, ranks
-    graph = build_graph(net, pb.NetState(phase=pb.TRAIN), runtime.job)
-    executable = runtime.load(trace_forward(graph).program)
+    reader = Net(build_graph(net, pb.NetState(phase=pb.TRAIN), runtime.job)).start(runtime)
 
     def step() -> None:
-        graph.data_layers[0].feed(runtime)
-        executable.run()
+        reader.feed()
+        reader.run()
 
     return step
 

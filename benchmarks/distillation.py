@@ -19,8 +19,9 @@ import numpy as np
 
 from caffepy import log
 from caffepy.devices import DeviceRequest
-from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+from caffepy.graph import build_graph
 from caffepy.layer_types.inputs import Input
+from caffepy.net import Net
 from caffepy.net.freezing import freeze
 from caffepy.net.saving import save_weights
 from caffepy.program import Shape
@@ -194,10 +195,8 @@ def distil(small: str, big: str, blob: str, loss: str, shape: Shape, args: argpa
     graph = build_graph(
         parse_net(deployed), pb.NetState(phase=pb.TEST), runtime.job, weights_from=trained.training.graph
     )
-    runtime.load(trace_fill(graph)).run()
-    source = graph.layers[0]
-    assert isinstance(source, Input)
-    runtime.memory.write(source.tensors[0], np.random.default_rng(0).standard_normal(shape, np.float32))
+    teacher = Net(graph).start(runtime)
+    teacher.write("data", np.random.default_rng(0).standard_normal(shape, np.float32))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "net").write_text(deployed)
         save_weights(graph, runtime, Path(folder, "weights"))
@@ -207,7 +206,7 @@ def distil(small: str, big: str, blob: str, loss: str, shape: Shape, args: argpa
         together = open_solver(student + teaching, 10, args.threads)
     tasks: dict[str, Callable[[], object]] = {
         "student": alone.stepper.advance,
-        "teacher": runtime.load(trace_forward(optimize(graph)).program).run,
+        "teacher": teacher.run,
         "together": together.stepper.advance,
     }
     seconds = median_seconds(tasks, 3 * args.rounds)

@@ -1,7 +1,6 @@
 """Walks a graph forward and backward, letting each layer record its ops."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
@@ -15,12 +14,6 @@ from caffepy.layer_types.fillers import fill
 from caffepy.program import Program, Tensor, Trace, dtypes, passes
 from caffepy.program.ops import Join, Stage
 from caffepy.schema import pb
-
-
-@dataclass(frozen=True)
-class TracedPass:
-    program: Program
-    blobs: dict[str, Tensor]  # the graph's kept values
 
 
 class NetTracer:
@@ -64,12 +57,6 @@ class NetTracer:
             if any(top_gradients) and (learns or any(wanted)):
                 self._backward_node(node, top_gradients, wanted, parameters)
             parameters.finish(node)
-
-    def finish(self) -> TracedPass:
-        blobs = {value.name: self.values[value] for value in self.graph.kept}
-        for tensor in blobs.values():
-            self.trace.keep(tensor)
-        return TracedPass(self.program(), blobs)
 
     def program(self) -> Program:
         program, memory = self.trace.program(), self.graph.spec.mem_param
@@ -169,12 +156,6 @@ class NetTracer:
         t.layer, t.node, t.stage = node.layer.name, index, stage
         t.gathered = node in self.gathered
         t.replicas = 1 if t.gathered else self.graph.context.replicas
-
-
-def trace_forward(graph: Graph) -> TracedPass:
-    tracer = NetTracer(graph)
-    tracer.forward()
-    return tracer.finish()
 
 
 def trace_fill(graph: Graph) -> Program:

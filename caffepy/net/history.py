@@ -10,7 +10,7 @@ from itertools import groupby
 
 import numpy as np
 
-from caffepy.graph import Value, trace_forward
+from caffepy.graph import NetTracer, Value
 from caffepy.graph.gradients import Gradients
 from caffepy.layer_types import Parameter
 from caffepy.net.net import Net, Run
@@ -177,8 +177,11 @@ def _as_bytes(buffer: Buffer, nbytes: int) -> Tensor:
 
 def _first_tied_to_ranks(net: Net) -> int:
     """The first layer that exchanges values, or an earlier one so that no value is read on both sides."""
-    ops = trace_forward(net.built).program.ops if net.runtime.job.ranks > 1 else ()
-    first = min((op.node for op in ops if isinstance(op, Collective)), default=len(net.whole))
+    if net.runtime.job.ranks == 1:
+        return len(net.whole)
+    tracer = NetTracer(net.built)
+    tracer.forward()
+    first = min((op.node for op in tracer.trace.ops if isinstance(op, Collective)), default=len(net.whole))
     for readers in sorted(filter(None, net.slots.readers.values()), reverse=True):
         if readers[0] < first <= readers[-1]:
             first = readers[0]

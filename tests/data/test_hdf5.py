@@ -11,11 +11,12 @@ from caffepy.data.outputs import row_file as row_file_module
 from caffepy.data.outputs.row_file import row_file
 from caffepy.data.samples import Field
 from caffepy.errors import UserError
-from caffepy.graph import trace_fill, trace_forward
+from caffepy.graph import trace_fill
 from caffepy.net.saving import save_weights
 from tests.support.cli import refused, run, spawn
 from tests.support.data import DataNet, encoded, random_images, read_all, write_dataset
 from tests.support.mpi import needs_mpi, run_ranks
+from tests.support.traces import trace_forward
 
 IMAGES = random_images(23, (4, 5, 3))
 BLOBS = IMAGES.transpose(0, 3, 1, 2)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from caffepy.errors import UserError
-from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+from caffepy.graph import build_graph, optimize, trace_fill
 from caffepy.layer_types.inputs import Input
 from caffepy.net.saving import save_weights
 from caffepy.program import Job
@@ -19,6 +19,7 @@ from tests.support.cli import run
 from tests.support.data import random_images, write_dataset, write_image_list
 from tests.support.layers import assert_close, cpu
 from tests.support.paths import ROOT, SHARED, needs_caffe, needs_shared
+from tests.support.traces import trace_forward
 
 pytestmark = needs_shared
 

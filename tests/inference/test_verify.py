@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from caffepy.graph import build_graph, trace_forward
+from caffepy.graph import build_graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import read_pairs
 from caffepy.inference.scores import score
@@ -17,6 +17,7 @@ from caffepy.schema import pb, read_net
 from caffepy.weights import write_blob
 from tests.support.cli import refused, run, spawn
 from tests.support.layers import cpu
+from tests.support.traces import trace_forward
 from tests.support.training import messages, saved_weights, write_images, write_job
 
 PIXELS = """

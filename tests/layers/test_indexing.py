@@ -5,7 +5,7 @@ import pytest
 
 import caffepy
 from caffepy.errors import UserError
-from caffepy.graph import NetTracer, build_graph
+from caffepy.graph import build_graph
 from caffepy.program import Job, Precision, Role, Tensor, dtypes
 from caffepy.runtime import Runtime
 from caffepy.schema import parse_net, pb
@@ -13,6 +13,7 @@ from tests.support.bvlc import ask_caffe
 from tests.support.cli import run
 from tests.support.layers import Case, Harness, assert_close, cpu, layer
 from tests.support.paths import needs_caffe
+from tests.support.traces import trace_forward
 from tests.support.training import saved_weights, write_images, write_job
 
 FILTERED = Case(
@@ -116,9 +117,7 @@ def test_class_ids_stay_exact_in_bfloat16():
     )  # as a data layer gives them
     for tensor, values in zip(source.tensors, (ids, [1, 0]), strict=True):
         runtime.memory.write(tensor, values)
-    tracer = NetTracer(graph)
-    tracer.forward()
-    traced = tracer.finish()
+    traced = trace_forward(graph)
     executable = runtime.load(traced.program)
     executable.run()
     assert executable.read(traced.blobs["y"]).tolist() == ids[::-1, ::-1].ravel().tolist()

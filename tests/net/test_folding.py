@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from caffepy.graph import build_graph, optimize, trace_forward
+from caffepy.graph import build_graph, optimize
 from caffepy.net.folding import Folding, find_chains
 from caffepy.program import Job, Precision, Trace
 from caffepy.runtime import Runtime
 from caffepy.schema import parse_net, pb
 from tests.support.layers import cpu, layer
 from tests.support.teachers import source
+from tests.support.traces import trace_forward
 
 CONV = "convolution_param { num_output: 3 kernel_size: 2 %s }"
 SHARED = 'param { name: "w" } ' + CONV % "bias_term: false"

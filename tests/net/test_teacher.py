@@ -7,7 +7,7 @@ import pytest
 import caffepy
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.errors import UserError
-from caffepy.graph import build_graph, trace_forward
+from caffepy.graph import build_graph
 from caffepy.program import Job, Precision, Role
 from caffepy.program.ops import Collective, Join
 from caffepy.program.planner import plan_memory
@@ -18,6 +18,7 @@ from tests.support.classifiers import product
 from tests.support.cli import run
 from tests.support.layers import assert_close, layer
 from tests.support.teachers import forward, source, write_teacher
+from tests.support.traces import trace_forward
 from tests.support.training import BODY, DATA, write_images, write_job
 
 SHAPE = (4, 3, 8, 8)

@@ -17,10 +17,11 @@ from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Sample
 from caffepy.data.sources.dataset import Dataset
 from caffepy.devices import DeviceRequest, open_device
-from caffepy.graph import build_graph, trace_forward
+from caffepy.graph import build_graph
 from caffepy.program import Job
 from caffepy.runtime import Runtime
 from caffepy.schema import parse_net, pb
+from tests.support.traces import trace_forward
 
 
 def random_images(count, shape=(8, 10, 3), seed=0):

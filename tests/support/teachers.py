@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from caffepy.graph import build_graph, optimize, trace_fill, trace_forward
+from caffepy.graph import build_graph, optimize, trace_fill
 from caffepy.net.loading import load_weights
 from caffepy.program import Job, Precision
 from caffepy.runtime import Runtime
 from caffepy.schema import parse_net, pb
 from caffepy.weights import write_caffemodel
 from tests.support.layers import cpu, layer
+from tests.support.traces import trace_forward
 
 
 def source(shape, top="data"):
