@@ -73,6 +73,19 @@ def read_as_written(path: StrPath, max_bytes: int | None = None) -> str:
     return as_written(data)
 
 
+def obstacle_to_writing(path: str, *, is_folder: bool) -> str | None:
+    """Why writing there would fail, once missing folders are made. It writes nothing."""
+    if "\0" in path:
+        return "it is not a possible path (write / in place of \\)"
+    target = Path(os.path.abspath(path))
+    nearest = next(place for place in (target, *target.parents) if os.path.lexists(place))
+    if os.path.isdir(nearest) != (is_folder or nearest != target):
+        return f"{nearest} is {'a' if os.path.isdir(nearest) else 'not a'} folder"
+    if os.path.exists(nearest) and not os.access(nearest, os.W_OK):
+        return f"{nearest} is not writable"
+    return None
+
+
 def write_text(path: StrPath, text: str) -> None:
     with atomic_file(path) as file:
         file.write(text.encode(errors="surrogateescape"))

@@ -1,6 +1,7 @@
 """pycaffe's solvers."""
 
 import os
+import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from copy import copy
@@ -16,6 +17,7 @@ from caffepy.schema import pb, read_solver
 from caffepy.solver import solver as training_loop
 from caffepy.solver.snapshots import find_snapshot
 
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 # The fields of `solver.param` that a script may change: those that the loop reads as it goes, and those
 # that are constants in a step's programs.
 _READ_AT_EACH_STEP = {
@@ -71,14 +73,16 @@ class Solver(Uncopied):
         return self._loop.stepper.rate or self.param.base_lr
 
     def step(self, count: int) -> None:
-        with self._on_device():
+        # With nothing to save, only Ctrl-C matters: a script can go on after it, and needs a whole step.
+        deferred = _ENDING_SIGNALS if self.param.snapshot else [signal.SIGINT]
+        with self._loop.requests.deferring(*deferred), self._on_device():
             self._loop.step(count)
             self._loop.snapshots.wait()
 
     def solve(self, resume_file: StrPath | None = None) -> None:
         if resume_file is not None:
             self.restore(resume_file)
-        with self._on_device():
+        with self._loop.requests.deferring(*_ENDING_SIGNALS), self._on_device():
             self._loop.solve()
 
     def apply_update(self) -> None:

@@ -8,6 +8,7 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from types import ModuleType
 
 from caffepy import __version__, log
@@ -88,11 +89,14 @@ def _without_command(words: list[str], names: list[str]) -> int:
 
 
 def _run(name: str, args: argparse.Namespace) -> int:
-    from caffepy.comm import shared_fate
-
+    command = load_command(name)
     try:
-        with shared_fate():
-            status: int | None = load_command(name).run(args)
+        # Loading the libraries and joining the job take a while, so a command may set its signals first.
+        with getattr(command, "signals", nullcontext)(args):
+            from caffepy.comm import shared_fate
+
+            with shared_fate():
+                status: int | None = command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python would complain again as it exits.

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from types import TracebackType
 
 from caffepy import log
+from caffepy.comm.guard import AnotherRankFailed
 from caffepy.comm.launcher import launch, start_mpi
 from caffepy.comm.ranks import World
 from caffepy.comm.verdict import Outcome
@@ -81,6 +82,8 @@ def _conclude_uncaught(kind: type[BaseException], error: BaseException, trace: T
 def _outcome(error: BaseException) -> Outcome:
     if isinstance(error, SystemExit):
         return Outcome(error.code or 0) if isinstance(error.code, int | None) else Outcome(1, str(error.code))
+    if isinstance(error, AnotherRankFailed):
+        return Outcome(1)
     if isinstance(error, KeyboardInterrupt):
         return Outcome(128 + signal.SIGINT)
     if isinstance(error, BrokenPipeError):

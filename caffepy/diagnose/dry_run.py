@@ -11,6 +11,7 @@ from caffepy.program import Job, Shape, Target
 from caffepy.schema import pb
 from caffepy.solver.memory.budget import apply_budget
 from caffepy.solver.memory.footprint import Footprint
+from caffepy.solver.preflight import check_planned_run
 from caffepy.solver.training import Training
 
 MAX_BATCH_SIZE = 2**20
@@ -25,11 +26,14 @@ class DryRun:
     ranks: int = 1
     sample_shape: Shape | None = None
 
-    def footprint(self, batch_size: int | None = None) -> Footprint:
+    def footprint(self, batch_size: int | None = None, *, checks_run: bool = False) -> Footprint:
+        """With `checks_run`, it also refuses what `train` would before its first step."""
         # The last rank has the largest shard.
         job = Job(self.target, self.ranks - 1, self.ranks, dry=True)
         if isinstance(self.subject, pb.SolverParameter):
             training = Training(self.subject, job, batch_size=batch_size, sample_shape=self.sample_shape)
+            if checks_run:
+                check_planned_run(training, has_files=self.sample_shape is None)
             return apply_budget(Footprint.of(training))
         state = pb.NetState(phase=pb.TEST, level=self.subject.state.level, stage=self.subject.state.stage)
         net = Net(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from caffepy import log
+from caffepy.comm.guard import Guard, describe
 from caffepy.errors import UserError
 from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
@@ -17,11 +18,12 @@ _NOT_FINITE = "the embeddings overflow, as they do while BatchNorm has no statis
 
 
 class Verifications:
-    """Builds a TEST net for each embedding, on the weights of `graph`. Only `open` reads the sets."""
+    """Builds a TEST net for each embedding, on the weights of `graph`. It reads no set until asked to."""
 
     def __init__(self, solver: pb.SolverParameter, net: pb.NetParameter, graph: Graph) -> None:
         self._entries = solver.verification
         self._sets: list[PairSet] = []
+        self._warned_of: set[str] = set()
         self.embedders: dict[str, Embedder] = {}  # by blob
         place = f"{where(solver, 'verification') or 'solver'}: verification"
         job = graph.context.job
@@ -40,16 +42,30 @@ class Verifications:
         """Reads and checks the sets, before any training could be lost to a bad one."""
         for embedder in self.embedders.values():
             embedder.net.start(runtime)
+        self.read_sets()
+
+    def read_sets(self) -> None:
         self._sets = [read_pairs(entry.pairs, entry.images) for entry in self._entries]
         for entry, pairs in zip(self._entries, self._sets, strict=True):
             self.embedders[entry.blob].check(pairs)
 
-    def run(self, iteration: int) -> dict[str, dict[str, float]]:
-        """Called by all ranks together. Logs each set's scores, and gives them by scope."""
+    def run(self, iteration: int, guard: Guard) -> dict[str, dict[str, float]]:
+        """Called by all ranks together. Logs each set's scores, and gives them by scope.
+
+        A set that fails is left out, with one warning: it is not worth the run."""
         results = {}
         for entry, pairs in zip(self._entries, self._sets, strict=True):
             name = entry.name or Path(entry.pairs).stem
-            scores = self.embedders[entry.blob].verify(pairs)
+            try:
+                scores = self.embedders[entry.blob].verify(pairs, guard)
+            except Exception as error:
+                if not guard.is_shared(error):
+                    raise
+                self.embedders[entry.blob].net.runtime.clear_errors()
+                if name not in self._warned_of:
+                    self._warned_of.add(name)
+                    log.warning(f"Verification of {name} failed, and training goes on: {describe(error)}")
+                continue
             log.info(f"Verification of {name} at iteration {iteration}: {scores or _NOT_FINITE}")
             if scores:
                 results[f"verification/{name}"] = scores.as_scalars()

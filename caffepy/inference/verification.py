@@ -1,6 +1,7 @@
 """Embeds the photos of a verification set, each rank its share, and scores the pairs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffepy import comm
+from caffepy.comm.guard import Guard
 from caffepy.data.samples import BadRecord
 from caffepy.errors import UserError
 from caffepy.graph import Graph
@@ -57,17 +59,23 @@ class Embedder:
             for _ in pool.map(lambda photo: self._input_of(photo).shape, _own_share(pairs.photos)):
                 pass
 
-    def verify(self, pairs: PairSet) -> Scores | None:
+    def verify(self, pairs: PairSet, guard: Guard | None = None) -> Scores | None:
         """Called by all ranks together. There are no scores if an embedding is not finite."""
         world, size = comm.world(), self._batch_size
         world.activity.task = "verifying"
         photos = _own_share(pairs.photos)
         embeddings = np.empty((len(photos), self._width), np.float32)
-        with ThreadPoolExecutor(world.threads()) as pool:
-            for start in range(0, len(photos), size):
-                batch = list(pool.map(self._input_of, photos[start : start + size]))
+        guard = guard or Guard(world)
+
+        def embed_from(start: int) -> None:
+            if batch := list(pool.map(self._input_of, photos[start : start + size])):
                 embeddings[start : start + size] = self._embed(batch)
-        self.net.runtime.check_errors()
+                self.net.runtime.check_errors()
+
+        with ThreadPoolExecutor(world.threads()) as pool:
+            largest_share = -(-len(pairs.photos) // world.size)
+            for start in range(0, largest_share, size):
+                guard.together(partial(embed_from, start))
         embeddings = np.concatenate(world.allgather_object(embeddings))
         if not np.isfinite(embeddings).all():
             return None

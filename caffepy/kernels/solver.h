@@ -88,6 +88,7 @@ struct record_loss : Map, ByElement {
   i64 site, window, adds;
   real share;
   FN void at(i64) const {
+    if (errors[0]) return;  // The steps after a failed one must leave the good ones' losses alone.
     i64 slot = clock[2] % window;
     recent.set(slot, (adds ? recent[slot] : 0) + share * loss[0]);
     if (!all_finite(loss[0])) fail(errors, site, clock[2]);

@@ -121,6 +121,7 @@ class Layer:
     own_fields: ClassVar[tuple[str, ...]] = ()  # change what is learned, so other types refuse them
     reads_images: ClassVar[bool] = False  # its transform_param says all that is done to the pixels
     runs_aside: ClassVar[bool] = False  # beside the layers after it, so it should start as early as it can
+    runs_user_code: ClassVar[bool] = False  # which may raise, so no weight is updated before its backward
     folds = False  # it has a `weight` with a row for each channel of its one top, and a `bias` or None
     uses_batch_statistics = False  # a sample's result depends on the rest of its batch
     shares_statistics = False  # they are taken over all ranks

@@ -97,7 +97,7 @@ class Python(Layer):
     """Runs the class `layer` of `module` on the host."""
 
     bottom_count = top_count = range(MANY)
-    keeps_types = True
+    keeps_types = runs_user_code = True
 
     instance: Any = None
     _bottom_shapes: list[Shape] | None = None  # those that the instance saw last
@@ -153,6 +153,10 @@ class Python(Layer):
 
     def _load_class(self, module: str, name: str) -> Any:
         self.require(module and name, "set module and layer in python_param")
+        self.require(
+            not module.startswith(".") and "/" not in module,
+            f"module is a name to import, not a path like '{module}'; add its folder to PYTHONPATH",
+        )
         if "caffe" not in sys.modules:
             alias_caffe()  # for the layer's own `import caffe`
         if os.getcwd() not in sys.path and "" not in sys.path:
@@ -162,7 +166,12 @@ class Python(Layer):
         except ModuleNotFoundError as error:
             raise self.error(f"cannot import '{module}' ({error}); add its folder to PYTHONPATH") from None
         self.require(hasattr(found, name), f"module '{module}' has no class '{name}'")
-        return getattr(found, name)
+        user_class = getattr(found, name)
+        self.require(
+            isinstance(user_class, type) and hasattr(user_class, "setup") and hasattr(user_class, "reshape"),
+            f"'{name}' in module '{module}' is not a layer; make it a class that derives from caffe.Layer",
+        )
+        return user_class
 
     def _forward(self, traced: list[Shape], *arrays: np.ndarray) -> list[np.ndarray]:
         earlier, self._interrupted = self._interrupted, None

@@ -61,11 +61,15 @@ def weight_payloads(
             diff = diff.view(*parameter.shape)
         return replace(data, diff=payload(runtime, parameter, diff, writer))
 
+    return {name: list(map(with_diff, own)) for name, own in parameters_by_layer(graph).items()}
+
+
+def parameters_by_layer(graph: Graph) -> dict[str, list[Parameter]]:
     by_name: dict[str, list[Parameter]] = {}
     for layer in graph.layers:
         if layer.parameters and by_name.setdefault(layer.name, layer.parameters) != layer.parameters:
             raise layer.error("an earlier layer with weights has this name, and a file holds one; rename it")
-    return {name: list(map(with_diff, parameters)) for name, parameters in by_name.items()}
+    return by_name
 
 
 def payload(runtime: Runtime, parameter: Parameter, tensor: Tensor | None, writer: bool) -> Payload:

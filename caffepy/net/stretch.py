@@ -1,9 +1,10 @@
 """Traces a stretch of a net's layers into one program. Usually the stretch is the whole net."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from caffepy.program.ops import Host, Join, Op, Stage
 
 # What the calls to Python in one pass returned, by layer, stage and number within those.
 HostResults = dict[tuple[Layer, Stage, int], list[np.ndarray]]
+# Makes a layer's call to Python, and gives its result, or None if it held an error back.
+Caller = Callable[[Layer, Stage, Callable[[], Any]], Any]
 # Traces the backward pass, and whatever else follows the forward pass in a program.
 TraceBackward = Callable[["StretchTracer"], None]
 
@@ -51,26 +54,46 @@ class HostCalls:
 
     def __init__(self) -> None:
         self.results: HostResults = {}
+        self._caller: Caller = lambda layer, stage, call: call()
+
+    @contextmanager
+    def called_through(self, caller: Caller) -> Iterator[None]:
+        usual, self._caller = self._caller, caller
+        try:
+            yield
+        finally:
+            self._caller = usual
 
     def remember(self, ops: Iterable[Op], nodes: Sequence[Node]) -> None:
         earlier = Counter[tuple[Layer, Stage]]()
         for op in ops:
             if isinstance(op, Host):
                 place = (nodes[op.node].layer, op.stage)
-                op.function = partial(self._call, (*place, earlier[place]), op.function)
+                op.function = partial(self._call, (*place, earlier[place]), op, op.function)
                 earlier[place] += 1
 
     def _call(
         self,
         key: tuple[Layer, Stage, int],
+        op: Host,
         function: Callable[..., Sequence[np.ndarray] | None],
         *arrays: np.ndarray,
     ) -> list[np.ndarray]:
-        if key not in self.results:
+        def call() -> list[np.ndarray] | ShapesChanged:
             try:
-                self.results[key] = [np.array(result) for result in function(*arrays) or ()]
-            except ShapesChanged:
-                raise ShapesChanged(key[0]) from None  # It may have come from a layer inside this one.
+                return [np.array(result) for result in function(*arrays) or ()]
+            except ShapesChanged:  # Not a failure, so the caller must not see it raised.
+                return ShapesChanged(layer)  # It may have come from a layer inside this one.
+
+        layer, stage, _ = key
+        if key not in self.results:
+            results = self._caller(layer, stage, call)
+            if isinstance(results, ShapesChanged):
+                raise results
+            if results is None:  # The pass goes on in vain. What the call would have rewritten stays.
+                given = dict(zip(op.inputs, arrays, strict=True))
+                return [given.get(x, np.zeros(x.shape, np.float32)) for x in op.outputs]
+            self.results[key] = results
         return self.results[key]
 
 

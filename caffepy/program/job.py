@@ -4,10 +4,10 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from caffepy.program.dtypes import INT64, Precision
-from caffepy.program.ops import Op
+from caffepy.program.ops import Op, Stage
 from caffepy.program.tensor import Role, Tensor
 
 
@@ -36,6 +36,11 @@ class Target(ABC):
         """Bytes of scratch memory that the op needs."""
 
 
+class ErrorSite(NamedTuple):
+    explain: Callable[[int, int], str]  # from the value and the index
+    stage: Stage
+
+
 def _words(name: str) -> Tensor:
     return Tensor.allocate(name, (3,), INT64, Role.SOLVER_STATE)
 
@@ -51,9 +56,9 @@ class Job:
     dry: bool = False  # traced and planned, never run
     # (seed, forward passes so far, iteration), written before each pass.
     clock: Tensor = field(default_factory=lambda: _words("clock"))
-    # (site, value, index) of the first failure. Site n is explained by error_sites[n - 1](value, index).
+    # (site, value, index) of the first failure. Site n is error_sites[n - 1].
     errors: Tensor = field(default_factory=lambda: _words("errors"))
-    error_sites: list[Callable[[int, int], str]] = field(default_factory=list)
+    error_sites: list[ErrorSite] = field(default_factory=list)
     warned: set[str] = field(default_factory=set)  # so that a layer which is traced again stays quiet
 
 

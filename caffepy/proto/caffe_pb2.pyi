@@ -1896,18 +1896,20 @@ class FieldOrigin(_message.Message):
     def __init__(self, field: _Optional[str] = ..., place: _Optional[str] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss")
+    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss", "ranks")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
     LAYER_FIELD_NUMBER: _ClassVar[int]
     RECENT_LOSS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     seed: int
     solver_type: str
     layer: _containers.RepeatedCompositeFieldContainer[LayerState]
     recent_loss: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ...) -> None: ...
+    ranks: int
+    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class LayerState(_message.Message):
     __slots__ = ("net", "name", "position", "length", "array")
@@ -1924,16 +1926,18 @@ class LayerState(_message.Message):
     def __init__(self, net: _Optional[int] = ..., name: _Optional[str] = ..., position: _Optional[int] = ..., length: _Optional[int] = ..., array: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
 
 class NamedArray(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "values")
+    __slots__ = ("name", "dtype", "shape", "values", "rank")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
     values: bytes
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[bytes] = ...) -> None: ...
+    rank: int
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[bytes] = ..., rank: _Optional[int] = ...) -> None: ...
 
 class ClassTileParameter(_message.Message):
     __slots__ = ("classes", "kept_mb")

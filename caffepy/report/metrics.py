@@ -3,38 +3,35 @@
 import json
 import math
 import os
+import socket
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from caffepy import log
-from caffepy.errors import UserError
+
+class Entry(NamedTuple):
+    iteration: int
+    time: float
+    scope: str
+    values: Mapping[str, float]
 
 
 class MetricsFile:
     """JSON Lines. Runs append, so where an iteration comes twice, the later line is from a resumed run."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            self._file = open(path, "ab", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise UserError(f"metrics_file: cannot write {path}: {error.strerror}") from None
-        self._warned = False
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        self._file = open(path, "ab")  # noqa: SIM115
         if _ends_in_mid_line(path):
             self._file.write(b"\n")
 
-    def write(self, iteration: int, scope: str, values: Mapping[str, float]) -> None:
+    def write(self, entry: Entry) -> None:
         # JSON has no NaN or infinity.
-        finite = {name: float(value) if math.isfinite(value) else None for name, value in values.items()}
-        line = {"iteration": iteration, "time": round(time.time(), 3), "scope": scope, "values": finite}
-        try:
-            self._file.write(json.dumps(line).encode() + b"\n")
-        except OSError as error:  # Not worth the run.
-            if not self._warned:
-                log.warning(f"metrics_file: cannot write {self._path}: {error.strerror}; training goes on")
-            self._warned = True
+        finite = {name: float(x) if math.isfinite(x) else None for name, x in entry.values.items()}
+        line = entry._replace(time=round(entry.time, 3))._asdict() | {"values": finite}
+        self._file.write(json.dumps(line).encode() + b"\n")
+        self._file.flush()
 
     def close(self) -> None:
         self._file.close()
@@ -49,28 +46,28 @@ def _ends_in_mid_line(path: str) -> bool:
 
 
 class TensorBoard:
-    """Scalars named <scope>/<name>."""
+    """Scalars named <scope>/<name>. The library's SummaryWriter would wait for ever once a write fails."""
 
     def __init__(self, folder: str, start_iteration: int) -> None:
-        from tensorboardX import SummaryWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+        from tensorboardX.record_writer import RecordWriter
 
-        try:
-            # Purging hides what an interrupted run wrote after the snapshot that this one resumes.
-            self._writer = SummaryWriter(
-                os.path.abspath(folder),
-                purge_step=start_iteration or None,
-                flush_secs=5,
-                filename_suffix=f".{os.getpid()}",
-            )
-        except OSError as error:
-            raise UserError(f"tensorboard_dir: cannot write in {folder}: {error.strerror}") from None
+        os.makedirs(folder, exist_ok=True)
+        now = time.time()
+        name = f"events.out.tfevents.{now:.6f}.{socket.gethostname()}.{os.getpid()}"
+        self._writer = RecordWriter(os.path.abspath(os.path.join(folder, name)))
+        self._writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+        if start_iteration:  # This hides what an interrupted run wrote after the snapshot that is resumed.
+            restart = Event(wall_time=now, step=start_iteration, session_log={"status": SessionLog.START})
+            self._writer.write(restart.SerializeToString())
 
-    def write(self, iteration: int, scope: str, values: Mapping[str, float]) -> None:
-        from tensorboardX.proto.summary_pb2 import Summary
+    def write(self, entry: Entry) -> None:
+        from tensorboardX.proto.event_pb2 import Event
 
-        # add_scalar would replace the unusual characters of a blob's name.
-        scalars = [Summary.Value(tag=f"{scope}/{name}", simple_value=value) for name, value in values.items()]
-        self._writer.file_writer.add_summary(Summary(value=scalars), iteration)
+        scalars = [{"tag": f"{entry.scope}/{name}", "simple_value": x} for name, x in entry.values.items()]
+        event = Event(wall_time=entry.time, step=entry.iteration, summary={"value": scalars})
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()

@@ -1,11 +1,17 @@
-"""Everything that follows a training run besides the log."""
+"""Everything that follows a training run besides the log. None of it can end the run, or hold it up."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 
-from caffepy.report.metrics import MetricsFile, TensorBoard
+from caffepy import log
+from caffepy.report.metrics import Entry, MetricsFile, TensorBoard
 from caffepy.report.progress import ProgressBar, on_terminal
 from caffepy.schema import pb
+from caffepy.side_output import SideOutput
+
+_SECONDS_TO_FINISH = 5.0
 
 
 class Monitor(ExitStack):
@@ -13,13 +19,16 @@ class Monitor(ExitStack):
 
     def __init__(self, solver: pb.SolverParameter, start_iteration: int, images_per_step: int) -> None:
         super().__init__()
-        self._records: list[MetricsFile | TensorBoard] = []
+        writers: dict[str, Callable[[str], MetricsFile | TensorBoard]] = {
+            "metrics_file": MetricsFile,
+            "tensorboard_dir": partial(TensorBoard, start_iteration=start_iteration),
+        }
+        self._records = [
+            self.enter_context(closing(_Record(field, path, writer)))
+            for field, writer in writers.items()
+            if (path := getattr(solver, field))
+        ]
         self._bar = None
-        if solver.metrics_file:
-            self._records.append(self.enter_context(closing(MetricsFile(solver.metrics_file))))
-        if solver.tensorboard_dir:
-            board = TensorBoard(solver.tensorboard_dir, start_iteration)
-            self._records.append(self.enter_context(closing(board)))
         if on_terminal():
             bar = ProgressBar(start_iteration, solver.max_iter, images_per_step)
             self._bar = self.enter_context(closing(bar))
@@ -32,4 +41,34 @@ class Monitor(ExitStack):
     def record(self, iteration: int, scope: str, values: Mapping[str, float]) -> None:
         """Keeps displayed values. The scope is "train", "test" or "verification/<name>"."""
         for record in self._records:
-            record.write(iteration, scope, values)
+            record.add(Entry(iteration, time.time(), scope, values))
+
+
+class _Record:
+    """Writes in the background. After a failure it warns, and tries again with each entry in silence."""
+
+    def __init__(self, field: str, path: str, writer: Callable[[str], MetricsFile | TensorBoard]) -> None:
+        self._field, self._path, self._make_writer = field, path, writer
+        self._writer: MetricsFile | TensorBoard | None = None
+        self._has_warned = False
+        self._aside = SideOutput(lambda error: self._warn(getattr(error, "strerror", None) or str(error)))
+        self._aside.submit(self._opened)
+
+    def add(self, entry: Entry) -> None:
+        if not self._aside.submit(lambda: self._opened().write(entry)):
+            self._warn("it does not answer")
+
+    def close(self) -> None:
+        self._aside.submit(lambda: self._writer and self._writer.close())
+        self._aside.close()
+        if not self._aside.wait(_SECONDS_TO_FINISH):
+            self._warn("it does not answer")
+
+    def _opened(self) -> MetricsFile | TensorBoard:
+        self._writer = self._writer or self._make_writer(self._path)
+        return self._writer
+
+    def _warn(self, reason: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(f"{self._field}: cannot write {self._path}: {reason}; training goes on without it")

@@ -6,6 +6,8 @@ from datetime import timedelta
 from time import monotonic
 from typing import NamedTuple
 
+from caffepy import log
+
 _REDRAW_SECONDS = 0.25
 _WINDOW = 120  # Redraws over which the speed is taken: half a minute or more.
 
@@ -17,11 +19,11 @@ class _Moment(NamedTuple):
 
 
 def on_terminal() -> bool:
-    return sys.stderr.isatty()
+    return sys.stderr is not None and sys.stderr.isatty()
 
 
 class ProgressBar:
-    """Drawn from the training thread, a few times a second. Log lines scroll above it."""
+    """Drawn a few times a second. Log lines scroll above it."""
 
     def __init__(self, start_iteration: int, max_iter: int, images_per_step: int) -> None:
         from rich.console import Console
@@ -41,8 +43,8 @@ class ProgressBar:
             redirect_stdout=sys.stdout.isatty(),
         )
         self._task = self._progress.add_task("", completed=start_iteration, total=max_iter)
-        self._progress.start()
-        self._progress.console.show_cursor()  # A killed job could not bring it back.
+        log.show(self._progress.start)
+        log.show(self._progress.console.show_cursor)  # A killed job could not bring it back.
 
     def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
         self._loss = self._loss if loss is None else loss
@@ -60,7 +62,10 @@ class ProgressBar:
                 f"data wait {(now.data_wait - then.data_wait) / seconds:.0%}",
                 f"{timedelta(seconds=round((self._max_iter - iteration) / steps_per_second))} left",
             ]
-        self._progress.update(self._task, completed=iteration, description="  ".join(parts), refresh=True)
+        text = "  ".join(parts)
+        log.show(
+            lambda: self._progress.update(self._task, completed=iteration, description=text, refresh=True)
+        )
 
     def close(self) -> None:
-        self._progress.stop()
+        log.show(self._progress.stop)

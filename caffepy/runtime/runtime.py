@@ -8,9 +8,15 @@ import numpy as np
 from caffepy.devices import Device
 from caffepy.errors import UserError
 from caffepy.program import Job, Program
+from caffepy.program.job import ErrorSite
+from caffepy.program.ops import Stage
 from caffepy.program.planner import plan_memory
 from caffepy.runtime.executable import Collectives, Executable
 from caffepy.runtime.memory import Memory
+
+
+class KernelError(UserError):
+    stage = Stage.FORWARD  # of the kernel that reported it
 
 
 class Runtime:
@@ -43,6 +49,11 @@ class Runtime:
         if earlier:
             self._raise(earlier().view(errors.dtype))
 
+    def fail(self, message: str) -> None:
+        """Sets the error words from the host, which stops the updates as a kernel's failure does."""
+        self.job.error_sites.append(ErrorSite(lambda *_: message, Stage.FORWARD))
+        self.memory.write(self.job.errors, [len(self.job.error_sites), 0, 0])
+
     def clear_errors(self) -> None:
         self._queued_errors = None
         self.memory.write(self.job.errors, np.zeros(self.job.errors.shape))
@@ -50,4 +61,7 @@ class Runtime:
     def _raise(self, words: np.ndarray) -> None:
         site, value, index = map(int, words)
         if site:
-            raise UserError(self.job.error_sites[site - 1](value, index))
+            explain, stage = self.job.error_sites[site - 1]
+            error = KernelError(explain(value, index))
+            error.stage = stage
+            raise error

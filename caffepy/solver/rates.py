@@ -20,29 +20,31 @@ _NEEDS = {
 class RateSchedule:
     def __init__(self, param: pb.SolverParameter) -> None:
         self.param = param
-        # How many times "step" or "multistep" has lowered the rate. Snapshots store it.
-        self.current_step = 0
         _check(param)
 
     def rate(self, iteration: int) -> float:
-        """Call it once for each update: as in Caffe, "multistep" passes one `stepvalue` a call at most."""
         param = self.param
         rate = param.base_lr * self._factor(iteration)
         if iteration >= param.warmup_iter:
             return rate
         return param.warmup_start_lr + (rate - param.warmup_start_lr) * iteration / param.warmup_iter
 
+    def steps_passed(self, iteration: int) -> int:
+        """How many times "step" or "multistep" has lowered the rate, this iteration included."""
+        param = self.param
+        if param.lr_policy == "step":
+            return max(iteration, 0) // param.stepsize
+        passed_at, count = -1, 0
+        for value in param.stepvalue if param.lr_policy == "multistep" else ():
+            passed_at = max(value, passed_at + 1)  # As in Caffe, an iteration passes one at most.
+            count += passed_at <= iteration
+        return count
+
     def _factor(self, iteration: int) -> float:
         param = self.param
         match param.lr_policy:
-            case "step":
-                self.current_step = iteration // param.stepsize
-                return _power(param.gamma, self.current_step)
-            case "multistep":
-                steps = param.stepvalue
-                if self.current_step < len(steps) and iteration >= steps[self.current_step]:
-                    self.current_step += 1
-                return _power(param.gamma, self.current_step)
+            case "step" | "multistep":
+                return _power(param.gamma, self.steps_passed(iteration))
             case "exp":
                 return _power(param.gamma, iteration)
             case "exp10":

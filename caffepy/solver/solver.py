@@ -1,26 +1,30 @@
 """The training loop: steps, and the displays, tests and snapshots between them."""
 
 import time
-from contextlib import ExitStack
-
-import numpy as np
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 from caffepy import comm, log
+from caffepy.comm.guard import Guard, describe
+from caffepy.comm.together import on_first_rank
 from caffepy.devices import DeviceRequest
+from caffepy.errors import UserError
 from caffepy.net.loading import load_weights
 from caffepy.report import Monitor
 from caffepy.runtime.opening import open_runtime
 from caffepy.schema import pb
-from caffepy.solver import advice, consistency
+from caffepy.signals import Requests, SecondInterrupt, Stopped
+from caffepy.solver import advice, consistency, preflight
 from caffepy.solver.debugging import debug_lines
 from caffepy.solver.display import output_lines, scalars
 from caffepy.solver.memory import check_memory
 from caffepy.solver.scores import Mean, Scores
-from caffepy.solver.signals import Requests
 from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed_seed
 from caffepy.solver.stepper import Stepper
-from caffepy.solver.testing import Interrupted, Tester
+from caffepy.solver.testing import Tester
 from caffepy.solver.training import Training
+from caffepy.solver.undo import undone
 
 
 class Solver:
@@ -33,43 +37,48 @@ class Solver:
         snapshot: str | None = None,
         *,
         shows_diffs: bool = False,
+        requests: Requests | None = None,
     ) -> None:
-        """Starts from `snapshot`, a path or "auto", and without one from the solver's `weights`."""
+        """Starts from `snapshot`, a path or "auto", and without one from the solver's `weights`.
+
+        Raises Stopped if a stop is requested meanwhile."""
         self.param = param
         self.world = comm.world()
-        advice.check_fields(param)
+        self.requests = requests or Requests()
+        self._guard = guard = Guard(self.world, self.requests)
+        preflight.check_solver(param)
         consistency.require_same(consistency.solver_facts(param) | {"--snapshot": snapshot is None})
-        resumed = None if snapshot is None else find_snapshot(param, snapshot, self.world)
+        with guard.phase():
+            resumed = None if snapshot is None else find_snapshot(param, snapshot, self.world)
         seed = resumed_seed(param, resumed)
         self.runtime = open_runtime(request, seed=seed if seed >= 0 else None, solver=param)
         self.job = self.runtime.job
-        self.training = Training(param, self.job, shows_diffs=shows_diffs)
-        check_memory(self.training, self.runtime.device, self.world.local_size)
+        self.training = guard.together(lambda: Training(param, self.job, shows_diffs=shows_diffs))
+        guard.together(lambda: check_memory(self.training, self.runtime.device, self.world.local_size))
         self._graphs = [self.training.graph, *(test.graph for test in self.training.tests)]
         if self.world.size > 1:
-            consistency.require_same(consistency.net_facts(self._graphs))
-        for net in (self.training.net, *self.training.tests):
-            net.start(self.runtime)
-        self.stepper = Stepper(self.training, self.runtime)
+            consistency.require_same(guard.together(lambda: consistency.net_facts(self._graphs)))
+        with guard.phase():
+            for net in (self.training.net, *self.training.tests):
+                net.start(self.runtime)
+            tests = zip(self.training.tests, param.test_iter, strict=True)
+            self.testers = [Tester(net, batches, guard) for net, batches in tests]
+        self.stepper = Stepper(self.training, self.runtime, guard)
         if param.debug_info:
             self.stepper.on_gradients_ready.append(self._log_debug_info)
-        self.testers = list(map(Tester, self.training.tests, param.test_iter))
         self.snapshots = Snapshots(self.training, self.runtime, self.world)
-        self.training.verifications.open(self.runtime)
+        guard.together(lambda: self.training.verifications.open(self.runtime))
         self._monitor: Monitor | None = None
         self._saved_at: int | None = None
-        self._losses_since = 0
+        self._is_prepared = False
         self._displayed = (0, 0.0)
-        self._initialise(resumed)
+        with guard.phase():
+            self._initialise(resumed)
 
     @property
     def iteration(self) -> int:
         """The updates done."""
         return self.stepper.iteration
-
-    @property
-    def requests(self) -> Requests:
-        return self.stepper.requests
 
     @property
     def samples_per_update(self) -> int:
@@ -81,84 +90,64 @@ class Solver:
         param = self.param
         if param.max_iter == 0:  # Not said at the start, since `step` needs no max_iter.
             log.warning(advice.about(param, "max_iter", "max_iter is 0, so nothing will be trained."))
-        self.snapshots.prepare(self.iteration)
-        with ExitStack() as stack:
-            if self.world.rank == 0:
-                self._monitor = stack.enter_context(Monitor(param, self.iteration, self.samples_per_update))
-                stack.callback(setattr, self, "_monitor", None)
+        if (snapshots := self._times_due(param.snapshot, param.max_iter)) or param.snapshot_after_train:
+            self._prepare_snapshots(max(snapshots, 1))
+        on_first_rank(self.world, lambda: preflight.check_side_outputs(param))
+
+        def work() -> None:
+            self._try_tests()
+            self._take_steps(param.max_iter - self.iteration)
+            if param.snapshot_after_train and self._saved_at != self.iteration:
+                self.snapshot()
+            self._conclude()
+            self.snapshots.wait()
+
+        with log.never_blocking(), self._monitored():
             log.info(f"Solving {self.training.graph.spec.name}")
             log.info(f"Learning Rate Policy: {param.lr_policy}")
-            completed = self.step(param.max_iter - self.iteration)
-            ends_in_snapshot = param.snapshot_after_train or (param.snapshot and not completed)
-            if ends_in_snapshot and self._saved_at != self.iteration:
-                self.snapshot()
-            if completed:
-                self._conclude()
-            self.snapshots.wait()
-        log.info("Optimization Done." if completed else "Optimization stopped early.")
+            is_done = self._losing_nothing(work, saves=bool(param.snapshot or param.snapshot_after_train))
+            log.info("Optimization Done." if is_done else "Optimization stopped early.")
 
     def step(self, count: int = 1) -> bool:
         """Makes `count` updates, whatever `max_iter` is. False if a stop was requested first."""
-        param, stop = self.param, False
-        self._displayed = (self.iteration, time.perf_counter())
-        for iteration in range(self.iteration, self.iteration + count):
-            is_tested = self._is_due(param.test_interval) and (iteration > 0 or param.test_initialization)
-            if is_tested and not self.test():
-                return False
-            is_displayed, rate_step = self._is_due(param.display), self.stepper.schedule.current_step
-            requests = self.stepper.advance()
-            loss = self._display(iteration) if is_displayed else None
-            if param.lr_policy == "multistep" and self.stepper.schedule.current_step > rate_step:
-                log.info(f"MultiStep Status: Iteration {iteration}, step = {rate_step + 1}")
-            if is_displayed:
-                log.info(f"Iteration {iteration}, lr = {self.stepper.rate:g}")
-            if self._monitor:
-                self._monitor.step(self.iteration, loss, self.stepper.seconds_waited_for_data)
-            if self._is_due(param.snapshot) or requests.snapshot:
-                self.snapshot()
-            self.snapshots.poll()
-            if stop := requests.stop:
-                break
-        self.stepper.check()
-        return not stop
+        if not self._is_prepared and (
+            snapshots := self._times_due(self.param.snapshot, self.iteration + count)
+        ):
+            self._prepare_snapshots(snapshots)
+        with log.never_blocking():
+            return self._losing_nothing(partial(self._take_steps, count), saves=self.param.snapshot > 0)
 
-    def test(self) -> bool:
-        """Runs every test net and evaluation. False if a stop was requested meanwhile."""
-        param, iteration = self.param, self.iteration
+    def test(self) -> None:
+        """Runs every test net and evaluation. If that is cut short, it has changed nothing."""
         self.stepper.check()
-        self.world.activity.task, self.world.activity.iteration = "testing", iteration
+        self.world.activity.task, self.world.activity.iteration = "testing", self.iteration
         statistics = [parameter for parameter in self.training.graph.parameters if parameter.is_statistic]
         consistency.take_from_first_rank(self.runtime, statistics)
-        # Worked out, not counted, so that a resumed run tests the same batches.
-        earlier_tests = max(0, iteration // max(param.test_interval, 1) - (not param.test_initialization))
-        for number, tester in enumerate(self.testers):
-            log.info(f"Iteration {iteration}, Testing net (#{number})")
-            try:
-                loss, outputs = tester.run(earlier_tests, iteration, lambda: self.requests.stop)
-            except Interrupted:
-                log.info("Test interrupted.")
-                return False
-            if param.test_compute_loss:
-                log.info(f"Test loss: {loss:g}")
-            for line in output_lines("Test", tester.graph, outputs):
-                log.info(line)
-            self._record(iteration, f"test{number or ''}", scalars(outputs))
-        for scope, values in self.training.verifications.run(iteration).items():
-            self._record(iteration, scope, values)
-        return True
+        with self._undone():
+            for number, tester in enumerate(self.testers):
+                self._run_test(number, tester)
+            for scope, values in self.training.verifications.run(self.iteration, self._guard).items():
+                self._record(self.iteration, scope, values)
+        # The ranks had other test batches, and must not go on to train with other statistics.
+        moved = self.training.moved_by_tests
+        consistency.take_from_first_rank(self.runtime, [each for each in statistics if each.data in moved])
 
-    def snapshot(self) -> None:
+    def snapshot(self, *, prunes: bool = True) -> None:
         """The files appear a moment later; `snapshots.wait()` waits for them."""
-        self.stepper.check()
+        stepper, iteration = self.stepper, self.iteration
+        if stepper.damage:
+            raise UserError(f"no snapshot is saved, since {stepper.damage}; restore an earlier one")
+        stepper.check()
         self.world.activity.task = "saving a snapshot"
-        self.snapshots.save(self.iteration, self.stepper.schedule.current_step)
-        self._saved_at = self.iteration
+        rate_step = stepper.schedule.steps_passed(iteration - 1)
+        self.snapshots.save(iteration, rate_step, stepper.losses.before(iteration), prunes=prunes)
+        self._saved_at = iteration
 
     def restore(self, snapshot: Snapshot) -> None:
         self.snapshots.restore(snapshot)
-        self.stepper.iteration = self._saved_at = snapshot.state.iter
-        self.stepper.schedule.current_step = snapshot.state.current_step
-        self._losses_since = 0 if snapshot.state.run.recent_loss else self.iteration
+        self._saved_at = snapshot.state.iter
+        self.stepper.restart_at(snapshot.state.iter)
+        self.stepper.losses.restore(snapshot.state.iter, snapshot.state.run.recent_loss)
 
     def close(self) -> None:
         self.training.graph.close()
@@ -173,18 +162,130 @@ class Solver:
             consistency.require_same(consistency.weights_facts(files))
         loaded = []
         if resumed:
+            # First, as the snapshot may hold other values for each rank.
+            consistency.take_from_first_rank(
+                self.runtime, (p for each in test_graphs for p in each.parameters)
+            )
             self.restore(resumed)
             loaded = [layer.name for layer in graph.layers]
         elif files:
             skip = self.param.skip_weights
             loaded = load_weights(graph, self.runtime, files, skip=skip, test_graphs=test_graphs).loaded
         # Python layers draw their own weights, and unlike processors round fillers differently.
-        consistency.take_from_first_rank(self.runtime, (p for each in self._graphs for p in each.parameters))
+        if not (resumed and resumed.weights_path):
+            consistency.take_from_first_rank(
+                self.runtime, (p for each in self._graphs for p in each.parameters)
+            )
         log.info(f"Random seed: {self.job.seed}")
         if summary := advice.batch_summary(self.training):
             log.info(summary)
         for mistake in advice.likely_mistakes(self.training, loaded):
             log.warning(mistake)
+
+    def _prepare_snapshots(self, count: int) -> None:
+        preflight.check_snapshot_names(self.training)
+        self.snapshots.prepare(self.iteration, count)
+        self._is_prepared = True
+
+    def _try_tests(self) -> None:
+        """Unless the first test comes at once anyway."""
+        if self._times_due(self.param.test_interval, self.param.max_iter) and not self._is_test_due():
+            with self._undone(always=True):
+                for tester in self.testers:
+                    tester.try_a_batch(self.iteration)
+
+    @contextmanager
+    def _monitored(self) -> Iterator[None]:
+        is_first = self.world.rank == 0
+        monitor = Monitor(self.param, self.iteration, self.samples_per_update) if is_first else nullcontext()
+        try:
+            with monitor as self._monitor:
+                yield
+        finally:
+            self._monitor = None
+
+    def _losing_nothing(self, work: Callable[[], None], *, saves: bool) -> bool:
+        """However the work ends, its last good step is saved. False after a stop."""
+        try:
+            work()
+        except Stopped:
+            if saves and self._saved_at != self.iteration:
+                self.snapshot()
+            self.snapshots.wait()
+            return False
+        except SecondInterrupt:
+            raise
+        except BaseException as error:
+            if saves and self.iteration > 0 and self._guard.is_shared(error):
+                self._save_after(error)
+            raise
+        return True
+
+    def _save_after(self, failure: BaseException) -> None:
+        """The failure is what the user must hear of, so another one here is only a warning."""
+        task = self.world.activity.task
+        try:
+            if self._saved_at != self.iteration:
+                self.snapshot(prunes=False)  # An earlier one may turn out to be the better start.
+            self.snapshots.wait()
+        except UserError as error:
+            if describe(error) != describe(failure):
+                log.warning(f"At iteration {self.iteration}: {error}")
+        self.world.activity.task = task
+
+    def _take_steps(self, count: int) -> None:
+        param, schedule, stop = self.param, self.stepper.schedule, False
+        self._displayed = (self.iteration, time.perf_counter())
+        for iteration in range(self.iteration, self.iteration + count):
+            if self._is_test_due():
+                self.test()
+            is_displayed = self._is_due(param.display)
+            stop, wants_snapshot = self.stepper.advance()
+            loss = self._display(iteration) if is_displayed else None
+            passed = schedule.steps_passed(iteration) if param.lr_policy == "multistep" else 0
+            if passed and passed > schedule.steps_passed(iteration - 1):
+                log.info(f"MultiStep Status: Iteration {iteration}, step = {passed}")
+            if is_displayed:
+                log.info(f"Iteration {iteration}, lr = {self.stepper.rate:g}")
+            if self._monitor:
+                self._monitor.step(self.iteration, loss, self.stepper.seconds_waited_for_data)
+            if self._is_due(param.snapshot) or wants_snapshot:
+                self.snapshot()
+            self._guard.attempt(self.snapshots.poll)
+            if stop:
+                break
+        self.stepper.check()
+        if stop:
+            self._guard.raise_on_all(Stopped())
+
+    def _run_test(self, number: int, tester: Tester) -> None:
+        param, iteration = self.param, self.iteration
+        # Worked out, not counted, so that a resumed run tests the same batches.
+        earlier_tests = max(0, iteration // max(param.test_interval, 1) - (not param.test_initialization))
+        log.info(f"Iteration {iteration}, Testing net (#{number})")
+        try:
+            loss, outputs = tester.run(earlier_tests, iteration)
+        except Stopped:
+            log.info("Test interrupted.")
+            raise
+        if param.test_compute_loss:
+            log.info(f"Test loss: {loss:g}")
+        for line in output_lines("Test", tester.graph, outputs):
+            log.info(line)
+        self._record(iteration, f"test{number or ''}", scalars(outputs))
+
+    def _undone(self, *, always: bool = False) -> AbstractContextManager[None]:
+        moved = [*(self.training.moved_by_steps | self.training.moved_by_tests)]
+        sources = [source for graph in self._graphs for source in graph.data_layers]
+        return undone(self.runtime, moved, sources, always=always)
+
+    def _times_due(self, interval: int, last: int) -> int:
+        """After this iteration, and up to the `last`."""
+        return max(0, last // interval - self.iteration // interval) if interval > 0 else 0
+
+    def _is_test_due(self) -> bool:
+        param = self.param
+        return self._is_due(param.test_interval) and (self.iteration > 0 or param.test_initialization)
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iteration % interval == 0
@@ -192,7 +293,9 @@ class Solver:
     def _display(self, iteration: int) -> float:
         """Logs the iteration just done, and gives its smoothed loss."""
         self.stepper.check()
-        loss, outputs = Mean(Scores(self._smoothed_loss(iteration), self.training.net.outputs())).over_ranks()
+        loss, outputs = Mean(
+            Scores(self.stepper.losses.smoothed(iteration), self.training.net.outputs())
+        ).over_ranks()
         (last_iteration, last_time), now = self._displayed, time.perf_counter()
         self._displayed = (iteration, now)
         seconds = now - last_time
@@ -208,20 +311,13 @@ class Solver:
             log.info("\n".join(debug_lines(self.training.net, self.training.step.layout.gradients)))
 
     def _conclude(self) -> None:
-        if self._is_due(self.param.display):
-            own = self._smoothed_loss(self.iteration, self.stepper.forward())
-            loss = Mean(Scores(own, {})).over_ranks().loss
-            log.info(f"Iteration {self.iteration}, loss = {loss:g}")
-        if self._is_due(self.param.test_interval):
-            self.test()
-
-    def _smoothed_loss(self, iteration: int, newest: float | None = None) -> float:
-        """This rank's mean over the last `average_loss` iterations, up to this one."""
-        window = self.runtime.memory.read(self.training.step.recent_losses).astype(np.float64)
-        if newest is not None:
-            window[iteration % window.size] = newest
-        recent = np.arange(max(self._losses_since, iteration + 1 - window.size), iteration + 1)
-        return float(window[recent % window.size].mean())
+        with self._undone():
+            if self._is_due(self.param.display):
+                own = self.stepper.losses.smoothed(self.iteration, self.stepper.forward())
+                loss = Mean(Scores(own, {})).over_ranks().loss
+                log.info(f"Iteration {self.iteration}, loss = {loss:g}")
+            if self._is_due(self.param.test_interval):
+                self.test()
 
     def _record(self, iteration: int, scope: str, values: dict[str, float]) -> None:
         if self._monitor:

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from functools import cache, cached_property, partial
 
-from caffepy.graph.gradients import Gradients, learned_parameters
+from caffepy.graph.gradients import Gradients, learned_parameters, learning_values, values_under_a_loss
 from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.net import Net
 from caffepy.net.programs import Compiled
@@ -14,6 +14,10 @@ from caffepy.runtime import Executable
 from caffepy.schema import pb
 from caffepy.solver.buckets import REQUEST_SLOTS, lay_out_gradients
 from caffepy.solver.updates import Updater
+
+LOSS_NOT_FINITE = "the loss is not finite; try a lower base_lr"
+FAILED_ELSEWHERE = "the step has failed on the host, or on another rank"
+_FAILURE_SLOT = 2  # among the requests
 
 
 class Step:
@@ -27,8 +31,8 @@ class Step:
         self.recent_losses = Tensor.allocate("losses", (param.average_loss,), real, Role.SOLVER_STATE)
         # With several ranks, the sum of what each wrote here is in layout.requests after the step.
         self.requests = Tensor.allocate("requests", (REQUEST_SLOTS,), real, Role.SOLVER_STATE)
-        self._users = Counter(each.owner for layer in net.graph.layers for each in layer.parameters)
-        stored = {p: node for p, node in learned_parameters(net.graph).items() if not self._updates_early(p)}
+        self.updated_early = self._choose_early_updates()
+        stored = {p: node for p, node in learned_parameters(net.graph).items() if p not in self.updated_early}
         self.layout = lay_out_gradients(stored, param, self._job)
         self._backward = cache(lambda **kind: partial(self._trace, **kind))  # A program's key holds it.
 
@@ -61,12 +65,24 @@ class Step:
         self._update_stored(t, deque(self.layout.gradients))
         return self._load(t)
 
-    def _updates_early(self, parameter: Parameter) -> bool:
-        """Whether it is updated the moment its gradient is known, which then needs no lasting memory."""
-        param = self._param
-        needs_others = param.clip_gradients >= 0 or param.iter_size > 1 or self._users[parameter] > 1
-        is_reduced = self._job.ranks > 1 and parameter.rows is None
-        return not (needs_others or is_reduced or self._shows_diffs)
+    def _choose_early_updates(self) -> set[Parameter]:
+        """Those updated the moment their gradient is known, which then needs no lasting memory."""
+        param, graph, is_alone = self._param, self._net.graph, self._job.ranks == 1
+        if param.clip_gradients >= 0 or param.iter_size > 1 or self._shows_diffs:
+            return set()
+        # An exception in a layer's backward must not find the step half applied, on any rank.
+        in_backward = learning_values(graph) & values_under_a_loss(graph)
+        may_raise = [n for n in graph.nodes if n.layer.runs_user_code and not in_backward.isdisjoint(n.tops)]
+        if not may_raise:
+            safe = set(graph.nodes)
+        else:
+            safe = set(graph.nodes[: graph.nodes.index(may_raise[0]) * is_alone])
+        users = Counter(each.owner for layer in graph.layers for each in layer.parameters)
+        return {
+            parameter
+            for parameter, node in learned_parameters(graph).items()
+            if node in safe and users[parameter] == 1 and (is_alone or parameter.rows is not None)
+        }
 
     def _trace(self, tracer: StretchTracer, *, is_first: bool, clears: bool, updates: bool) -> None:
         """Backward takes the stretches of a cut net from the last to the first."""
@@ -82,15 +98,17 @@ class Step:
             window=self._param.average_loss,
             adds=not (is_first and begins_pass),
             share=1 / self._param.iter_size,
-            **t.error_site(lambda *_: "the loss is not finite; try a lower base_lr"),
+            **t.error_site(lambda *_: LOSS_NOT_FINITE),
         )
+        if begins_pass and self.updated_early and self._job.ranks > 1:  # A shard cannot wait for the buckets.
+            self._hear_failure(t, t.all_reduce(self._tell_failure(t, t.empty((1,), t.real))))
         if clears and begins_pass and not tracer.is_whole:
             self._clear(t)
         unreduced, complete = deque(self.layout.gradients), set[Parameter]()
 
         def on_complete(t: Trace, parameter: Parameter, gradient: Tensor) -> None:
             t.stage = Stage.UPDATE
-            if self._updates_early(parameter):
+            if parameter in self.updated_early:
                 self.updater.update(t, parameter, gradient)
             elif updates and tracer.is_whole:
                 # Ranks that keep other blobs fuse other layers, but must reduce in one order.
@@ -111,6 +129,13 @@ class Step:
         self.updater.update_rows(t, parameter, rows, gradient)
         t.stage = Stage.BACKWARD
 
+    def _tell_failure(self, t: Trace, flag: Tensor) -> Tensor:
+        t.kernel("tell_failure", 1, errors=self._job.errors, flag=flag)
+        return flag
+
+    def _hear_failure(self, t: Trace, flag: Tensor) -> None:
+        t.kernel("hear_failure", 1, flag=flag, **t.error_site(lambda *_: FAILED_ELSEWHERE))
+
     def _clear(self, t: Trace) -> None:
         for gradient in self.layout.gradients.values():
             t.fill(gradient)
@@ -126,8 +151,10 @@ class Step:
             self._reduce_up_to(t, parameter)
         if self._job.ranks > 1:
             t.copy(self.requests, layout.requests)
+            failures = self._tell_failure(t, layout.requests.narrow(0, _FAILURE_SLOT, 1))
             t.emit(ReduceBucket(layout.last_bucket, layout.last_bucket))
             t.emit(AwaitBuckets([*layout.buckets.values(), layout.last_bucket]))
+            self._hear_failure(t, failures)
         clip = self.updater.clip_factor(t, layout.gradients)
         for parameter, gradient in layout.gradients.items():
             self.updater.update(t, parameter, gradient, clip, keep_step=self._shows_diffs)

@@ -2,33 +2,31 @@
 
 from collections.abc import Callable
 from itertools import chain
+from typing import NamedTuple
 
 from caffepy import comm, log
+from caffepy.comm.guard import Guard
 from caffepy.errors import UserError
 from caffepy.graph import Graph, build_graph
 from caffepy.layer_types.data.streamed import read_good_samples_once
 from caffepy.net import Net
-from caffepy.program.ops import Collective, Host
+from caffepy.program.ops import Host
 from caffepy.solver.display import output_texts
+from caffepy.solver.guarded import exchanges_inside_layers, forward_guarded
 from caffepy.solver.scores import Mean, Scores
-
-_TURNS_BETWEEN_POLLS = 16
-
-
-class Interrupted(Exception):
-    pass
 
 
 class Tester:
-    def __init__(self, net: Net, batches: int) -> None:
+    def __init__(self, net: Net, batches: int, guard: Guard | None = None) -> None:
         """With 0 `batches`, a test takes every sample once."""
         self.graph = net.graph
         self.batches = batches
         self.remainder = 0  # samples in a short batch after those
         self._net, self._world = net, comm.world()
+        self._guard = guard or Guard(self._world)
         compiled = net.compiled()
         # A sharded layer needs every rank, with or without a batch of its own.
-        self._needs_all_ranks = any(isinstance(op, Collective) for op in compiled.program.ops)
+        self._needs_all_ranks = exchanges_inside_layers(compiled.program)
         # A source that is Python code cannot be told where to read, so the first rank takes all batches.
         calls = (op for op in compiled.program.ops if isinstance(op, Host))
         reads_alone = any(not compiled.nodes[call.node].bottoms for call in calls)
@@ -37,44 +35,55 @@ class Tester:
         self._last: Net | None = None
         if self._covers_source:
             read_good_samples_once(net.graph.data_layers)
-            samples, self._batch_size = _extent(net.graph)
-            self.batches, self.remainder = divmod(samples, self._batch_size)
-            if self.remainder:
-                self._last = _with_batch_size(net.graph, self.remainder).start(net.runtime)
+            self.batches, self._batch_size, self.remainder, last = plan_whole_test(net.graph)
+            self._last = last and last.start(net.runtime)
 
     def run(
         self,
         earlier_tests: int = 0,
         iteration: int = 0,
-        should_stop: Callable[[], bool] = lambda: False,
         on_batch: Callable[[int, Scores], None] = lambda batch, scores: None,
     ) -> Scores:
         """The means over the batches, on every rank. As in Caffe, a test goes on where the last one ended."""
         world = self._world
         first = 0 if self._covers_source else earlier_tests * self.batches
         mean = Mean()
-        for turn, start in enumerate(range(0, self.batches, self._sharers)):
-            if turn % _TURNS_BETWEEN_POLLS == 0 and any(world.allgather_object(should_stop())):
-                raise Interrupted
+        for start in range(0, self.batches, self._sharers):
+            self._guard.agree()
             is_counted = world.rank < self._sharers and start + world.rank < self.batches
             if is_counted or self._needs_all_ranks:
                 positions = [(first + start) * source.batch_size for source in self.graph.data_layers]
-                scores = _score(self._net, positions, first + start + world.rank, iteration)
-                if is_counted:
+                scores = self._score(self._net, positions, first + start + world.rank, iteration)
+                if scores and is_counted:
                     mean.add(scores, 1)
                     on_batch(start + world.rank, scores)
         if self._last and (world.rank == 0 or self._needs_all_ranks):
             positions = [self.batches * self._batch_size] * len(self.graph.data_layers)
-            scores = _score(self._last, positions, self.batches, iteration)
-            if world.rank == 0:
+            scores = self._score(self._last, positions, self.batches, iteration)
+            if scores and world.rank == 0:
                 mean.add(scores, self.remainder / self._batch_size)
                 on_batch(self.batches, scores)
+        self._guard.agree()
         return mean.over_ranks()
+
+    def try_a_batch(self, iteration: int) -> None:
+        """Finds what would fail in any test. Python is not called, as what it does cannot be taken back."""
+        if not any(isinstance(op, Host) for op in self._net.compiled().program.ops):
+            self._score(self._net, [0] * len(self.graph.data_layers), 0, iteration)
+            self._guard.agree()
 
     def close(self) -> None:
         if self._last:
             self._last.close()
         self._net.close()
+
+    def _score(self, net: Net, positions: list[int], batch: int, iteration: int) -> Scores | None:
+        """Rank r takes the r-th batch from each data layer's position. None after a failure."""
+        net.runtime.set_clock(batch, iteration)
+        for source, position in zip(net.graph.data_layers, positions, strict=True):
+            source.position = position
+        forward_guarded(net, self._guard, exchanges=self._needs_all_ranks)
+        return None if self._guard.error else Scores(net.loss(), net.outputs())
 
 
 def log_test(tester: Tester) -> None:
@@ -97,15 +106,20 @@ def log_test(tester: Tester) -> None:
         log.info(text)
 
 
-def _score(net: Net, positions: list[int], batch: int, iteration: int) -> Scores:
-    """Rank r takes the r-th batch from each data layer's position."""
-    net.runtime.set_clock(batch, iteration)
-    for source, position in zip(net.graph.data_layers, positions, strict=True):
-        source.position = position
-    net.feed()
-    net.run()
-    net.runtime.check_errors()
-    return Scores(net.loss(), net.outputs())
+class WholeTest(NamedTuple):
+    batches: int
+    batch_size: int
+    remainder: int  # samples in a short batch after those
+    last: Net | None  # for that batch
+
+
+def plan_whole_test(graph: Graph) -> WholeTest:
+    """Of a test that takes every sample once."""
+    samples, batch_size = _extent(graph)
+    batches, remainder = divmod(samples, batch_size)
+    return WholeTest(
+        batches, batch_size, remainder, _with_batch_size(graph, remainder) if remainder else None
+    )
 
 
 def _extent(graph: Graph) -> tuple[int, int]:

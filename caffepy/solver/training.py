@@ -1,13 +1,17 @@
 """All that a solver will run, not yet given a device. The dry run stops here."""
 
+from functools import cached_property
+
 from caffepy.errors import UserError
 from caffepy.graph import build_graph
 from caffepy.inference.in_training import Verifications
+from caffepy.layer_types import Layer
 from caffepy.net import Net
-from caffepy.program import Job, Shape
+from caffepy.program import Job, Shape, Tensor
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
 from caffepy.solver.step import Step
+from caffepy.solver.undo import Undo, moved_tensors
 
 
 class Training:
@@ -32,6 +36,21 @@ class Training:
             Net(build_graph(spec, state, job, weights_from=self.graph, sample_shape=sample_shape))
             for spec, state in test_nets(param)
         ]
+
+    @cached_property
+    def moved_by_steps(self) -> dict[Tensor, Layer]:
+        return moved_tensors(self.graph, self.step.passes[0].program)
+
+    @cached_property
+    def moved_by_tests(self) -> dict[Tensor, Layer]:
+        nets = [*self.tests, *(embedder.net for embedder in self.verifications.embedders.values())]
+        return {
+            x: layer for net in nets for x, layer in moved_tensors(net.graph, net.compiled().program).items()
+        }
+
+    @cached_property
+    def undo(self) -> Undo:
+        return Undo(self.graph, self.moved_by_steps)
 
 
 def train_net(param: pb.SolverParameter) -> tuple[pb.NetParameter, pb.NetState]:

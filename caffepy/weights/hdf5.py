@@ -47,13 +47,17 @@ def read_state(path: StrPath) -> tuple[pb.SolverState, list[StoredBlob]]:
         return state, [_stored(path, history[str(number)], 0) for number in range(len(history))]
 
 
+def check_layer_name(name: str) -> None:
+    if {"", "."} & set(name.split("/")) or "\0" in name:
+        raise UserError(f"layer '{name}': HDF5 cannot hold this name; rename it or use BINARYPROTO.")
+
+
 def lay_out_caffemodel(path: Path, net: pb.NetParameter, blobs: Mapping[str, Sequence[Payload]]) -> list[Gap]:
     gaps = []
     with hdf5_files.writing(path) as file:
         file.create_group("data")
         for name, layer in blobs.items():
-            if {"", "."} & set(name.split("/")):
-                raise UserError(f"layer '{name}': HDF5 cannot hold this name; rename it or use BINARYPROTO.")
+            check_layer_name(name)
             for position, payload in enumerate(layer):
                 for group, part in zip(("data", "diff"), payload.with_diff(), strict=False):
                     gaps.append(_reserve(file.require_group(f"{group}/{name}"), position, part, path))

@@ -57,7 +57,7 @@ def test_an_exception_in_one_ranks_python_layer_ends_the_job(images, tmp_path):
         assert job.finish() == 1
     assert job.errors.count(f"rank 1 (on {HOST}), training at iteration 7") == 1
     assert "no more" in job.errors and "failing.py" in job.errors
-    assert saved_iterations(tmp_path) == [5]
+    assert saved_iterations(tmp_path) == [5, 7]
 
 
 def test_a_corrupt_record_on_one_rank_ends_the_job(tmp_path):
@@ -67,7 +67,7 @@ def test_a_corrupt_record_on_one_rank_ends_the_job(tmp_path):
         assert job.finish() == 1
     assert job.errors.count(f"rank 1 (on {HOST}), training at iteration 5") == 1
     assert str(images) in job.errors and "93" in job.errors
-    assert saved_iterations(tmp_path) == [2, 4]
+    assert saved_iterations(tmp_path) == [2, 4, 5]
 
 
 @pytest.mark.parametrize(

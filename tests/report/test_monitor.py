@@ -7,7 +7,6 @@ import sys
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from caffepy.errors import UserError
 from caffepy.report import Monitor, progress
 from caffepy.report.curves import read_curves
 from caffepy.schema import pb
@@ -21,7 +20,7 @@ def test_metrics_file_is_json_and_survives_a_kill(tmp_path):
     with Monitor(solver, 0, 1) as monitor:
         monitor.record(0, "train", {"loss": 2.5, ODD_NAME: float("nan")})
         monitor.record(10, "train", {"loss": 2.0})
-        first = json.loads(path.read_text().splitlines()[0])
+    first = json.loads(path.read_text().splitlines()[0])
     assert (first["iteration"], first["scope"], first["values"]) == (
         0,
         "train",
@@ -48,10 +47,12 @@ def test_tensorboard_scalars(tmp_path):
 
 
 @pytest.mark.parametrize("field", ["metrics_file", "tensorboard_dir"])
-def test_a_bad_destination_is_refused_at_the_start(tmp_path, field):
+def test_a_destination_that_fails_is_warned_of_once(tmp_path, field, capsys):
     (tmp_path / "file").touch()
-    with pytest.raises(UserError, match=f"{field}: cannot write"):
-        Monitor(pb.SolverParameter(**{field: str(tmp_path / "file" / "below")}), 0, 1)
+    with Monitor(pb.SolverParameter(**{field: str(tmp_path / "file" / "below")}), 0, 1) as monitor:
+        for iteration in range(3):
+            monitor.record(iteration, "train", {"loss": 1})
+    assert capsys.readouterr().err.count(f"{field}: cannot write") == 1
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -47,6 +47,7 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.schema import pb, read_net, read_solver
     from caffepy.solver.memory.budget import advice
     from caffepy.solver.memory.footprint import size_text
+    from caffepy.solver.preflight import check_solver
 
     if args.solver and args.phase == "TEST":
         args.usage_error("--phase TEST goes with --model; a solver's test nets are always counted")
@@ -56,6 +57,8 @@ def run(args: argparse.Namespace) -> None:
         args.usage_error("--card plans for a GPU; leave out --cpu")
     card = CARDS.get(args.card)
     solver = read_solver(args.solver) if args.solver else pb.SolverParameter(net=args.model, momentum=0.9)
+    if args.solver:
+        check_solver(solver)
     request = device_request(args.cpu, args.gpu, solver)
     if card:
         request = replace(request, mode="gpu")
@@ -65,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
     net = read_net(args.model) if args.phase == "TEST" else None
     apply_state_flags(args, net.state if net else solver.train_state)
     plan = DryRun(net or solver, target, ranks, args.input_shape)
-    footprint = plan.footprint()
+    footprint = plan.footprint(checks_run=bool(args.solver))
     report, text = summary.as_json(footprint, card), summary.as_table(footprint, card)
     if limit := args.device_memory:
         report["max_batch_size"] = batch = plan.max_batch_size(limit)

@@ -9,11 +9,12 @@ Example:
 """
 
 import argparse
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 
 from caffepy import log
 from caffepy.cli.flags import add_device_flags, comma_list
 from caffepy.cli.running import add_state_flags, apply_state_flags, request_devices
+from caffepy.signals import Requests, Stopped
 
 _EFFECTS = ("stop", "snapshot", "none")
 
@@ -35,21 +36,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sighup-effect", choices=_EFFECTS, default="snapshot", help="(default: snapshot)")
 
 
+def signals(args: argparse.Namespace) -> AbstractContextManager[None]:
+    args.requests = requests = Requests()
+    return requests.from_signals(args.sigint_effect, args.sighup_effect)
+
+
 def run(args: argparse.Namespace) -> None:
+    # Once more, since MPI may have set a handler of its own as it started.
+    with args.requests.from_signals(args.sigint_effect, args.sighup_effect), log.never_blocking():
+        try:
+            _train(args)
+        except Stopped:  # Before the first step, so there is nothing to save.
+            log.info("Optimization stopped early.")
+        log.info("Optimization Done.")
+
+
+def _train(args: argparse.Namespace) -> None:
     from caffepy.errors import UserError
     from caffepy.schema import read_solver
     from caffepy.solver.solver import Solver
+    from caffepy.text import decoded
 
     if args.weights and args.snapshot and args.snapshot != "auto":
         raise UserError("give --snapshot to resume or --weights to fine-tune, but not both")
     param = read_solver(args.solver)
     if args.weights:
-        param.weights[:] = args.weights
+        param.weights[:] = map(decoded, args.weights)  # A field holds text, and a file's name need not be.
     param.skip_weights.extend(args.skip_weights)
     apply_state_flags(args, param.train_state)
-    solver = Solver(param, request_devices(args, param), args.snapshot or None)
-    # The handlers outlast `close`, which waits for the last snapshot to reach the disk.
-    with solver.requests.from_signals(args.sigint_effect, args.sighup_effect), closing(solver):
+    request = request_devices(args, param)
+    with closing(Solver(param, request, args.snapshot or None, requests=args.requests)) as solver:
         log.info("Starting Optimization")
         solver.solve()
-    log.info("Optimization Done.")

@@ -29,13 +29,14 @@ class Footprint:
     """In bytes. On a GPU it counts the card's memory, and so neither host buffers nor unified memory."""
 
     graph: Graph
-    passes: Sequence[Program]  # those of one step, in order
+    passes: Sequence[Program]  # the programs of one step
     tests: Sequence[tuple[Graph, Program]] = ()
     snapshot_bytes: int = 0  # of all ranks together
 
     @staticmethod
     def of(training: Training) -> "Footprint":
         passes = [compiled.program for compiled in training.step.passes]
+        passes += [training.undo.program] if training.undo.program.ops else []
         verifying = (embedder.net for embedder in training.verifications.embedders.values())
         tests = [(net.graph, net.compiled().program) for net in (*training.tests, *verifying)]
         return Footprint(training.graph, passes, tests, _snapshot_bytes(training))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from caffepy import log
 from caffepy.errors import UserError
-from caffepy.files import explain_write_errors
+from caffepy.files import explain_write_errors, obstacle_to_writing
 from caffepy.schema import pb, where
 from caffepy.weights.writing import companions_of
 
@@ -50,14 +50,22 @@ class SnapshotFolder:
         matches = map(pattern.fullmatch, os.listdir(self.path) if self.path.is_dir() else [])
         return sorted(((int(match[1]), self.path / match[0]) for match in matches if match), reverse=True)
 
+    def check(self) -> None:
+        """What can be told without writing."""
+        # An absolute path that is missing further up is another machine's, or a volume not mounted.
+        if self.path.is_absolute() and not os.path.exists(self.path.parent):
+            raise UserError(
+                f"snapshot_prefix '{self.prefix}': the folder {self.path} does not exist; create it."
+            )
+        if obstacle := obstacle_to_writing(str(self.path), is_folder=True):
+            raise UserError(
+                f"snapshot_prefix '{self.prefix}': cannot be written: {obstacle}; write elsewhere."
+            )
+
     def prepare(self, snapshot_bytes: int, count: int) -> None:
         """Makes sure that one snapshot can be written, and warns unless there is room for `count`."""
+        self.check()
         with explain_write_errors(f"snapshot_prefix '{self.prefix}'"):
-            # An absolute path that is missing further up is another machine's, or a volume not mounted.
-            if self.path.is_absolute() and not self.path.parent.exists():
-                raise UserError(
-                    f"snapshot_prefix '{self.prefix}': the folder {self.path} does not exist; create it."
-                )
             self.path.mkdir(parents=True, exist_ok=True)
             self.discard_draft()
             self.draft.mkdir()

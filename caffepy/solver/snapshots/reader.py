@@ -13,7 +13,7 @@ from caffepy.solver.snapshots.folder import SnapshotFolder
 from caffepy.weights import DamagedFile, StoredBlob, read_state, read_weights
 from caffepy.weights.seal import Seal, read_seal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Snapshot(NamedTuple):

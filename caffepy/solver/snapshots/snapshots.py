@@ -44,41 +44,36 @@ class Snapshots:
     def __init__(self, training: Training, runtime: Runtime, world: World) -> None:
         self._training, self._runtime, self._world = training, runtime, world
         self._param, self._graph = training.param, training.graph
-        self._graphs = [training.graph, *(test.graph for test in training.tests)]
         writer = self._writer = SnapshotWriter(
             SnapshotFolder.of(self._param), self._param.snapshot_keep, world
         )
         self.poll, self.finish, self.wait = writer.poll, writer.finish, writer.wait
 
-    def prepare(self, iteration: int) -> None:
-        """Finds out before the first step whether the snapshots that the solver asks for can be written."""
-        param, folder = self._param, self._writer.folder
-        periodic = param.max_iter // param.snapshot - iteration // param.snapshot if param.snapshot > 0 else 0
-        if periodic <= 0 and not param.snapshot_after_train:
-            return
+    def prepare(self, iteration: int, count: int) -> None:
+        """Finds out before the first step whether `count` snapshots can be written."""
+        folder = self._writer.folder
         weights, history = self._payloads()
         payloads = flattened([*(blob for layer in weights.values() for blob in layer), *history])
-        self._writer.prepare(sum(blob.nbytes for blob in payloads), max(periodic, 1), is_sharded(self._graph))
+        self._writer.prepare(sum(blob.nbytes for blob in payloads), count, is_sharded(self._graph))
         if self._world.rank == 0 and (later := [path for done, path in folder.states() if done > iteration]):
             log.warning(
                 f"{later[0]} is from further on than this run, which may overwrite it. "
                 "To carry on from the newest snapshot, pass --snapshot auto."
             )
 
-    def save(self, iteration: int, current_step: int) -> None:
+    def save(self, iteration: int, current_step: int, losses: list[float], *, prunes: bool = True) -> None:
         """Training may go on at once; the files appear when they are on disk. `wait` waits for that."""
         self._runtime.check_errors()
         run = pb.RunState(
             format_version=FORMAT_VERSION, seed=self._runtime.job.seed, solver_type=self._param.type
         )
         state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
-        state.run.recent_loss.extend(self._recent_losses(iteration))
-        if self._world.rank == 0:
-            layer_state.capture(self._graphs, self._runtime, state.run)
-        self._writer.write(state, self._graph.spec, *self._payloads())
+        state.run.recent_loss.extend(losses)
+        layer_state.capture(self._training, self._runtime, state.run)
+        self._writer.write(state, self._graph.spec, *self._payloads(), prunes=prunes)
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Sets weights, history, seed and layer state. The caller sets `iter` and `current_step`."""
+        """Sets weights, history, seed and layer state. The caller sets the iteration and the losses."""
         log.info(f"Resuming from {snapshot.path}")
         self._check_history(snapshot)
         matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
@@ -102,19 +97,7 @@ class Snapshots:
             log.warning(
                 f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too."
             )
-        layer_state.restore(self._graphs, self._runtime, snapshot.state.run)
-        self._restore_losses(snapshot.state)
-
-    def _recent_losses(self, iteration: int) -> Array:
-        window = self._runtime.memory.read(self._training.step.recent_losses).astype(np.float64)
-        self._world.allreduce(window)
-        return window[np.arange(max(0, iteration - window.size), iteration) % window.size] / self._world.size
-
-    def _restore_losses(self, state: pb.SolverState) -> None:
-        """If `average_loss` has grown, the losses that were saved repeat."""
-        window = self._training.step.recent_losses
-        oldest_first = np.resize(state.run.recent_loss[::-1], window.size)[::-1]
-        self._runtime.memory.write(window, np.roll(oldest_first, state.iter))
+        layer_state.restore(self._training, self._runtime, snapshot.state.run)
 
     def _history(self) -> list[tuple[Parameter, Tensor | None]]:
         """In Caffe's order, where frozen parameters have a place too."""

@@ -44,6 +44,8 @@ class SnapshotWriter:
         net: pb.NetParameter,
         weights: Mapping[str, Sequence[Payload]],
         history: Sequence[Payload],
+        *,
+        prunes: bool = True,
     ) -> None:
         """Returns once the values are with the operating system. The rest happens in the background."""
         self.wait()
@@ -80,7 +82,7 @@ class SnapshotWriter:
             raise
         if self.world.rank == 0:
             self._publishing = self._background.submit(
-                self._publish, state.iter, weights_path, state_path, extents
+                self._publish, state.iter, weights_path, state_path, extents, self.keep * prunes
             )
 
     def poll(self) -> None:
@@ -98,7 +100,7 @@ class SnapshotWriter:
         """Returns on every rank once the last snapshot is visible."""
         on_first_rank(self.world, self.finish)
 
-    def _publish(self, iteration: int, weights: Path, state: Path, extents: list[Extent]) -> None:
+    def _publish(self, iteration: int, weights: Path, state: Path, extents: list[Extent], keep: int) -> None:
         draft = self.folder.draft
         try:
             with explain_write_errors(weights):
@@ -107,8 +109,8 @@ class SnapshotWriter:
                     sync(path)
                 publish_with_companions(draft, weights)
                 publish_with_companions(draft, state)  # Last, since this is the file that a resume looks for.
-                if self.keep:
-                    self.folder.prune(self.keep, iteration)
+                if keep:
+                    self.folder.prune(keep, iteration)
         finally:
             self.folder.discard_draft()
 
