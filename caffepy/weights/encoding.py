@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
 
 from caffepy.schema import pb
@@ -55,9 +56,14 @@ def lay_out_caffemodel(path: Path, net: pb.NetParameter, blobs: Mapping[str, Seq
 
 
 def lay_out_state(path: Path, state: pb.SolverState, history: Sequence[Payload]) -> list[Gap]:
+    # Our own field goes first, or a file cut short just before it would pass for one of Caffe's.
+    ours, caffes = pb.SolverState(run=state.run if state.HasField("run") else None), copy(state)
+    caffes.ClearField("run")
+    head = [ours.SerializeToString(), caffes.SerializeToString()]
+
     def encode(blobs: Sequence[list[Piece]]) -> list[Piece]:
         fields = (_field(pb.SolverState.HISTORY_FIELD_NUMBER, blob) for blob in blobs)
-        return [state.SerializeToString(), *(piece for field in fields for piece in field)]
+        return [*head, *(piece for field in fields for piece in field)]
 
     return _lay_out(path, history, encode)
 
