@@ -93,7 +93,8 @@ class Export:
         metadata = {"preprocessing": self.preprocessing.as_json(), "preprocessing_steps": _STEPS}
         translated = to_onnx(replace(self._model, shapes=shapes), metadata)
         with atomic_path(path) as draft:
-            draft.write_bytes(translated.SerializeToString())
+            model = translated.SerializeToString()
+            draft.write_bytes(model)
             options = onnxruntime.SessionOptions()
             options.log_severity_level = 4
             options.intra_op_num_threads = comm.world().threads()
@@ -102,8 +103,8 @@ class Export:
                 name: np.concatenate([trial[name] for trial in self._trials]) for name in self._model.inputs
             }
             try:
-                onnx.checker.check_model(str(draft))
-                session = onnxruntime.InferenceSession(draft, options, providers=["CPUExecutionProvider"])
+                onnx.checker.check_model(model)  # Not its path, which would have to be UTF-8.
+                session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
                 results = np.split(session.run(None, batch)[0], len(self._trials))
             except Exception as error:  # onnxruntime's errors have no common base.
                 raise _mismatch(f"cannot run a batch of another size in onnxruntime ({error})") from None
