@@ -102,10 +102,10 @@ class Dataset:
         """A block that reads these samples. They are listed when it ends, so it may replace some."""
 
         def check() -> None:
-            for shard in {self.locate(index)[0] for index in indices}:
-                shard.check_unchanged()
+            for after in set(map(partial(bisect.bisect_right, self._starts), indices)):
+                shards[after - 1].check_unchanged()
 
-        _ = self.shards  # Indexing fails here, and not once more in the check.
+        shards = self.shards
         return checked_after([check])
 
     def labels(self) -> Array:

@@ -126,30 +126,30 @@ class ImageFiles:
     """Numbered files that are read whole. Each must stay as it was when it was first looked at."""
 
     def __init__(self, count: int) -> None:
-        self._stamps = np.zeros(count, np.uint32)
+        self._stamps = np.zeros(count, np.uint32).data
 
     def read(self, number: int, path: str) -> bytes:
-        with self._looking(number, path), open(path, "rb", buffering=0) as file:
-            status = self._compare(number, path, os.fstat(file.fileno()))
-            check_record_size(status.st_size)
-            return file.read(status.st_size)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                size = self._compared(number, path, os.fstat(file.fileno())).st_size
+                check_record_size(size)
+                return file.read(size)
+        except OSError as error:
+            raise self._unreadable(number, path, error) from None
 
     def status(self, number: int, path: str) -> os.stat_result:
-        with self._looking(number, path):
-            return self._compare(number, path, os.stat(path))
+        try:
+            return self._compared(number, path, os.stat(path))
+        except OSError as error:
+            raise self._unreadable(number, path, error) from None
 
-    def _compare(self, number: int, path: str, status: os.stat_result) -> os.stat_result:
+    def _compared(self, number: int, path: str, status: os.stat_result) -> os.stat_result:
         stamp = _stamp(status)
-        if self._stamps.item(number) not in (0, stamp):
+        if self._stamps[number] not in (0, stamp):
             raise InputChanged(path)
         self._stamps[number] = stamp
         return status
 
-    @contextmanager
-    def _looking(self, number: int, path: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if self._stamps[number]:
-                raise InputChanged(path, error) from None
-            raise BadRecord(f"it cannot be read: {error.strerror}") from None
+    def _unreadable(self, number: int, path: str, error: OSError) -> Exception:
+        was_there = self._stamps[number] != 0
+        return InputChanged(path, error) if was_there else BadRecord(f"it cannot be read: {error.strerror}")

@@ -38,7 +38,10 @@ def members(file: BinaryIO, file_size: int) -> Iterator[Member]:
     """The name, offset and size of each file. A link has its target's, or the size `ELSEWHERE`."""
     by_path: dict[bytes, list[_Entry]] = {}
     for entry in _entries(file, file_size):
-        if entry.target is not None and not by_path:  # Few tars have links, so only they pay for this.
+        if entry.target is None:
+            yield entry.name, entry.offset, entry.size
+            continue
+        if not by_path:  # Few tars have links, so only they pay for this.
             with suppress(BadTar):
                 for each in _entries(file, file_size):
                     by_path.setdefault(normpath(each.name), []).append(each)
