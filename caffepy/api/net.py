@@ -18,9 +18,10 @@ from caffepy.api.blobs import Blobs, Hook
 from caffepy.api.containers import BuiltInLayer, ByName, ParameterList
 from caffepy.api.mirror import Mirror
 from caffepy.api.parameters import ParameterMirrors
+from caffepy.diagnose.findings import Subject, warn_of_mistakes
 from caffepy.errors import UserError, suggest
 from caffepy.files import StrPath
-from caffepy.graph import Graph, build_graph
+from caffepy.graph import Graph, Value, build_graph
 from caffepy.graph.gradients import Gradients, learned_parameters
 from caffepy.layer_types import Layer, Parameter
 from caffepy.layer_types.data.memory import MemoryData
@@ -39,6 +40,8 @@ Arrays = dict[str, np.ndarray]
 
 class Net(Uncopied):
     """`Net(file, phase, level=0, stages=None, weights=None)`, or the older `Net(file, weights, phase)`."""
+
+    _unchecked: Subject | None  # the job that it is, or is the train net of, until its first pass
 
     def __init__(self, network_file: StrPath, *args: Any, **kwargs: Any) -> None:
         if args and isinstance(args[0], str | bytes | os.PathLike):
@@ -62,6 +65,8 @@ class Net(Uncopied):
         self._wrap(net, ParameterMirrors(runtime.memory), {})
         if weights is not None:
             self.copy_from(weights)
+        self._unchecked = Subject.of_net(net.built, runtime)
+        warn_of_mistakes(replace(self._unchecked, is_ready=False))
 
     @classmethod
     def _around(
@@ -69,6 +74,7 @@ class Net(Uncopied):
     ) -> "Net":
         wrapper = cls.__new__(cls)
         wrapper._wrap(net, mirrors, steps)
+        wrapper._unchecked = None
         return wrapper
 
     def _wrap(self, net: compiled.Net, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]) -> None:
@@ -245,11 +251,21 @@ class Net(Uncopied):
     def _forward(self, first: int, last: int) -> float:
         layers = range(first, last + 1)
         with self._on_device():
+            self._check_once()
             self._net.runtime.set_clock(self._passes, self._passes)
             self._passes += 1
             self._net.feed(layers)
             self._net.run(layers)
         return self._net.loss(layers)
+
+    def _check_once(self) -> None:
+        """Before the first pass, when the script has brought its weights and inputs."""
+        if subject := self._unchecked:
+            self._unchecked = None
+            warn_of_mistakes(replace(subject, read_blob=self._written))
+
+    def _written(self, value: Value) -> np.ndarray | None:
+        return self.blobs[value.name].data if value in self._net.slots.given else None
 
     def _backward(self, last: int, first: int) -> None:
         with self._on_device():

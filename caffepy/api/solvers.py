@@ -5,12 +5,14 @@ import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from copy import copy
+from dataclasses import replace
 from typing import ClassVar
 
 from caffepy.api import settings
 from caffepy.api.blob import Uncopied
 from caffepy.api.net import Net
 from caffepy.api.parameters import ParameterMirrors
+from caffepy.diagnose.findings import Subject, warn_of_mistakes
 from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb, read_solver
@@ -49,6 +51,8 @@ class Solver(Uncopied):
         self._mirrors = mirrors = ParameterMirrors(loop.runtime.memory)
         self._net = Net._around(loop.training.net, mirrors, loop.training.step.layout.gradients)
         self._test_nets = [Net._around(net, mirrors, {}) for net in loop.training.tests]
+        self.net._unchecked = Subject.of_training(loop.training, loop.runtime)
+        warn_of_mistakes(replace(self.net._unchecked, is_ready=False))
         self._followed = copy(param)
 
     @property
@@ -76,6 +80,7 @@ class Solver(Uncopied):
         # With nothing to save, only Ctrl-C matters: a script can go on after it, and needs a whole step.
         deferred = _ENDING_SIGNALS if self.param.snapshot else [signal.SIGINT]
         with self._loop.requests.deferring(*deferred), self._on_device():
+            self.net._check_once()
             self._loop.step(count)
             self._loop.snapshots.wait()
 
@@ -83,6 +88,7 @@ class Solver(Uncopied):
         if resume_file is not None:
             self.restore(resume_file)
         with self._loop.requests.deferring(*_ENDING_SIGNALS), self._on_device():
+            self.net._check_once()
             self._loop.solve()
 
     def apply_update(self) -> None:

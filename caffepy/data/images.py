@@ -21,6 +21,7 @@ _JPEG_FILLERS = [
     b"".join(bits * 200 + bytes([0xFF, n]) for n in range(0xD0, 0xD8)) for bits in (b"\xa5", b"\x7b")
 ]
 _PNG = b"\x89PNG\r\n\x1a\n"
+_PNG_COLOUR_TYPE, _PNG_PALETTE = 25, 3
 _SIGNATURES = {_JPEG: "jpg", _PNG: "png", b"BM": "bmp", b"RIFF": "webp", b"II*\0": "tif", b"MM\0*": "tif"}
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
@@ -116,6 +117,16 @@ def suffix_of(file: bytes) -> str | None:
 def has_alpha(file: bytes) -> bool:
     pixels = decode(file, channels=4)
     return pixels.shape[2] == 4 and pixels.dtype == np.uint8
+
+
+def has_palette(file: bytes) -> bool:
+    """Whether its pixels are numbers in a table of colours, which decoding looks up."""
+    return file.startswith(b"GIF8") or (file.startswith(_PNG) and file[_PNG_COLOUR_TYPE] == _PNG_PALETTE)
+
+
+def is_deep(file: bytes) -> bool:
+    """Whether it has more than the 8 bits a channel that decoding keeps."""
+    return not file.startswith(_JPEG) and decode(file, channels=4).dtype != np.uint8
 
 
 def copy_pixels(pixels: Array, batch: Array, row: int) -> None:

@@ -86,6 +86,11 @@ class Damage:
                     log.warning(message, every_rank=on_this_rank_alone)
 
 
+def spread_over(length: int, most: int = 48) -> Indices:
+    """Evenly spread indices, from the first to the last, by which to judge a whole source."""
+    return np.unique(np.linspace(0, length - 1, min(length, most)).astype(np.int64))
+
+
 def runs(indices: Array, longest: int) -> Iterator[slice]:
     """Cuts an array into stretches of consecutive numbers, which can be read or written in one call."""
     breaks = (np.flatnonzero(np.diff(indices) != 1) + 1).tolist()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from caffepy import log
+from caffepy.diagnose.findings import Subject, warn_of_mistakes
 from caffepy.errors import UserError
 from caffepy.graph import build_graph
 from caffepy.net import Net
@@ -34,12 +35,17 @@ class DryRun:
             training = Training(self.subject, job, batch_size=batch_size, sample_shape=self.sample_shape)
             if checks_run:
                 check_planned_run(training, has_files=self.sample_shape is None)
-            return apply_budget(Footprint.of(training))
-        state = pb.NetState(phase=pb.TEST, level=self.subject.state.level, stage=self.subject.state.stage)
-        net = Net(
-            build_graph(self.subject, state, job, batch_size=batch_size, sample_shape=self.sample_shape)
-        )
-        return apply_budget(Footprint(net.graph, [net.compiled().program]))
+            footprint = Footprint.of(training)
+            subject = Subject.of_training(training) if checks_run else Subject.of_net(training.net.built)
+        else:
+            state = pb.NetState(phase=pb.TEST, level=self.subject.state.level, stage=self.subject.state.stage)
+            net = Net(
+                build_graph(self.subject, state, job, batch_size=batch_size, sample_shape=self.sample_shape)
+            )
+            footprint, subject = Footprint(net.graph, [net.compiled().program]), Subject.of_net(net.built)
+        if batch_size is None:
+            warn_of_mistakes(subject)
+        return apply_budget(footprint)
 
     def max_batch_size(self, limit: int) -> int:
         """The largest batch per rank whose peak is within `limit`; 0 if there is none."""

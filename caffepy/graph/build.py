@@ -8,7 +8,7 @@ import numpy as np
 
 from caffepy.errors import suggest
 from caffepy.graph.graph import Graph, Node, Value
-from caffepy.graph.state import filter_net
+from caffepy.graph.state import filter_net, named_stages
 from caffepy.layer_types import Layer, NetContext, ParameterTable, make_layer
 from caffepy.layer_types.base import MANY
 from caffepy.layer_types.registry import owner_of
@@ -54,7 +54,8 @@ def build_graph(
     graph = Graph(spec, context, tuple(node.layer for node in nodes), nodes, blobs, outputs, frozenset())
     # The list of excluded blobs serves all phases, so a name may well be absent from this one.
     excluded = [name for name in spec.mem_param.exclude_blob if name in blobs]
-    return replace(graph, kept=frozenset([*outputs, *map(graph.blob, [*keep, *excluded])]))
+    kept = frozenset([*outputs, *map(graph.blob, [*keep, *excluded])])
+    return replace(graph, kept=kept, known_stages=named_stages(net))
 
 
 def _connect(layer: Layer, blobs: dict[str, Value]) -> Node:

@@ -34,6 +34,7 @@ class Graph:
     blobs: dict[str, Value]  # the last value of each name
     outputs: tuple[Value, ...]  # those that no layer reads, sorted by name
     kept: frozenset[Value]  # readable after a pass: the outputs and the blobs asked for
+    known_stages: frozenset[str] = frozenset()  # named by any layer's rules, in whatever phase
 
     @property
     def parameters(self) -> list[Parameter]:

@@ -9,11 +9,16 @@ def filter_net(net: pb.NetParameter, state: pb.NetState) -> pb.NetParameter:
     filtered.CopyFrom(net)
     filtered.state.CopyFrom(state)
     del filtered.layer[:]
-    filtered.layer.extend(layer for layer in net.layer if _is_included(layer, state))
+    filtered.layer.extend(layer for layer in net.layer if is_included(layer, state))
     return filtered
 
 
-def _is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
+def named_stages(net: pb.NetParameter) -> frozenset[str]:
+    rules = (rule for layer in net.layer for rule in (*layer.include, *layer.exclude))
+    return frozenset(stage for rule in rules for stage in (*rule.stage, *rule.not_stage))
+
+
+def is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
     if layer.include and layer.exclude:
         raise layer_error(layer, "use `include` rules or `exclude` rules, not both")
     if layer.include:

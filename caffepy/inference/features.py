@@ -40,7 +40,7 @@ class Extractor:
         self._runtime = runtime
         self._weights = weights
         self._net = Net(build_graph(net, state, runtime.job, keep=blobs), folds=True)
-        self.graph = graph = self._net.graph
+        self.graph = graph = self._net.built
         self._streams = [layer for layer in graph.data_layers if isinstance(layer, StreamedLayer)]
         for layer in self._streams:
             layer.read_as_stored()

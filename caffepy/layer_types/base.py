@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
+from math import inf
 from typing import ClassVar, Literal, Protocol
 
 import numpy as np
@@ -23,6 +24,8 @@ from caffepy.weights import StoredBlob
 MANY = sys.maxsize
 
 Meaning = Literal["logits", "probabilities", "classes"]
+Bounds = tuple[float, float]
+UNBOUNDED: Bounds = (-inf, inf)
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,15 @@ class Layer:
     uses_batch_statistics = False  # a sample's result depends on the rest of its batch
     shares_statistics = False  # they are taken over all ranks
 
+    # What the search for likely mistakes asks. `setup` may set all but the first two.
+    takes: ClassVar[Meaning | None] = None  # what the first bottom must hold
+    rearranges: ClassVar[bool] = False  # its top is its bottom's values in another shape or order
+    interpolates = False  # its top blends neighbouring values of its bottom
+    bounds = UNBOUNDED  # of the first top's values
+    has_unit_length = False  # each sample of the first top
+    target_bounds = UNBOUNDED  # within which the last bottom's values must lie
+    class_count = 0  # of the classes that its labels choose among, if it scores them
+
     def __init__(self, spec: pb.LayerParameter, context: NetContext) -> None:
         self.spec = spec
         self.name = spec.name
@@ -173,6 +185,10 @@ class Layer:
     def copied_bottoms(self, top: int) -> Sequence[int]:
         """The bottoms of which a top holds some values, unchanged and in their channels, and nothing else."""
         return ()
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        """Ways in which it is set up legally but hardly as meant, each with its remedy."""
+        yield from ()
 
     def adapt_blobs(self, blobs: Sequence[StoredBlob], path: str) -> Sequence[StoredBlob]:
         """What to load in place of the blobs that a file has for this layer, as a fork may store others."""
@@ -255,6 +271,15 @@ class DataLayer(Layer):
     host_bytes = 0  # of prefetched batches, for the dry run
     position = 0  # in the stream; a snapshot saves it and a test pass sets it
     records: Records | None = None
+
+    @property
+    def has_source(self) -> bool:
+        """False where a shape stands in for data that a dry run lacks."""
+        return True
+
+    def preview(self, top: int) -> np.ndarray | None:
+        """A top's values for a few samples, if it can tell them without moving on."""
+        return None
 
     def feed(self, runtime: Runtime) -> None:
         """Writes the batch at `position` to persistent tensors, and moves past all ranks' batches."""

@@ -128,6 +128,8 @@ class ConvolutionDepthwise(Convolution):
 class Deconvolution(_Convolving):
     """The transpose of a Convolution, which enlarges by `stride`."""
 
+    interpolates = True
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         axes = [axis.with_steps(axis.length) for axis in self.read_bottoms(bottoms)]
         self.require(all(axis.length > 0 for axis in axes), "pad cuts away the whole top; lower it")

@@ -1,5 +1,6 @@
 """Layers that apply one function to every element."""
 
+from collections.abc import Iterator
 from math import log
 from typing import ClassVar
 
@@ -45,6 +46,7 @@ class Sigmoid(Curve):
     """1 / (1 + exp(-x))."""
 
     kernel = "sigmoid_curve"
+    bounds = (0, 1)
 
 
 @register("TanH")
@@ -52,6 +54,7 @@ class TanH(Curve):
     """The hyperbolic tangent."""
 
     kernel = "tanh_curve"
+    bounds = (-1, 1)
 
 
 @register("Swish")
@@ -98,7 +101,12 @@ class Clip(Curve):
         param = self.spec.clip_param
         self.require(param.HasField("min") and param.HasField("max"), "set min and max in clip_param")
         self.require(param.min <= param.max, f"min {param.min:g} is above max {param.max:g}")
+        self.bounds = (param.min, param.max)
         return {"low": param.min, "high": param.max}
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        if self.bounds[0] == self.bounds[1]:
+            yield "min equals max, so it passes no signal; set them apart"
 
 
 @register("Threshold")
@@ -145,6 +153,11 @@ class Power(Curve):
     def constants(self) -> dict[str, float]:
         param = self.spec.power_param
         return {"scale": param.scale, "shift": param.shift, "power": param.power}
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        param = self.spec.power_param
+        if param.power == 0 or param.scale == param.shift == 0:  # With a shift, the constant is meant.
+            yield "with a scale or power of 0 it passes no signal; set both"
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param = self.spec.power_param

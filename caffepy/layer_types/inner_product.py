@@ -25,6 +25,8 @@ class InnerProduct(Layer):
         self.bias = self.add_parameter((param.num_output,), param.bias_filler) if param.bias_term else None
         self.top_shape = (*shape[:axis], param.num_output)
         self.folds = axis == 1 and not (param.transpose or param.normalize)
+        if param.normalize and not self.bias and (source := self.source_of(0)) and source.has_unit_length:
+            self.bounds = (-1, 1)  # cosines
         return [self.top_shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

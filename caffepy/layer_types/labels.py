@@ -20,8 +20,9 @@ class Labels:
 
 
 def class_axis(layer: Layer, axis: int, scores: Shape, labels: Shape) -> int:
-    """The axis of the classes, once it is known that every prediction has a label."""
+    """The axis of the classes, whose count it notes, once it is known that every prediction has a label."""
     axis = layer.axis(axis, scores)
+    layer.class_count = scores[axis]
     require_labels(layer, prod(scores[:axis] + scores[axis + 1 :]), scores, labels)
     return axis
 

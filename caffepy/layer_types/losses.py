@@ -71,6 +71,8 @@ class EuclideanLoss(_Loss):
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require_alike(*bottoms)
+        if predictor := self.source_of(0):
+            self.target_bounds = predictor.bounds
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -86,6 +88,7 @@ class ContrastiveLoss(_Loss):
     bottom_count = 3
     label_bottoms = (2,)
     kernel = "contrastive_terms"
+    target_bounds = (0, 1)
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require_alike(*bottoms[:2])
@@ -110,6 +113,7 @@ class HingeLoss(_Loss):
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require_one_label_each(*bottoms)
+        self.class_count = prod(bottoms[0][1:])
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -125,9 +129,11 @@ class MultinomialLogisticLoss(_Loss):
 
     label_bottoms = (1,)
     kernel = "log_likelihood_terms"
+    takes = "probabilities"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require_one_label_each(*bottoms)
+        self.class_count = prod(bottoms[0][1:])
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
@@ -145,6 +151,8 @@ class SigmoidCrossEntropyLoss(_Loss):
     """The cross-entropy of sigmoid(scores) and targets between 0 and 1, which take no gradient."""
 
     kernel = "logistic_terms"
+    takes = "logits"
+    target_bounds = (0, 1)
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.require_alike(*bottoms)
@@ -172,6 +180,7 @@ class InfogainLoss(_Loss):
     top_count = range(1, 3)
     label_bottoms = (1,)
     kernel = "infogain_terms"
+    takes = "logits"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param = self.spec.infogain_loss_param

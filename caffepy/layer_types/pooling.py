@@ -119,6 +119,7 @@ class Pooling(Layer):
         pooled = self.window.pooled_shape
         self.require(min(pooled[2:]) > 0, f"the kernel {size} is larger than the padded bottom {shape}")
         self.pool = _make_pool(self, param.pool, self.window)
+        self.interpolates = param.pool == pb.PoolingParameter.AVE and max(size) > 1
         return [pooled] * (len(self.spec.top) if param.pool == pb.PoolingParameter.MAX else 1)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

@@ -124,7 +124,7 @@ def whole_order(param: pb.PermuteParameter, axes: int) -> list[int]:
 class Permute(Layer):
     """Axis i of the top is axis order[i] of the bottom. Axes that are left out follow in rising order."""
 
-    keeps_types = keeps_layouts = True
+    keeps_types = keeps_layouts = rearranges = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.permute_param, bottoms[0]

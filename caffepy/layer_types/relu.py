@@ -1,5 +1,7 @@
 """Rectifiers."""
 
+from math import inf
+
 from caffepy.layer_types.affine import AffineLayer
 from caffepy.layer_types.affine_parts import Affine
 from caffepy.layer_types.registry import register
@@ -11,7 +13,8 @@ class ReLU(AffineLayer):
     """x where it is positive, otherwise negative_slope * x."""
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
-        self.affine = Affine(activation=self.spec.relu_param.negative_slope)
+        slope = self.spec.relu_param.negative_slope
+        self.affine, self.bounds = Affine(activation=slope), (-inf if slope > 0 else 0, inf)
         return bottoms
 
 

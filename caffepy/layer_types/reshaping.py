@@ -8,7 +8,7 @@ from caffepy.program import Shape, Tensor, Trace
 
 
 class _Reshaping(Layer):
-    keeps_types = keeps_layouts = True
+    keeps_types = keeps_layouts = rearranges = True
     top_shape: Shape
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

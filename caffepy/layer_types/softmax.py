@@ -1,5 +1,7 @@
 """Softmax, its cross-entropy loss, and accuracy."""
 
+from collections.abc import Iterator
+
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.labels import check_labels, class_axis, class_loss, ignored_label, loss_share
 from caffepy.layer_types.registry import register
@@ -20,11 +22,16 @@ class Softmax(Layer):
 
     keeps_layouts = True
     gives = "probabilities"
+    bounds = (0, 1)
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = self.axis(self.spec.softmax_param.axis, bottoms[0])
         self.sharpness = sharpness(self)
         return bottoms
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        if bottoms[0][self.along] == 1:
+            yield f"axis {self.along} has size 1, so it always gives 1; choose another axis, or use a Sigmoid"
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [t.softmax(t.scale(bottoms[0], self.sharpness), self.along)]
@@ -38,6 +45,7 @@ class SoftmaxWithLoss(Layer):
     top_count = range(1, 3)
     label_bottoms = (1,)
     is_loss = True
+    takes = "logits"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = class_axis(self, self.spec.softmax_param.axis, *bottoms)
@@ -77,6 +85,11 @@ class Accuracy(Layer):
         classes = bottoms[0][self.along]
         self.require(param.top_k <= classes, f"top_k is {param.top_k}, but there are only {classes} classes")
         return [(), (classes,)][: len(self.spec.top)]
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        if self.spec.accuracy_param.top_k == self.class_count:
+            problem = f"top_k takes in all {self.class_count} class(es), so every sample is a hit"
+            yield f"{problem}; lower top_k, or give it a score for each class"
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param, x = self.spec.accuracy_param, t.rows(bottoms[0], self.along)

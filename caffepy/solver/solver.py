@@ -160,17 +160,14 @@ class Solver:
         files = [] if resumed else list(filter(None, ",".join(self.param.weights).split(",")))
         if self.world.size > 1:
             consistency.require_same(consistency.weights_facts(files))
-        loaded = []
         if resumed:
             # First, as the snapshot may hold other values for each rank.
             consistency.take_from_first_rank(
                 self.runtime, (p for each in test_graphs for p in each.parameters)
             )
             self.restore(resumed)
-            loaded = [layer.name for layer in graph.layers]
         elif files:
-            skip = self.param.skip_weights
-            loaded = load_weights(graph, self.runtime, files, skip=skip, test_graphs=test_graphs).loaded
+            load_weights(graph, self.runtime, files, skip=self.param.skip_weights, test_graphs=test_graphs)
         # Python layers draw their own weights, and unlike processors round fillers differently.
         if not (resumed and resumed.weights_path):
             consistency.take_from_first_rank(
@@ -179,8 +176,6 @@ class Solver:
         log.info(f"Random seed: {self.job.seed}")
         if summary := advice.batch_summary(self.training):
             log.info(summary)
-        for mistake in advice.likely_mistakes(self.training, loaded):
-            log.warning(mistake)
 
     def _prepare_snapshots(self, count: int) -> None:
         preflight.check_snapshot_names(self.training)

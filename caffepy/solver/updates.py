@@ -79,9 +79,7 @@ class Updater:
             "gradient_scale": 1 / (self._job.ranks * param.iter_size),
             "rate_multiplier": parameter.lr_mult,
             "decay": param.weight_decay * parameter.decay_mult,
-            "momentum": param.momentum,
-            "momentum2": param.rms_decay if param.type == "RMSProp" else param.momentum2,
-            "delta": param.delta,
+            **rule_constants(param),
             **t.error_site(lambda *_: f"the gradient of {parameter.name} is not finite; try a lower base_lr"),
         }
 
@@ -96,6 +94,13 @@ class Updater:
         limit = self._param.clip_gradients * self._job.ranks  # the gradients are still sums over the ranks
         t.kernel("clip_factor", 1, sum_of_squares=total, factor=factor, limit=limit)
         return factor
+
+
+def rule_constants(param: pb.SolverParameter) -> dict[str, float]:
+    """Reads only the fields that the solver's type uses, so that the others can be reported."""
+    second = param.rms_decay if param.type == "RMSProp" else param.momentum2 if "Adam" in param.type else 0
+    delta = param.delta if "Ada" in param.type or param.type == "RMSProp" else 0
+    return {"momentum": param.momentum, "momentum2": second, "delta": delta}
 
 
 def _history_like(parameter: Parameter) -> Tensor:

@@ -10,6 +10,7 @@ Example:
 
 import argparse
 from contextlib import closing
+from dataclasses import replace
 
 from caffepy.cli.flags import add_device_flags, comma_list
 from caffepy.cli.running import add_state_flags, apply_state_flags
@@ -31,15 +32,20 @@ def run(args: argparse.Namespace) -> None:
     elif not (args.model and args.blobs and args.output):
         args.usage_error("--model, --blobs and --output are required")
 
+    from caffepy.diagnose.findings import Subject, warn_of_mistakes
+    from caffepy.graph.state import named_stages
     from caffepy.inference.features import Extractor, write_databases, write_hdf5
     from caffepy.net.freezing import with_stored_samples
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
 
     state = apply_state_flags(args, pb.NetState())
-    net = with_stored_samples(read_net(args.model), args.blobs, state, args.model)
+    whole = read_net(args.model)
+    net = with_stored_samples(whole, args.blobs, state, args.model)
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     with closing(Extractor(net, net.state, args.weights, args.blobs, runtime)) as extractor:
+        graph = replace(extractor.graph, known_stages=named_stages(whole))
+        warn_of_mistakes(Subject.of_net(graph, runtime))
         if args.words:
             write_databases(extractor, args.databases, args.backend, args.batches)
         else:

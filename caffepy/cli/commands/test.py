@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from caffepy.diagnose.findings import Subject, warn_of_mistakes
     from caffepy.graph import build_graph
     from caffepy.net import Net
     from caffepy.net.loading import load_weights
@@ -37,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
     spec.state.phase = pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     net = Net(build_graph(spec, apply_state_flags(args, spec.state), runtime.job)).start(runtime)
-    with closing(Tester(net, batches=0 if args.all else args.iterations or 50)) as tester:
+    batches = 0 if args.all else args.iterations or 50
+    with closing(Tester(net, batches)) as tester:
         load_weights(net.graph, runtime, args.weights)
+        warn_of_mistakes(Subject.of_net(net.built, runtime, batches))
         log_test(tester)

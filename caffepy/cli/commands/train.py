@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
+    from caffepy.diagnose.findings import Subject, warn_of_mistakes
     from caffepy.errors import UserError
     from caffepy.schema import read_solver
     from caffepy.solver.solver import Solver
@@ -66,5 +67,6 @@ def _train(args: argparse.Namespace) -> None:
     apply_state_flags(args, param.train_state)
     request = request_devices(args, param)
     with closing(Solver(param, request, args.snapshot or None, requests=args.requests)) as solver:
+        warn_of_mistakes(Subject.of_training(solver.training, solver.runtime))
         log.info("Starting Optimization")
         solver.solve()

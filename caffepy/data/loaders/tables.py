@@ -50,6 +50,15 @@ class TableLoader(Loader):
             with checked_after(watch.check for watch in self._tables[file].watches):
                 self._fill_from(file, rows, np.flatnonzero(files == file))
 
+    def column(self, number: int, indices: Indices) -> Array:
+        """One dataset's rows, as they are delivered."""
+        files = np.searchsorted(self._starts, indices, side="right") - 1
+        parts = [
+            self._tables[file].columns[number].rows(indices[files == file] - self._starts[file])
+            for file in np.unique(files).tolist()
+        ]
+        return np.concatenate(parts).astype(self.fields[str(number)].dtype)
+
     def describe(self, index: int) -> str:
         file = int(np.searchsorted(self._starts, index, side="right")) - 1
         return f"{self._paths[file]}, row {index - self._starts[file]}"

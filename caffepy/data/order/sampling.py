@@ -7,14 +7,12 @@ import numpy as np
 from caffepy import log
 from caffepy.data.order.hashing import below, hashed
 from caffepy.data.order.orders import Balanced, Order, Shuffled, Stored, Windowed
-from caffepy.data.samples import BadRecord
+from caffepy.data.samples import BadRecord, spread_over
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 
 STREAMING_BYTES = 8 << 30  # Smaller sources soon sit in the page cache, where random reads cost nothing.
 DEFAULT_WINDOW = 1000
-
-_LABEL_PROBES = 48
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,8 @@ def _is_streamed(dataset: Dataset) -> bool:
 
 def _is_sorted_by_label(dataset: Dataset) -> bool:
     """Judges by evenly spread samples, which are in order by chance too seldom to matter."""
-    spread = np.unique(np.linspace(0, len(dataset) - 1, _LABEL_PROBES).astype(int)).tolist()
     try:
-        labels = [np.ravel(shard.label(index))[0] for shard, index in map(dataset.locate, spread)]
+        labels = [np.ravel(label)[0] for label in dataset.labels_at(spread_over(len(dataset)))]
     except BadRecord:
         return False
     steps = np.diff(labels)

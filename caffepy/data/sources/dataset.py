@@ -14,7 +14,7 @@ import numpy as np
 
 from caffepy import log
 from caffepy.data.images import Decoding
-from caffepy.data.samples import Array, BadRecord, Damage, Indices, Sample
+from caffepy.data.samples import Array, BadRecord, Damage, Indices, Label, Sample
 from caffepy.data.sources.base import Choices, Shard
 from caffepy.data.sources.formats import open_shard
 from caffepy.data.sources.image_list import ImageList
@@ -110,6 +110,9 @@ class Dataset:
 
     def labels(self) -> Array:
         return np.concatenate([shard.labels() for shard in self.shards])
+
+    def labels_at(self, indices: Indices) -> list[Label]:
+        return [shard.label(inside) for shard, inside in map(self.locate, indices.tolist())]
 
     def stamp(self, index: int) -> int:
         shard, inside = self.locate(index)

@@ -10,7 +10,7 @@ import numpy as np
 
 from caffepy import log
 from caffepy.data.images import SUFFIXES
-from caffepy.data.samples import BadRecord, Sample, class_id
+from caffepy.data.samples import BadRecord, Sample, class_id, spread_over
 from caffepy.data.sources.base import Choices, IndexedShard
 from caffepy.data.sources.in_use import ImageFiles
 from caffepy.data.sources.paths import is_clutter
@@ -39,6 +39,16 @@ class ImageList(IndexedShard):
     def key(self, index: int) -> str:
         start, size, _, _ = self.rows.item(index)
         return on_disk(os.fsdecode(self.index["paths"][start : start + size].tobytes()), self._root)
+
+    def spread_paths(self, most: int) -> list[str]:
+        """Those of up to `most` images from all over the list, made absolute."""
+        names, rows = self.index["paths"], self.rows[spread_over(len(self), most)]
+        spans = zip(rows["start"].tolist(), rows["size"].tolist(), strict=True)
+        root = os.path.join(os.getcwd(), self._root)
+        listed = (os.fsdecode(names[start : start + size].tobytes()) for start, size in spans)
+        return [
+            os.path.normpath(name if name[:1] == "/" and not self._root else root + name) for name in listed
+        ]
 
     def label(self, index: int) -> int:
         return int(self.rows.item(index)[2])

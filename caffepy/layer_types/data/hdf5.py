@@ -7,7 +7,7 @@ import numpy as np
 from caffepy.data.loaders.tables import TableLoader
 from caffepy.data.order.orders import Order, Shuffled, Stored
 from caffepy.data.outputs.spool import RowSink
-from caffepy.data.samples import Field
+from caffepy.data.samples import Field, spread_over
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.registry import register
@@ -33,6 +33,7 @@ class HDF5Data(StreamedLayer):
             fields = {str(top): Field(shape, real) for top, shape in enumerate(shapes)}
         else:
             self.loader, fields = loader, dict(loader.fields)
+        self._shuffles = param.shuffle
         self.declare_batch(fields)
         return [self.batch[name].shape for name in fields]
 
@@ -40,9 +41,12 @@ class HDF5Data(StreamedLayer):
         tops = [self.batch[str(top)] for top in range(len(self.spec.top))]
         return [t.cast(top, t.real) if top.dtype == dtypes.UINT8 else top for top in tops]
 
+    def preview(self, top: int) -> np.ndarray:
+        return self.loader.column(top, spread_over(len(self.loader)))
+
     def order(self, seed: int, global_batch: int) -> Order:
         length = len(self.loader)
-        return Shuffled(length, seed) if self.spec.hdf5_data_param.shuffle else Stored(length)
+        return Shuffled(length, seed) if self._shuffles else Stored(length)
 
 
 @register("HDF5Output")

@@ -11,7 +11,7 @@ from caffepy.data.images import Decoding, checked_size
 from caffepy.data.loaders.sample_loader import Form, SampleLoader
 from caffepy.data.order.orders import Order
 from caffepy.data.order.sampling import Sampling
-from caffepy.data.samples import Array, Damage, Field
+from caffepy.data.samples import Array, Damage, Field, spread_over
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
 from caffepy.layer_types.data.streamed import StreamedLayer
@@ -23,7 +23,7 @@ from caffepy.runtime import Runtime
 from caffepy.schema import pb
 from caffepy.urls import is_url
 
-_MOVED_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
+_PREVIEWED = 4
 
 
 class SampleLayer(StreamedLayer):
@@ -83,14 +83,26 @@ class SampleLayer(StreamedLayer):
     def order(self, seed: int, global_batch: int) -> Order:
         return self.sampling().order(self.loader.dataset, seed, global_batch)
 
+    def first_contents(self) -> list[bytes | Array]:
+        """A few image files, or arrays of values, as they are stored."""
+        return [sample.content for sample in self.loader.dataset.first_samples(_PREVIEWED)]
+
+    def preview(self, top: int) -> np.ndarray | None:
+        dataset, form = self.loader.dataset, self.loader.form
+        if top == 1:
+            labels = dataset.labels_at(spread_over(len(dataset)))
+            return np.array([each for each in labels if np.shape(each) == form.label.shape], form.label.dtype)
+        images = (
+            each for each in map(form.decoding, self.first_contents()) if each.shape == form.image.shape
+        )
+        return np.array([self.transform.on_host(pixels) for pixels in images])
+
     def _set_up(self) -> None:
         self.choose_batch_size(self.param.batch_size)
         transform = self.spec.transform_param
         is_sized = self.param.new_height or transform.crop_size or transform.mean_file
         self._sizes_vary = self.batch_size == self.param.batch_size == 1 and not is_sized
         self._warn_of_unpaired_stand_ins()
-        for field in filter(self.param.HasField, _MOVED_FIELDS):
-            log.warning(str(self.error(f"{field} is ignored here, as in Caffe; move it to transform_param")))
         channels = self.channels()
         with self.explaining():
             if not self.context.batch_size:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from caffepy.data.feed import INDEX, Batch, Feed, Loader, Share, buffer_bytes
 from caffepy.data.loaders.screening import bad_samples
 from caffepy.data.order.orders import Order, StoredWithout
-from caffepy.data.samples import Field
+from caffepy.data.samples import Field, Indices
 from caffepy.errors import UserError
 from caffepy.files import MissingFile
 from caffepy.layer_types.base import DataLayer, Records
@@ -68,6 +68,14 @@ class StreamedLayer(DataLayer):
     def length(self) -> int:  # type: ignore[override]
         with self.explaining():
             return self._stream().length
+
+    @property
+    def has_source(self) -> bool:
+        return hasattr(self, "loader")
+
+    def indices_at(self, positions: Indices) -> Indices:
+        """Which samples of its source stand at these positions of the stream."""
+        return self._stream().order.at(positions)
 
     def fingerprint(self) -> object:
         """Equal on ranks that see the same data, under whatever path."""

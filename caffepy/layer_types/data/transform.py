@@ -79,6 +79,13 @@ class Transform:
         )
         return y
 
+    def on_host(self, pixels: np.ndarray) -> np.ndarray:
+        """The values that an uncropped sample of (height, width, channels) is given."""
+        if self._param.rgb and self._channels in (3, 4):
+            pixels = pixels[..., [2, 1, 0, 3][: self._channels]]
+        mean = self._means if self._mean_image is None else self._mean_image
+        return np.asarray((pixels - mean) * self._scales, np.float32)
+
     def _read_mean(self, sample: Shape) -> np.ndarray:
         path, (height, width, channels) = self._param.mean_file, sample
         try:

@@ -27,6 +27,7 @@ class KnowledgeDistillation(Layer):
     bottom_count = range(2, 4)
     label_bottoms = (2,)
     is_loss = True
+    takes = "logits"
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         (student, teacher, *labels), top_k = bottoms, self.spec.knowledge_distillation_param.top_k

@@ -32,6 +32,8 @@ class _CosineMargin(Layer):
         shape = bottoms[0]
         self.matrix_shape = (shape[0], prod(shape[self.axis(1, shape) :]))
         require_labels(self, shape[0], *bottoms)
+        if (source := self.source_of(0)) and source.bounds == (-1, 1):
+            self.bounds = source.bounds  # but for the margin
         return [shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

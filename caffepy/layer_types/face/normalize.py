@@ -1,5 +1,7 @@
 """Scaling features to unit length, in the three ways that forks have named Normalize or NormL2."""
 
+from math import prod
+
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.broadcasting import Alignment
 from caffepy.layer_types.parameters import Parameter
@@ -31,7 +33,8 @@ class Normalize(Layer):
             self.scale = self.add_parameter(() if ssd.channel_shared else self.image[1:2], filler)
             self.whole_sample, self.eps, self.top_shape = ssd.across_spatial, ssd.eps, shape
         else:
-            self.top_shape = self.image
+            self.top_shape, self.bounds = self.image, (-1, 1)
+            self.has_unit_length = prod(self.image[2:]) == 1
         self.norm_shape = (shape[0], 1, *((1, 1) if self.whole_sample else self.image[2:]))
         return [self.top_shape, self.norm_shape][: len(spec.top)]
 

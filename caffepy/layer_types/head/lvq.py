@@ -32,7 +32,7 @@ class LvqLoss(Layer):
         self.require(self.spec.sample_rate == 1, "it visits every prototype; remove sample_rate")
         self.require(shape, "the features need a row for each sample")
         require_labels(self, shape[0], *bottoms)
-        self.matrix_shape = (shape[0], prod(shape[1:]))
+        self.matrix_shape, self.class_count = (shape[0], prod(shape[1:])), param.num_output
         filler = param.weight_filler if param.HasField("weight_filler") else pb.FillerParameter(type="xavier")
         self.prototypes = self.add_parameter(
             (param.num_output, self.matrix_shape[1]), filler, sharded=self.spec.need_model_parallel

@@ -1,5 +1,6 @@
 """The fused classifier and softmax loss."""
 
+from collections.abc import Iterator
 from functools import partial, reduce
 from math import prod
 
@@ -18,6 +19,7 @@ from caffepy.layer_types.rows import rescale_stored_rows
 from caffepy.program import Shape, Tensor, Trace, dtypes
 
 MOST_CLASSES = 2**31 - 1  # labels are int32
+_SHARE_TOLERANCE = 0.05
 
 
 @register("InnerProductSoftmaxWithLoss")
@@ -57,6 +59,7 @@ class InnerProductSoftmaxWithLoss(Layer):
             weights.shape[1],
         )
         self._setup_targets(bottoms)
+        self.class_count = weights.shape[0]
         self.margin = spec.margin_param if spec.HasField("margin_param") else None
         if self.margin:
             self.require(
@@ -73,6 +76,14 @@ class InnerProductSoftmaxWithLoss(Layer):
             for parameter in self.parameters:
                 parameter.update_touched_rows_only()
         return [()] * max(len(spec.top), 1)
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        asked = self.spec.sample_rate
+        if self.training and abs(asked * self.block - 1) > _SHARE_TOLERANCE:
+            yield (
+                f"it samples one class in every {self.block}, so sample_rate {asked:g} acts as "
+                f"{1 / self.block:.3g}; write that, or another rate of the form 1/n"
+            )
 
     def bottom_type(self, index: int, t: Trace) -> np.dtype | None:
         if self.hard and index == self.hard.bottom:

@@ -125,7 +125,7 @@ class LightSoftmaxWithLoss(LightSoftmax):
         self.require(0 < param.candidates <= _MOST_CANDIDATES, f"candidates is from 1 to {_MOST_CANDIDATES}")
         super().setup(bottoms)
         require_labels(self, self.matrix_shape[0], *bottoms)
-        self.tallies = []
+        self.class_count, self.tallies = param.num_output, []
         if self.training and param.reallocate_interval:
             self.tallies = [Tally(self, "row", self.row_count), Tally(self, "column", self.column_count)]
         return [()] * max(len(self.spec.top), 1)

@@ -1,0 +1,61 @@
+"""Results that are asked for and not computed, and scores that do not measure what they seem to."""
+
+from collections.abc import Iterator
+
+from caffepy.diagnose.findings.finding import Finding, about_field, about_layer
+from caffepy.diagnose.findings.subject import Subject
+
+
+def never_tested(subject: Subject) -> Iterator[Finding]:
+    if (param := subject.solver) and (param.test_iter or param.verification) and not param.test_interval:
+        field = "test_iter" if param.test_iter else "verification"
+        yield about_field(param, field, "nothing will be tested, as test_interval is not set; set it")
+
+
+def tested_only_before_training(subject: Subject) -> Iterator[Finding]:
+    param = subject.solver
+    if param and (param.test_iter or param.verification) and 0 < param.max_iter < param.test_interval:
+        message = "the run ends before trained weights are tested; lower test_interval to max_iter"
+        yield about_field(param, "test_interval", message)
+
+
+def test_set_not_covered(subject: Subject) -> Iterator[Finding]:
+    remedy = "test_iter: 0" if subject.solver else "--all"
+    for graph, batches in subject.tests:
+        for layer in subject.streams(graph):
+            if batches and (tested := batches * layer.batch_size) % layer.length:
+                problem = f"a test takes {tested} samples from a set of {layer.length}"
+                yield about_layer(layer, f"{problem}; {remedy} would take each exactly once")
+
+
+def test_depends_on_the_batch(subject: Subject) -> Iterator[Finding]:
+    for layer in (layer for test in subject.tests for layer in test.graph.layers):
+        if layer.uses_batch_statistics:
+            problem = "it normalises a test batch by that batch's own statistics, and changes the stored ones"
+            yield about_layer(layer, f"{problem}; remove use_global_stats: false, and any `phase`")
+
+
+def test_acts_as_in_training(subject: Subject) -> Iterator[Finding]:
+    """As a Dropout does that was given `phase` in place of an `include` rule."""
+    for layer in (layer for test in subject.tests for layer in test.graph.layers):
+        if layer.training and not layer.uses_batch_statistics:
+            problem = "phase: TRAIN keeps it in the test net, acting as in training"
+            yield about_layer(layer, f"{problem}; remove that, or write include {{ phase: TRAIN }}")
+
+
+def test_mirrored_at_random(subject: Subject) -> Iterator[Finding]:
+    for graph, batches in subject.tests:
+        for layer in graph.data_layers if batches is not None else ():
+            if layer.reads_images and layer.spec.transform_param.mirror:
+                problem = "mirror flips test images at random, so scores differ from test to test"
+                yield about_layer(layer, f"{problem}; remove it from the test net")
+
+
+RULES = (
+    never_tested,
+    tested_only_before_training,
+    test_set_not_covered,
+    test_depends_on_the_batch,
+    test_acts_as_in_training,
+    test_mirrored_at_random,
+)

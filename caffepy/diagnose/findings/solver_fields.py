@@ -1,0 +1,102 @@
+"""Fields of a solver that have no effect, or not the one that was meant."""
+
+from collections.abc import Iterator
+
+from caffepy.diagnose.findings.finding import Finding, about_field
+from caffepy.diagnose.findings.subject import Subject
+from caffepy.diagnose.findings.watching import FieldPath, changed_fields, watched
+from caffepy.schema import pb
+from caffepy.solver.rates import RateSchedule
+from caffepy.solver.updates import rule_constants
+
+# Whether these count depends on lr_policy, and on type.
+_OF_THE_RATE = ("gamma", "power", "stepsize", "stepvalue")
+_OF_THE_UPDATE = ("momentum2", "rms_decay", "delta")
+
+
+def unread_solver_fields(subject: Subject) -> Iterator[Finding]:
+    if not (param := subject.solver):
+        return
+    read: set[FieldPath] = set()
+    RateSchedule(watched(param, read)).rate(0)
+    rule_constants(watched(param, read))
+    unread = {path[0] for path, _ in changed_fields(param) if path not in read}
+    for chooser, fields in (("lr_policy", _OF_THE_RATE), ("type", _OF_THE_UPDATE)):
+        choice = f'{chooser} "{getattr(param, chooser)}"'
+        for field in filter(unread.__contains__, fields):
+            message = f"{field} has no effect with {choice}; remove it, or choose another {chooser}"
+            yield about_field(param, field, message)
+
+
+def solver_fields_that_need_others(subject: Subject) -> Iterator[Finding]:
+    if not (param := subject.solver):
+        return
+    is_tested = param.test_iter or param.verification
+    is_recorded = param.display or is_tested
+    needs = {
+        "warmup_start_lr": ("warmup_iter", param.warmup_iter),
+        "regularization_type": ("weight_decay", param.weight_decay),
+        "average_loss": ("display", param.display),
+        "debug_info": ("display", param.display),
+        "metrics_file": ("display", is_recorded),
+        "tensorboard_dir": ("display", is_recorded),
+        "test_interval": ("test_iter or verification", is_tested or not param.test_interval),
+        "test_compute_loss": ("test_iter", param.test_iter),
+        "comm_batch_size": ("comm_mode: BATCH_WISE", param.comm_mode == pb.SolverParameter.BATCH_WISE),
+    }
+    changed = {path[0] for path, _ in changed_fields(param)}
+    for field, (other, is_met) in needs.items():
+        if field in changed and not is_met:
+            yield about_field(param, field, f"{field} has no effect without {other}; set that, or remove it")
+
+
+def rate_that_cannot_work(subject: Subject) -> Iterator[Finding]:
+    if not (param := subject.solver):
+        return
+    policy, steps = param.lr_policy, list(param.stepvalue)
+    if param.base_lr <= 0:
+        yield about_field(
+            param, "base_lr", f"base_lr is {param.base_lr:g}; only a positive rate lowers the loss"
+        )
+    if policy in ("step", "multistep", "exp") and param.gamma > 1:
+        yield about_field(param, "gamma", "a gamma above 1 makes the rate grow; set it below 1")
+    if policy == "multistep" and steps != sorted(steps):
+        yield about_field(param, "stepvalue", "some stepvalues will act late; put them in rising order")
+    if policy == "multistep" and not steps:
+        yield about_field(param, "lr_policy", "the rate never changes; give a stepvalue for each drop")
+    if policy in ("poly", "inv") and not param.power:
+        yield about_field(param, "lr_policy", "with a power of 0 the rate never changes; set power")
+    if policy == "inv" and not param.gamma:
+        yield about_field(param, "lr_policy", "with a gamma of 0 the rate never changes; set gamma")
+    if 0 < param.max_iter < param.warmup_iter:
+        yield about_field(param, "warmup_iter", "the run ends before its warm-up does; lower warmup_iter")
+
+
+def update_that_cannot_work(subject: Subject) -> Iterator[Finding]:
+    if not (param := subject.solver):
+        return
+    if param.type.startswith("Adam") and not param.HasField("momentum"):
+        message = f"{param.type}'s beta1 is `momentum`, which is 0 unless set; 0.9 is usual"
+        yield about_field(param, "type", message)
+    if param.type in ("SGD", "Nesterov") and param.momentum >= 1:
+        yield about_field(param, "momentum", "a momentum of 1 or more never dies away; 0.9 is usual")
+    if param.weight_decay < 0:
+        yield about_field(param, "weight_decay", "a weight_decay below 0 makes weights grow; remove its sign")
+    if param.clip_gradients == 0:
+        message = "a limit of 0 erases every gradient; remove it to clip nothing"
+        yield about_field(param, "clip_gradients", message)
+
+
+def costly_debugging(subject: Subject) -> Iterator[Finding]:
+    if subject.solver and subject.solver.debug_info:
+        message = "debug_info keeps every blob, which costs memory and speed; remove it for a long run"
+        yield about_field(subject.solver, "debug_info", message)
+
+
+RULES = (
+    unread_solver_fields,
+    solver_fields_that_need_others,
+    rate_that_cannot_work,
+    update_that_cannot_work,
+    costly_debugging,
+)
