@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -36,9 +36,8 @@ class Tripwire(caffepy.Layer):
         top[0].reshape(*bottom[0].shape)
 
     def forward(self, bottom, top):
-        Trap.reach(
-            {"testing": "test", "verifying": "verification"}.get(comm.world().activity.task, "forward")
-        )
+        phases = {"testing": "test", "verifying": "verification"}
+        Trap.reach(phases.get(comm.world().activity.task, "forward"))
         top[0].data[...] = bottom[0].data
 
     def backward(self, top, propagate_down, bottom):
@@ -93,7 +92,7 @@ def remove(name, repairs):
     repairs.callback(os.rename, f"{name}.gone", name)
 
 
-def block_folder(name, repairs: ExitStack):
+def block_folder(name, repairs):
     remove(name, repairs)
     Path(name).touch()
     repairs.callback(os.remove, name)

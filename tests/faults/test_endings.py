@@ -27,7 +27,8 @@ PHASES = {"start": 0, "forward": 3, "backward": 7, "test": 4, "verification": 8,
 
 NET = """
 layer {{ name: "data" type: "Data" top: "data" top: "label" include {{ phase: TRAIN }}
-  transform_param {{ scale: 0.01 mirror: true }} data_param {{ source: "train_lmdb" batch_size: 4 shuffle: true }} }}
+  transform_param {{ scale: 0.01 mirror: true }}
+  data_param {{ source: "train_lmdb" batch_size: 4 shuffle: true }} }}
 layer {{ name: "data" type: "Data" top: "data" top: "label" include {{ phase: TEST }}
   transform_param {{ scale: 0.01 }} data_param {{ source: "test_lmdb" batch_size: 4 }} }}
 layer {{ name: "bn" type: "BatchNorm" bottom: "data" top: "bn" batch_norm_param {{ sync: {sharded} }} }}
