@@ -1,5 +1,7 @@
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -174,3 +176,17 @@ def test_transfers_are_bounded(monkeypatch):
         write("x", np.arange(23), BLOBS)
     np.testing.assert_array_equal(contents("f.h5")["x"], BLOBS)
     assert max(sizes) == 100
+
+
+@pytest.mark.slow
+def test_hdf5_output_of_a_script_that_simply_ends():
+    Path("net").write_text(
+        """layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [2, 3] } } }
+           layer { name: "out" type: "HDF5Output" bottom: "x" hdf5_output_param { file_name: "out.h5" } }"""
+    )
+    script = (
+        "import caffepy; net = caffepy.Net('net', caffepy.TEST); net.blobs['x'].data[:] = 7; net.forward()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    with h5py.File("out.h5") as file:
+        assert file["x"][:].tolist() == [[7] * 3] * 2

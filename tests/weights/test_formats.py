@@ -3,6 +3,7 @@ import random
 import tracemalloc
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 
@@ -243,3 +244,17 @@ def test_mutated_files_give_values_or_a_clear_error(tmp_path):
             outcomes.add("refused")
         path.unlink()
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("script_opens_first", [True, False])
+def test_a_script_may_have_the_same_hdf5_file_open(tmp_path, script_opens_first):
+    path = tmp_path / "weights.h5"
+    with h5py.File(path, "w") as file:
+        file["data/fc/0"] = np.float32([[3, 4]])
+    early = None if script_opens_first else read_weights(path)
+    with h5py.File(path) as file:
+        assert (
+            (early or read_weights(path))["fc"][0].read().tolist()
+            == file["data/fc/0"][:].tolist()
+            == [[3, 4]]
+        )
