@@ -36,6 +36,7 @@ class Compiled:
     shapes: dict[Value, Shape]  # of the values that it computes
     nodes: tuple[Node, ...]  # after passes; an op's `node` is a position here
     weights: set[Buffer]  # its layers' own, even where it reads folded ones
+    error_sites: range
     executable: Executable | None = None
 
     @cached_property
@@ -56,6 +57,7 @@ class Programs:
         self.host = HostCalls()
         self.arena_limit: int | None = None  # what a memory budget leaves for a program
         self._graph, self._slots, self._folding = graph, slots, folding
+        self._error_sites = graph.context.job.error_sites
         self._cache: OrderedDict[Stretch, Compiled] = OrderedDict()
         self._room = max(_MOST_LAYERS, _FEWEST_PROGRAMS * len(graph.nodes))  # for more layers
         self._set_up_for = {node: [value.shape for value in node.bottoms] for node in graph.nodes}
@@ -82,7 +84,7 @@ class Programs:
         return Surroundings.of(self._graph)
 
     def _drop(self, stretch: Stretch) -> None:
-        del self._cache[stretch]
+        self._error_sites.retire(self._cache.pop(stretch).error_sites)
         self._room += len(stretch.layers)
 
     @collector_paused()
@@ -95,11 +97,13 @@ class Programs:
             graph = self._folding.rewrite(graph)
         graph = optimize(graph)
         around = self._surroundings if len(nodes) < len(self._graph.nodes) else None
+        first_site = self._error_sites.next
         program = StretchTracer(stretch, graph, twins, self._slots, around).trace_program(self.host)
         if self.arena_limit is not None:
             program = recompute_to_fit(program, self.arena_limit).program
         weights = {parameter.data.buffer for node in nodes for parameter in node.layer.parameters}
-        return Compiled(program, {value: twin.shape for value, twin in twins.items()}, graph.nodes, weights)
+        shapes = {value: twin.shape for value, twin in twins.items()}
+        return Compiled(program, shapes, graph.nodes, weights, range(first_site, self._error_sites.next))
 
     def _shape(self, stretch: Stretch) -> tuple[tuple[Node, ...], dict[Value, Value]]:
         """The stretch's nodes with its shapes, and for each value of the net the twin that has its shape."""

@@ -2,12 +2,12 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from caffepy.program.dtypes import INT64, Precision
-from caffepy.program.ops import Op, Stage
+from caffepy.program.error_sites import ErrorSites
+from caffepy.program.ops import Op
 from caffepy.program.tensor import Role, Tensor
 
 
@@ -36,11 +36,6 @@ class Target(ABC):
         """Bytes of scratch memory that the op needs."""
 
 
-class ErrorSite(NamedTuple):
-    explain: Callable[[int, int], str]  # from the value and the index
-    stage: Stage
-
-
 def _words(name: str) -> Tensor:
     return Tensor.allocate(name, (3,), INT64, Role.SOLVER_STATE)
 
@@ -56,9 +51,9 @@ class Job:
     dry: bool = False  # traced and planned, never run
     # (seed, forward passes so far, iteration), written before each pass.
     clock: Tensor = field(default_factory=lambda: _words("clock"))
-    # (site, value, index) of the first failure. Site n is error_sites[n - 1].
+    # (site, value, index) of the first failure; the site is a number in error_sites.
     errors: Tensor = field(default_factory=lambda: _words("errors"))
-    error_sites: list[ErrorSite] = field(default_factory=list)
+    error_sites: ErrorSites = field(default_factory=ErrorSites)
     warned: set[str] = field(default_factory=set)  # so that a layer which is traced again stays quiet
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from caffepy import kernels
 from caffepy.program import dtypes
-from caffepy.program.job import ErrorSite, Job, purpose_key
+from caffepy.program.error_sites import ErrorSite
+from caffepy.program.job import Job, purpose_key
 from caffepy.program.ops import Host, Kernel, Op, Program, Stage
 from caffepy.program.tape import Rule, Tape
 from caffepy.program.tensor import Buffer, Role, Tensor
@@ -144,5 +145,4 @@ class Recorder:
 
     def error_site(self, explain: Callable[[int, int], str]) -> dict[str, Any]:
         """The `errors` and `site` arguments of a kernel that can `fail(errors, site, value, index)`."""
-        self.job.error_sites.append(ErrorSite(explain, self.stage))
-        return {"errors": self.job.errors, "site": len(self.job.error_sites)}
+        return {"errors": self.job.errors, "site": self.job.error_sites.add(ErrorSite(explain, self.stage))}

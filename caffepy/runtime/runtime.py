@@ -8,7 +8,7 @@ import numpy as np
 from caffepy.devices import Device
 from caffepy.errors import UserError
 from caffepy.program import Job, Program
-from caffepy.program.job import ErrorSite
+from caffepy.program.error_sites import ErrorSite
 from caffepy.program.ops import Stage
 from caffepy.program.planner import plan_memory
 from caffepy.runtime.executable import Collectives, Executable
@@ -51,8 +51,8 @@ class Runtime:
 
     def fail(self, message: str) -> None:
         """Sets the error words from the host, which stops the updates as a kernel's failure does."""
-        self.job.error_sites.append(ErrorSite(lambda *_: message, Stage.FORWARD))
-        self.memory.write(self.job.errors, [len(self.job.error_sites), 0, 0])
+        site = self.job.error_sites.add(ErrorSite(lambda *_: message, Stage.FORWARD))
+        self.memory.write(self.job.errors, [site, 0, 0])
 
     def clear_errors(self) -> None:
         self._queued_errors = None
@@ -61,7 +61,7 @@ class Runtime:
     def _raise(self, words: np.ndarray) -> None:
         site, value, index = map(int, words)
         if site:
-            explain, stage = self.job.error_sites[site - 1]
+            explain, stage = self.job.error_sites[site]
             error = KernelError(explain(value, index))
             error.stage = stage
             raise error
