@@ -1,15 +1,17 @@
 """Where the time of a pass or of a training step goes."""
 
-import json
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from itertools import groupby
-from typing import NamedTuple, cast
+from typing import cast
 
 from caffepy import comm, log
 from caffepy.comm.collectives import Collectives
-from caffepy.files import StrPath, write_text
+from caffepy.diagnose.trace_file import Span, TraceFile
+from caffepy.files import StrPath
 from caffepy.graph import Graph
 from caffepy.graph.gradients import Gradients
 from caffepy.net.net import Execute, Net
@@ -19,45 +21,46 @@ from caffepy.runtime import Executable, Runtime
 from caffepy.solver.solver import Solver
 
 
-class Span(NamedTuple):
-    layer: str
-    activity: str  # a stage, or "data", "exchange" (inside a layer), "wait" (for buckets) or "transfer"
-    start: float
-    end: float
-
-
 class Timeline:
-    """Runs programs piece by piece, waiting for the device after each."""
+    """Runs programs piece by piece, waiting for the device after each. It keeps the totals of the spans."""
 
     def __init__(self, runtime: Runtime, *, by_layer: bool) -> None:
-        self.spans: list[Span] = []
-        self.laps: list[float] = []
-        self.origin = self._last_end = 0.0
+        self.seconds: dict[tuple[str, str], float] = defaultdict(float)  # by layer and activity
+        self.laps = array("d")
+        self._spans: list[Span] = []  # of the present lap
+        self._last_end = 0.0
         self._runtime = runtime
         self._by_layer = by_layer
         self._pieces: dict[Executable, list[tuple[int, int]]] = {}
 
-    def record(self, step: Callable[[Execute], object], iterations: int) -> "Timeline":
+    def record(
+        self, step: Callable[[Execute], object], iterations: int, trace: TraceFile | None = None
+    ) -> "Timeline":
         collectives = cast(Collectives | None, self._runtime.collectives)
         transfers: list[tuple[str, float, float]] = []
         # Each piece is bound to memory, and on a GPU captured, when it first runs.
         step(self._run)
-        self.spans.clear()
         if collectives:
             collectives.transfers = transfers
         comm.world().barrier()
-        self.origin = time.perf_counter()
+        origin = time.perf_counter()
         for _ in range(iterations):
+            self._spans.clear()
             self._last_end = start = time.perf_counter()
             step(self._run)
             self.laps.append(time.perf_counter() - start)
+            self._spans += [Span(name, "transfer", start, end) for name, start, end in transfers]
+            transfers.clear()
+            for span in self._spans:
+                self.seconds[span.layer, span.activity] += span.end - span.start
+            if trace:
+                trace.add_lap(self._spans, origin)
         if collectives:
             collectives.transfers = None
-        self.spans += [Span(name, "transfer", start, end) for name, start, end in transfers]
         return self
 
     def mean_ms(self, *activities: str) -> float:
-        total = sum(span.end - span.start for span in self.spans if span.activity in activities)
+        total = sum(seconds for (_, activity), seconds in self.seconds.items() if activity in activities)
         return 1000 * total / len(self.laps)
 
     def _run(self, executable: Executable) -> None:
@@ -77,7 +80,7 @@ class Timeline:
 
     def _note(self, layer: str, activity: str) -> None:
         now = time.perf_counter()
-        self.spans.append(Span(layer, activity, self._last_end, now))
+        self._spans.append(Span(layer, activity, self._last_end, now))
         self._last_end = now
 
 
@@ -121,7 +124,8 @@ def _benchmark(
 ) -> tuple[Timeline, Timeline]:
     log.info("*** Benchmark begins ***")
     log.info(f"Testing for {iterations} iterations.")
-    layers = whole = Timeline(runtime, by_layer=True).record(step, iterations)
+    with TraceFile.writing(trace) if trace else nullcontext() as trace_file:
+        layers = whole = Timeline(runtime, by_layer=True).record(step, iterations, trace_file)
     if runtime.job.target.kind != "cpu":  # Waiting for a GPU after every layer would inflate the totals.
         whole = Timeline(runtime, by_layer=False).record(step, iterations)
     for number, seconds in enumerate(whole.laps, 1):
@@ -132,42 +136,19 @@ def _benchmark(
     log.info(f"Average Forward-Backward: {1000 * sum(whole.laps) / iterations:g} ms.")
     log.info(f"Total Time: {1000 * sum(whole.laps):g} ms.")
     if trace:
-        _write_trace(layers, trace)
+        log.info(f"Wrote {trace}")
     return layers, whole
 
 
 def _log_layers(graph: Graph, timeline: Timeline) -> None:
     """Fused layers have one line between them. The time to feed the net goes to its first layer."""
     names = [node.layer.name for node in graph.nodes]
-    seconds: dict[tuple[str, str], float] = defaultdict(float)
-    for span in timeline.spans:
-        line = (names[0], "forward") if span.activity == "data" else (span.layer, span.activity)
-        seconds[line] += span.end - span.start
+    seconds = defaultdict(float, timeline.seconds)
+    seconds[names[0], "forward"] += seconds["", "data"]
     log.info("Average time per layer: ")
     for name in dict.fromkeys(names):
         for stage in ("forward", "backward"):
             log.info(f"{name:>10}\t{stage}: {1000 * seconds[name, stage] / len(timeline.laps):g} ms.")
-
-
-def _write_trace(timeline: Timeline, path: StrPath) -> None:
-    """In the format of chrome://tracing and Perfetto: a process for each rank, a row for its transfers."""
-    world = comm.world()
-    events = [
-        {
-            "name": f"{span.layer} {span.activity}".strip(),
-            "cat": span.activity,
-            "ph": "X",
-            "pid": world.rank,
-            "tid": int(span.activity == "transfer"),
-            "ts": round(1e6 * (span.start - timeline.origin), 1),
-            "dur": round(1e6 * (span.end - span.start), 1),
-        }
-        for span in timeline.spans
-    ]
-    everyone = world.allgather_object(events)
-    if world.rank == 0:
-        write_text(path, json.dumps({"traceEvents": [event for own in everyone for event in own]}))
-        log.info(f"Wrote {path}")
 
 
 def _activity(op: Op) -> str:
