@@ -41,13 +41,17 @@ def write_blob(path: StrPath, array: Array) -> None:
 
 def publish_with_companions(folder: Path, target: Path) -> None:
     """Moves a file from `folder` to `target`, after its companions."""
-    for draft in [*companions_of(folder / target.name), folder / target.name]:
+    for draft in [*companions_in(folder).get(target.name, ()), folder / target.name]:
         publish(draft, target.with_name(draft.name))
 
 
-def companions_of(path: Path) -> list[Path]:
-    pattern = re.compile(re.escape(path.name) + r"\.\d+(\.diff)?\.npy")
-    return [path.with_name(name) for name in os.listdir(path.parent) if pattern.fullmatch(name)]
+def companions_in(folder: Path) -> dict[str, list[Path]]:
+    """By the name of the file that they belong to."""
+    companions: dict[str, list[Path]] = {}
+    for name in os.listdir(folder):
+        if match := re.fullmatch(r"(?s)(.+)\.\d+(\.diff)?\.npy", name):
+            companions.setdefault(match[1], []).append(folder / name)
+    return companions
 
 
 def _resolved(path: StrPath) -> Path:

@@ -10,7 +10,7 @@ from caffepy import log
 from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, obstacle_to_writing
 from caffepy.schema import pb, where
-from caffepy.weights.writing import companions_of
+from caffepy.weights.writing import companions_in
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,12 @@ class SnapshotFolder:
 
     def prune(self, keep: int, newest: int) -> None:
         """Snapshots past `newest` are another run's, so they are neither counted nor removed."""
-        for _, state in [found for found in self.states() if found[0] <= newest][keep:]:
+        states = [state for iteration, state in self.states() if iteration <= newest][keep:]
+        companions = companions_in(self.path) if states else {}
+        for state in states:
             before, _, after = state.name.rpartition(".solverstate")
             weights = state.with_name(f"{before}.caffemodel{after}")
             # The state goes first: without it the rest no longer counts as a snapshot.
-            for path in [state, *companions_of(state), weights, *companions_of(weights)]:
-                path.unlink(missing_ok=True)
+            for file in (state, weights):
+                for path in [file, *companions.get(file.name, ())]:
+                    path.unlink(missing_ok=True)
