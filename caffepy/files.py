@@ -8,6 +8,7 @@ import shutil
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,7 +25,7 @@ class MissingFile(UserError, RuntimeError):
     """An input is not there. A dry run can do without some."""
 
 
-def open_input(path: StrPath) -> BinaryIO:
+def open_input(path: StrPath) -> BufferedReader:
     """Opens a file that the user named."""
     try:
         return open(on_disk(os.fspath(path)), "rb")
@@ -67,9 +68,7 @@ def read_as_written(path: StrPath, max_bytes: int | None = None) -> str:
     with open_input(path) as file:
         data = file.read(-1 if max_bytes is None else max_bytes + 1)
     if max_bytes is not None and len(data) > max_bytes:
-        raise UserError(
-            f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB; check that it is the right file."
-        )
+        raise too_large(path, max_bytes)
     return as_written(data)
 
 
@@ -84,6 +83,12 @@ def obstacle_to_writing(path: str, *, is_folder: bool) -> str | None:
     if os.path.exists(nearest) and not os.access(nearest, os.W_OK):
         return f"{nearest} is not writable"
     return None
+
+
+def too_large(path: StrPath, max_bytes: int) -> UserError:
+    return UserError(
+        f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB; check that it is the right file."
+    )
 
 
 def write_text(path: StrPath, text: str) -> None:

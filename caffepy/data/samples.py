@@ -51,6 +51,11 @@ def class_id(value: int) -> int:
     return value
 
 
+def blocks(length: int, size: int = 1 << 16) -> Iterator[slice]:
+    """Slices that cover an array, for work whose temporaries must stay small."""
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
 def channels_last(values: Array) -> Array:
     """A view of one sample in Caffe's (channels, height, width), (height, width) or (features,)."""
     if values.ndim > 3:

@@ -66,7 +66,9 @@ def test_short_epochs_reach_all_parts_of_a_large_shard_equally():
 
 def test_balanced_batches_have_distinct_classes_and_distinct_images():
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(11) * 3, np.arange(11) + 4))
-    batches = Balanced(labels, 1, global_batch=12, per_class=4).at(np.arange(12 * 300)).reshape(-1, 3, 4)
+    batches = (
+        Balanced(labels.copy(), 1, global_batch=12, per_class=4).at(np.arange(12 * 300)).reshape(-1, 3, 4)
+    )
     assert (labels[batches] == labels[batches][..., :1]).all()
     assert all(len(set(labels[batch].ravel())) == 3 and len(set(batch.ravel())) == 12 for batch in batches)
     assert set(batches.ravel()) == set(range(len(labels)))
@@ -75,5 +77,5 @@ def test_balanced_batches_have_distinct_classes_and_distinct_images():
 
 def test_a_small_class_repeats_its_images():
     labels = np.array([0, 0, 1, 1, 1, 1])
-    batch = Balanced(labels, 0, global_batch=8, per_class=4).at(np.arange(8))
+    batch = Balanced(labels.copy(), 0, global_batch=8, per_class=4).at(np.arange(8))
     assert sorted(batch) == [0, 0, 1, 1, 2, 3, 4, 5]

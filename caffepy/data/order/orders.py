@@ -6,12 +6,13 @@ resumed run replays nothing.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
 from caffepy.data.order.hashing import below, hashed, permuted
-from caffepy.data.samples import Indices
+from caffepy.data.samples import Indices, blocks
 
 _MAX_STRANDS = 64
 
@@ -79,6 +80,7 @@ class Windowed:
         self._resampled = epoch_size > 0
         self._strands = max(count for count in range(1, _MAX_STRANDS + 1) if global_batch % count == 0)
         self._strand_width = global_batch // self._strands
+        self._row = lru_cache(maxsize=2)(self._lay_out)
 
     def at(self, positions: Indices) -> Indices:
         indices = np.empty_like(positions)
@@ -107,13 +109,17 @@ class Windowed:
         return np.asarray(batches * self._strand_width + in_last)
 
     def _in_shards(self, epoch: int, places: Indices) -> Indices:
-        shards = self._shards(epoch)
-        ends = np.cumsum(self._sizes[shards])
+        shards, ends = self._row(epoch)
         turns = np.searchsorted(ends, places, side="right")
         shards = shards[turns]
         sizes = self._sizes[shards]
         offsets = below(sizes, hashed(self._seed, "offsets", epoch, turns)) if self._resampled else 0
         return np.asarray(self._starts[shards] + (places - ends[turns] + offsets) % sizes)
+
+    def _lay_out(self, epoch: int) -> tuple[Indices, Indices]:
+        """The epoch's row of shards, and where each ends in it."""
+        shards = self._shards(epoch)
+        return shards, np.cumsum(self._sizes[shards])
 
     def _shards(self, epoch: int) -> Indices:
         count = len(self._sizes)
@@ -134,21 +140,32 @@ class Balanced:
     """
 
     def __init__(self, labels: Indices, seed: int, global_batch: int, per_class: int) -> None:
+        """Overwrites `labels`, so that a sample takes no more memory than its label did."""
         self.length = len(labels)
-        self._members = np.argsort(labels, kind="stable")
-        _, self._starts, self._sizes = np.unique(labels[self._members], return_index=True, return_counts=True)
+        # A key is label * length + index, so sorted keys list the samples class by class.
+        self._keys = labels
+        for block in blocks(self.length):
+            self._keys[block] = labels[block] * self.length + np.arange(block.start, block.stop)
+        self._keys.sort()
+        self._bounds = np.concatenate([[0], *map(self._new_classes, blocks(self.length)), [self.length]])
         self._seed = seed
         self._per_class = per_class
-        classes, per_batch = len(self._sizes), global_batch // per_class
-        self._round = classes - classes % per_batch or classes
+        self._classes, per_batch = len(self._bounds) - 1, global_batch // per_class
+        self._round = self._classes - self._classes % per_batch or self._classes
 
     def at(self, positions: Indices) -> Indices:
         runs, places = np.divmod(positions, self._per_class)
         rounds, turns = np.divmod(runs, self._round)
-        classes = permuted(turns, len(self._sizes), hashed(self._seed, "classes", rounds))
-        sizes = self._sizes[classes]
+        classes = permuted(turns, self._classes, hashed(self._seed, "classes", rounds))
+        starts = self._bounds[classes]
+        sizes = self._bounds[classes + 1] - starts
         # A class is reshuffled when too few of its samples are left for a run.
         passes, run_in_pass = np.divmod(rounds, np.maximum(sizes // self._per_class, 1))
         places = (run_in_pass * self._per_class + places) % sizes
         places = permuted(places, sizes, hashed(self._seed, "members", classes, passes))
-        return np.asarray(self._members[self._starts[classes] + places])
+        return np.asarray(self._keys[starts + places] % self.length)
+
+    def _new_classes(self, block: slice) -> Indices:
+        """The places of the keys that follow one of this block's, and are of another class."""
+        labels = self._keys[block.start : block.stop + 1] // self.length
+        return np.asarray(block.start + 1 + np.flatnonzero(np.diff(labels)))

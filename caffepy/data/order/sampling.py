@@ -7,10 +7,11 @@ import numpy as np
 from caffepy import log
 from caffepy.data.order.hashing import below, hashed
 from caffepy.data.order.orders import Balanced, Order, Shuffled, Stored, Windowed
-from caffepy.data.samples import BadRecord, spread_over
+from caffepy.data.samples import BadRecord, blocks, spread_over
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 
+_LARGEST_KEY = 2**62
 STREAMING_BYTES = 8 << 30  # Smaller sources soon sit in the page cache, where random reads cost nothing.
 DEFAULT_WINDOW = 1000
 
@@ -32,6 +33,10 @@ class Sampling:
             )
         if self.images_per_class and (self.epoch_size or self.shuffle_window):
             raise UserError("images_per_class decides the order alone; remove epoch_size and shuffle_window.")
+
+    def table_bytes(self, dataset: Dataset) -> int:
+        """The memory that the order takes: a word for each sample, and one shard's labels meanwhile."""
+        return 8 * (len(dataset) + int(dataset.sizes.max())) if self.images_per_class else 0
 
     def order(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
         length = len(dataset)
@@ -57,12 +62,17 @@ class Sampling:
 
     def _balanced(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
         labels = dataset.labels()
-        labels = np.where(np.isnan(labels), np.nanmin(labels), labels)  # Bad records are reported when read.
-        if (labels != np.round(labels)).any():
-            raise UserError(
-                f"{dataset.name}: images_per_class needs class ids, and its labels have fractions."
-            )
-        return Balanced(labels.astype(np.int64), seed, global_batch, self.images_per_class)
+        lowest = np.fmin.reduce(labels)
+        ids = labels.view(np.int64)  # They take the labels' place, block by block.
+        for block in blocks(len(labels)):
+            values = np.nan_to_num(labels[block] - lowest)  # Bad records are reported when read.
+            if (labels[block] % 1 > 0).any() or values.max() * len(labels) >= _LARGEST_KEY:
+                raise UserError(
+                    f"{dataset.name}: images_per_class needs class ids, and its labels have fractions or "
+                    "are huge; number the classes from 0."
+                )
+            ids[block] = values
+        return Balanced(ids, seed, global_batch, self.images_per_class)
 
 
 def _is_streamed(dataset: Dataset) -> bool:

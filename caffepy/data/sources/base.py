@@ -81,17 +81,22 @@ class Shard:
     def labels(self) -> Array:
         """Every label, as float64. A record that cannot be read has NaN."""
 
+        def build() -> Arrays:
+            with checked_after([self.check_unchanged]):
+                return {"labels": self.read_labels()}
+
+        return kept_arrays(self.path, ("labels", self.choices), self.version, build)["labels"]
+
+    def read_labels(self) -> Array:
+        """The slow work behind `labels`, which keeps the result."""
+
         def label(index: int) -> float:
             try:
                 return float(np.ravel(self.label(index))[0])
             except BadRecord:
                 return np.nan
 
-        def build() -> Arrays:
-            with checked_after([self.check_unchanged]):
-                return {"labels": np.fromiter(map(label, range(len(self))), np.float64)}
-
-        return kept_arrays(self.path, ("labels", self.choices), self.version, build)["labels"]
+        return np.fromiter(map(label, range(len(self))), np.float64, len(self))
 
     @cached_property
     def version(self) -> object:

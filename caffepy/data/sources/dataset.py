@@ -82,7 +82,8 @@ class Dataset:
         return np.array([len(shard) for shard in self.shards])
 
     def __len__(self) -> int:
-        return int(self.sizes.sum())
+        last = self.shards[-1]
+        return self._starts[-1] + len(last)
 
     def locate(self, index: int) -> tuple[Shard, int]:
         shards = self.shards
@@ -109,7 +110,10 @@ class Dataset:
         return checked_after([check])
 
     def labels(self) -> Array:
-        return np.concatenate([shard.labels() for shard in self.shards])
+        labels = np.empty(len(self))
+        for shard, start in zip(self.shards, self._starts, strict=True):
+            labels[start : start + len(shard)] = shard.labels()
+        return labels
 
     def labels_at(self, indices: Indices) -> list[Label]:
         return [shard.label(inside) for shard, inside in map(self.locate, indices.tolist())]

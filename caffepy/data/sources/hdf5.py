@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from caffepy.data.samples import (
     Indices,
     Label,
     Sample,
+    blocks,
     channels_last,
     check_record_size,
     class_id,
@@ -136,6 +137,18 @@ class Hdf5Shard(Shard):
         if values.size > 1:
             return values
         return float(values.item()) if values.dtype.kind == "f" else class_id(int(values.item()))
+
+    def read_labels(self) -> Array:
+        column = self._labels
+        if column and math.prod(column.shape) == 1:
+            with suppress(BadRecord):  # Then the bad rows are found one by one.
+                labels = np.empty(len(self))
+                for block in blocks(len(self)):
+                    values = labels[block] = column.rows(np.arange(block.start, block.stop)).ravel()
+                    if values.dtype.kind != "f":
+                        class_id(max(int(values.min()), int(values.max()), key=abs))
+                return labels
+        return super().read_labels()
 
     def place(self, index: int) -> str:
         return f"{self.name}, row {index}"

@@ -16,8 +16,8 @@ from caffepy.data.sources.in_use import ImageFiles
 from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
-from caffepy.files import on_disk, read_as_written
-from caffepy.text import cells, decoded, lines, looks_like_text
+from caffepy.files import on_disk, open_input, too_large
+from caffepy.text import cells, decoded, lines, looks_like_text, streamed
 
 MAX_LIST_BYTES = 4 << 30
 _MAX_LINE = 8192
@@ -34,7 +34,10 @@ class ImageList(IndexedShard):
             raise UserError(
                 f"{self.name}: this is not text; an image list has a path and a label on each line."
             )
-        return self._tabulate(_entries(read_as_written(self.path, MAX_LIST_BYTES), problems))
+        if self.file.size > MAX_LIST_BYTES:
+            raise too_large(self.path, MAX_LIST_BYTES)
+        with open_input(self.path) as file:
+            return self._tabulate(_entries(streamed(file), problems))
 
     def key(self, index: int) -> str:
         start, size, _, _ = self.rows.item(index)
@@ -138,7 +141,7 @@ def _is_image_name(text: str) -> bool:
     return text.rpartition(".")[2].lower() in SUFFIXES
 
 
-def _entries(text: str, problems: list[str]) -> Iterator[Entry]:
+def _entries(text: Iterable[str], problems: list[str]) -> Iterator[Entry]:
     at_top = True
     for number, line in lines(text):
         if line.startswith("# ") or (line[0] == "#" and not re.search(r"[./!?]", line)):
