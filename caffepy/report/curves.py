@@ -3,35 +3,59 @@
 import json
 import math
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from caffepy.errors import UserError
-from caffepy.files import read_text
+from caffepy.files import open_input
+from caffepy.text import decoded, streamed
 
-# (scope, name) -> iteration -> value
-Curves = dict[tuple[str, str], dict[int, float]]
-_Point = tuple[str, str, int, float]
+
+class Curve(NamedTuple):
+    iterations: NDArray[np.float64]  # ascending
+    values: NDArray[np.float64]
+
+
+Curves = dict[tuple[str, str], Curve]  # by scope and name
+_Point = tuple[str, str, float, float]
 
 _NUMBER = r"([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))"
-_ITERATION = re.compile(rf"Iteration (\d+)(?:.*?, (loss|lr) = {_NUMBER}|, Testing net \(#(\d+)\))?")
+_ITERATION = re.compile(rf"Iteration (\d{{1,18}})(?:.*?, (loss|lr) = {_NUMBER}|, Testing net \(#(\d+)\))?")
 _OUTPUT = re.compile(rf"(Train|Test) net output #\d+: (.+?) = {_NUMBER}")
-_VERIFICATION = re.compile(rf"Verification of (.+) at iteration (\d+): accuracy = {_NUMBER}")
+_VERIFICATION = re.compile(rf"Verification of (.+) at iteration (\d{{1,18}}): accuracy = {_NUMBER}")
 
 
 def read_curves(path: str) -> Curves:
     """Where a resumed run repeats an iteration, its value replaces the earlier one."""
-    text = read_text(path)
-    lines = text.splitlines()
-    curves: Curves = defaultdict(dict)
-    for scope, name, iteration, value in _from_json(lines) if text.startswith("{") else _from_log(lines):
-        curves[scope, name][iteration] = value
+    curves: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+    with open_input(path) as file:
+        lines = streamed(file)
+        first = next(lines, "")
+        read = _from_json if first.startswith("{") else _from_log
+        for scope, name, iteration, value in read(chain([first], lines)):
+            points = curves[scope, name]
+            if points and points[-2] == iteration:
+                del points[-2:]
+            points.extend((iteration, value))
     if not curves:
         raise UserError(
             f"{path}: holds no training values; give a metrics_file or the log of a solver that sets "
             "display, kept with 2> train.log"
         )
-    return {key: dict(sorted(points.items())) for key, points in curves.items()}
+    return {(decoded(scope), decoded(name)): _latest(points) for (scope, name), points in curves.items()}
+
+
+def _latest(points: "array[float]") -> Curve:
+    """`points` holds iterations and values in turn."""
+    iterations, values = np.frombuffer(points).reshape(-1, 2)[::-1].T
+    iterations, places = np.unique(iterations, return_index=True)
+    return Curve(iterations, values[places])
 
 
 def _from_json(lines: Iterable[str]) -> Iterator[_Point]:
@@ -40,32 +64,29 @@ def _from_json(lines: Iterable[str]) -> Iterator[_Point]:
             record = json.loads(line)
             for name, value in record["values"].items():
                 number = math.nan if value is None else float(value)
-                yield str(record["scope"]), name, int(record["iteration"]), number
-        except (ValueError, KeyError, TypeError, AttributeError):
+                yield str(record["scope"]), name, float(record["iteration"]), number
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
             continue  # A killed run leaves half a line.
 
 
 def _from_log(lines: Iterable[str]) -> Iterator[_Point]:
-    iteration, test_scope = 0, "test"
-    totals: set[int] = set()
-    outputs: dict[tuple[str, str, int], list[float]] = defaultdict(list)
-    block: dict[tuple[str, str, int], list[float]] = {}
+    iteration, test_scope, iteration_of_total = 0, "test", None
+    sums: dict[tuple[str, str], tuple[float, int]] = {}  # and counts, of the present block's outputs
     for line in lines:
         if match := _OUTPUT.search(line):
-            key = ("train" if match[1] == "Train" else test_scope, match[2], iteration)
-            outputs[key] = block.setdefault(key, [])
-            outputs[key].append(float(match[3]))
+            key = ("train" if match[1] == "Train" else test_scope, match[2])
+            total, count = sums.get(key, (0.0, 0))
+            sums[key] = total, count = total + float(match[3]), count + 1
+            # The displayed loss is the smoothed total, which says more than a blob of the same name.
+            if key != ("train", "loss") or iteration != iteration_of_total:
+                yield *key, iteration, total / count
         elif match := _VERIFICATION.search(line):
             yield f"verification/{match[1]}", "accuracy", int(match[2]), float(match[3])
         elif match := _ITERATION.search(line):
-            iteration, block = int(match[1]), {}
+            iteration, sums = int(match[1]), {}
             if match[2]:
                 yield "train", match[2], iteration, float(match[3])
             if match[2] == "loss":
-                totals.add(iteration)
+                iteration_of_total = iteration
             if match[4]:
                 test_scope = "test" if match[4] == "0" else f"test{match[4]}"
-    for (scope, name, at), values in outputs.items():
-        # The displayed loss is the smoothed total, which says more than a blob of the same name.
-        if (scope, name) != ("train", "loss") or at not in totals:
-            yield scope, name, at, sum(values) / len(values)

@@ -9,10 +9,11 @@ from typing import Any
 from caffepy.errors import UserError
 from caffepy.extras import require
 from caffepy.files import atomic_file
-from caffepy.report.curves import Curves
+from caffepy.report.curves import Curve, Curves
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_PANELS = 12
+_STRETCHES = 2000
 _STYLE = {
     "text.parse_math": False,  # A name with dollar signs is not a formula.
     "svg.fonttype": "none",
@@ -57,11 +58,23 @@ def plot_runs(runs: Mapping[str, Curves], path: str) -> None:
             axes = picture.add_subplot(rows, columns, position, title=name, xlabel="iteration")
             labels = []
             for index, (run, scope) in enumerate(sources):
-                if points := runs[run].get((scope, name)):
-                    marker = "o" if len(points) == 1 or (scope != "train" and len(points) < 60) else ""
-                    axes.plot(*zip(*points.items(), strict=True), f"C{index % 10}-{marker}", ms=3, lw=1.2)
+                if curve := runs[run].get((scope, name)):
+                    count = len(curve.values)
+                    marker = "o" if count == 1 or (scope != "train" and count < 60) else ""
+                    axes.plot(*_outline(curve), f"C{index % 10}-{marker}", ms=3, lw=1.2)
                     labels.append(scope if len(runs) == 1 else f"{run}: {scope}")
             axes.legend(axes.lines, labels, fontsize="small")
+
+
+def _outline(curve: Curve) -> Curve:
+    """The ends of a long curve, and its extremes in stretches that are narrower than a pixel."""
+    iterations, values = curve
+    step = max(1, len(values) // _STRETCHES)
+    places = {0, len(values) - 1}
+    for start in range(0, len(values), step):
+        stretch = values[start : start + step]
+        places |= {start + int(stretch.argmin()), start + int(stretch.argmax())}
+    return Curve(iterations[sorted(places)], values[sorted(places)])
 
 
 def plot_roc(far: Sequence[float], tar: Sequence[float], title: str, path: str) -> None:

@@ -31,7 +31,7 @@ def test_metrics_file_is_json_and_survives_a_kill(tmp_path):
         file.write('{"iteration": 20, "ti')
     with Monitor(solver, 10, 1) as monitor:
         monitor.record(10, "train", {"loss": 1.5})
-    assert read_curves(str(path))["train", "loss"] == {0: 2.5, 10: 1.5}
+    assert dict(zip(*read_curves(str(path))["train", "loss"], strict=True)) == {0: 2.5, 10: 1.5}
 
 
 def test_tensorboard_scalars(tmp_path):

@@ -28,7 +28,9 @@ LOG = "".join(f"I0102 03:04:05.678901  4242 solver.cpp:218] {line}\n" for line i
 
 def test_curves_of_a_log(tmp_path):
     (tmp_path / "log").write_text(LOG)
-    curves = read_curves(str(tmp_path / "log"))
+    curves = {
+        key: dict(zip(*curve, strict=True)) for key, curve in read_curves(str(tmp_path / "log")).items()
+    }
     assert math.isnan(curves["train", "loss"].pop(200))
     assert curves == {
         ("train", "loss"): {0: 2.5, 100: 1.5},
