@@ -1,5 +1,6 @@
 """A solver's `verification {}` entries."""
 
+from functools import cached_property
 from pathlib import Path
 
 from caffepy import log
@@ -22,7 +23,6 @@ class Verifications:
 
     def __init__(self, solver: pb.SolverParameter, net: pb.NetParameter, graph: Graph) -> None:
         self._entries = solver.verification
-        self._sets: list[PairSet] = []
         self._warned_of: set[str] = set()
         self.embedders: dict[str, Embedder] = {}  # by blob
         place = f"{where(solver, 'verification') or 'solver'}: verification"
@@ -45,16 +45,23 @@ class Verifications:
         self.read_sets()
 
     def read_sets(self) -> None:
-        self._sets = [read_pairs(entry.pairs, entry.images) for entry in self._entries]
-        for entry, pairs in zip(self._entries, self._sets, strict=True):
+        for entry, pairs in self._sets:
             self.embedders[entry.blob].check(pairs)
+
+    def table_bytes(self) -> int:
+        """All the sets, and the most that one takes while it is verified. 0 if they cannot be read."""
+        try:
+            working = [self.embedders[entry.blob].host_bytes(pairs) for entry, pairs in self._sets]
+        except UserError:  # `read_sets` says why.
+            return 0
+        return sum(pairs.nbytes for _, pairs in self._sets) + max(working, default=0)
 
     def run(self, iteration: int, guard: Guard) -> dict[str, dict[str, float]]:
         """Called by all ranks together. Logs each set's scores, and gives them by scope.
 
         A set that fails is left out, with one warning: it is not worth the run."""
         results = {}
-        for entry, pairs in zip(self._entries, self._sets, strict=True):
+        for entry, pairs in self._sets:
             name = entry.name or Path(entry.pairs).stem
             try:
                 scores = self.embedders[entry.blob].verify(pairs, guard)
@@ -70,3 +77,7 @@ class Verifications:
             if scores:
                 results[f"verification/{name}"] = scores.as_scalars()
         return results
+
+    @cached_property
+    def _sets(self) -> list[tuple[pb.VerificationParameter, PairSet]]:
+        return [(entry, read_pairs(entry.pairs, entry.images)) for entry in self._entries]

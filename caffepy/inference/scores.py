@@ -1,13 +1,22 @@
 """Scores of embedding pairs, by the protocol of LFW and insightface."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from caffepy.data.samples import blocks
+
+# What `score` needs for each pair: its distance, a sorted copy, and a flag.
+BYTES_A_PAIR = 17
+
 _THRESHOLDS = np.arange(0, 4, 0.01)
 _FALSE_ACCEPT_RATES = (0.1, 0.01, 0.001)
+_CACHED_VALUES = 1 << 14  # of embeddings at a time, so that the temporaries stay in cache.
+_CURVE_STEPS = 2000
+
+_Distances = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -17,18 +26,10 @@ class Scores:
     accuracy: float
     std: float
     threshold: float  # The cosine above which a pair is one person: the mean of the folds' choices.
-    far: NDArray[np.float64]
-    tar: NDArray[np.float64]
-
-    @property
-    def auc(self) -> float | None:
-        return float(np.trapezoid(self.tar, self.far)) if len(self.far) else None
-
-    @property
-    def tar_at_far(self) -> dict[str, float]:
-        """The best true accept rate among the thresholds that stay within each false accept rate."""
-        rates = _FALSE_ACCEPT_RATES if len(self.far) else ()
-        return {f"{rate:g}": float(self.tar[self.far <= rate].max()) for rate in rates}
+    auc: float | None = None
+    # The best true accept rate among the thresholds that stay within each false accept rate.
+    tar_at_far: dict[str, float] = field(default_factory=dict)
+    curve: tuple[list[float], list[float]] = ([], [])  # Enough false and true accept rates to draw it.
 
     def as_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("accuracy", "std", "threshold", "auc", "tar_at_far")}
@@ -46,35 +47,68 @@ class Scores:
         return ", ".join(parts)
 
 
-def score(first: NDArray[Any], second: NDArray[Any], same: NDArray[np.bool_], folds: int) -> Scores:
-    """Pair i is row i of `first` and of `second`. Each fold is judged by the others' best threshold."""
-    distance = np.square(_unit_rows(first) - _unit_rows(second)).sum(axis=1)
-    parts = np.array_split(np.arange(len(same)), min(folds, len(same)))
-    hits = np.array([_hits_by_threshold(distance[part], same[part]) for part in parts])
+def distances(embeddings: NDArray[Any], pairs: NDArray[np.integer[Any]]) -> _Distances:
+    """The squared distance between the two rows that each pair names, once both have length 1."""
+    result = np.empty(len(pairs))
+    for block in blocks(len(pairs), max(1, _CACHED_VALUES // embeddings.shape[1])):
+        first, second = (_unit_rows(embeddings[rows]) for rows in pairs[block].T)
+        result[block] = np.square(first - second).sum(axis=1)
+    return result
+
+
+def score(distance: _Distances, same: NDArray[np.bool_], folds: int) -> Scores:
+    """Each fold is judged by the others' best threshold."""
+    count = min(folds, len(same))
+    parts = list(zip(np.array_split(distance, count), np.array_split(same, count), strict=True))
+    hits = np.array([_hits_by_threshold(*_sorted_by_kind(*part)) for part in parts])
     chosen = (hits.sum(axis=0) - hits).argmax(axis=1)
-    accuracies = hits[np.arange(len(parts)), chosen] / [len(part) for part in parts]
+    accuracies = hits[np.arange(count), chosen] / [len(flags) for _, flags in parts]
     cosine = 1 - _THRESHOLDS[chosen].mean() / 2
-    return Scores(float(accuracies.mean()), float(accuracies.std()), float(cosine), *_roc(distance, same))
+    scores = Scores(float(accuracies.mean()), float(accuracies.std()), float(cosine))
+    genuine, impostor = _sorted_by_kind(distance, same)
+    if not (len(genuine) and len(impostor)):
+        return scores
+    tars = {f"{rate:g}": _tar_at_far(genuine, impostor, rate) for rate in _FALSE_ACCEPT_RATES}
+    return replace(scores, auc=_auc(genuine, impostor), tar_at_far=tars, curve=_curve(genuine, impostor))
 
 
 def _unit_rows(rows: NDArray[Any]) -> NDArray[np.float64]:
     wide = rows.astype(np.float64)
-    unit: NDArray[np.float64] = wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)
-    return unit
+    wide /= np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)
+    return wide
 
 
-def _hits_by_threshold(distance: NDArray[np.float64], same: NDArray[np.bool_]) -> NDArray[np.intp]:
-    true_accepts = np.searchsorted(np.sort(distance[same]), _THRESHOLDS)
-    false_accepts = np.searchsorted(np.sort(distance[~same]), _THRESHOLDS)
-    return true_accepts + np.count_nonzero(~same) - false_accepts
+def _sorted_by_kind(distance: _Distances, same: NDArray[np.bool_]) -> tuple[_Distances, _Distances]:
+    """Those of the genuine pairs, which show one person, and those of the impostor pairs."""
+    genuine, impostor = distance[same], distance[~same]
+    genuine.sort()
+    impostor.sort()
+    return genuine, impostor
 
 
-def _roc(distance: NDArray[np.float64], same: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[Any]]:
-    if same.all() or not same.any():
-        return np.empty(0), np.empty(0)
-    thresholds = np.append(np.unique(distance), np.inf)
-    far, tar = (
-        np.searchsorted(np.sort(distance[kind]), thresholds) / np.count_nonzero(kind)
-        for kind in (~same, same)
+def _hits_by_threshold(genuine: _Distances, impostor: _Distances) -> NDArray[np.intp]:
+    return genuine.searchsorted(_THRESHOLDS) + len(impostor) - impostor.searchsorted(_THRESHOLDS)
+
+
+def _auc(genuine: _Distances, impostor: _Distances) -> float:
+    """The chance that a genuine pair is closer than an impostor pair. A tie counts half."""
+    halves_won = sum(
+        int(genuine.searchsorted(impostor[block], side).sum())
+        for block in blocks(len(impostor))
+        for side in ("left", "right")
     )
+    return halves_won / (2 * len(genuine) * len(impostor))
+
+
+def _tar_at_far(genuine: _Distances, impostor: _Distances, rate: float) -> float:
+    allowed = len(impostor) // round(1 / rate)
+    return int(genuine.searchsorted(impostor[allowed])) / len(genuine)
+
+
+def _curve(genuine: _Distances, impostor: _Distances) -> tuple[list[float], list[float]]:
+    """The points just before and after impostor pairs are accepted, spread evenly on a logarithmic axis."""
+    places = np.geomspace(1, len(impostor), _CURVE_STEPS).round().astype(int) - 1
+    thresholds = np.unique(impostor[places])
+    thresholds = np.append(np.stack([thresholds, np.nextafter(thresholds, np.inf)], axis=1), np.inf)
+    far, tar = ((kind.searchsorted(thresholds) / len(kind)).tolist() for kind in (impostor, genuine))
     return far, tar

@@ -1,5 +1,6 @@
 """Embeds the photos of a verification set, each rank its share, and scores the pairs."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import prod
@@ -10,16 +11,18 @@ from numpy.typing import NDArray
 
 from caffepy import comm
 from caffepy.comm.guard import Guard
-from caffepy.data.samples import BadRecord
+from caffepy.data.samples import BadRecord, blocks
 from caffepy.errors import UserError
 from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import PairSet, Photo
-from caffepy.inference.scores import Scores, score
+from caffepy.inference.scores import BYTES_A_PAIR, Scores, distances, score
 from caffepy.layer_types.parameters import shard_rows
 from caffepy.net import Net
 from caffepy.net.preprocessing import PhotoReader
 from caffepy.program import Job
+
+_PAIRS_A_TURN = 1 << 13
 
 
 class Embedder:
@@ -55,31 +58,33 @@ class Embedder:
 
     def check(self, pairs: PairSet) -> None:
         """Decodes this rank's photos, so that a damaged one is found now."""
-        with ThreadPoolExecutor(comm.world().threads()) as pool:
-            for _ in pool.map(lambda photo: self._input_of(photo).shape, _own_share(pairs.photos)):
-                pass
+        world = comm.world()
+        own = pairs.photos[world.rank :: world.size]
+        with ThreadPoolExecutor(world.threads()) as pool:
+            for batch in blocks(len(own), self._batch_size):
+                list(pool.map(self._input_of, own[batch]))
+
+    def host_bytes(self, pairs: PairSet) -> int:
+        """What `verify` takes on every rank, beside the set and the net."""
+        return 4 * self._width * len(pairs.photos) + BYTES_A_PAIR * len(pairs.same)
 
     def verify(self, pairs: PairSet, guard: Guard | None = None) -> Scores | None:
         """Called by all ranks together. There are no scores if an embedding is not finite."""
-        world, size = comm.world(), self._batch_size
+        world = comm.world()
         world.activity.task = "verifying"
-        photos = _own_share(pairs.photos)
-        embeddings = np.empty((len(photos), self._width), np.float32)
         guard = guard or Guard(world)
-
-        def embed_from(start: int) -> None:
-            if batch := list(pool.map(self._input_of, photos[start : start + size])):
-                embeddings[start : start + size] = self._embed(batch)
-                self.net.runtime.check_errors()
-
+        embeddings = np.empty((len(pairs.photos), self._width), np.float32)
         with ThreadPoolExecutor(world.threads()) as pool:
-            largest_share = -(-len(pairs.photos) // world.size)
-            for start in range(0, largest_share, size):
-                guard.together(partial(embed_from, start))
-        embeddings = np.concatenate(world.allgather_object(embeddings))
-        if not np.isfinite(embeddings).all():
+
+            def embed(rows: slice) -> NDArray[Any]:
+                return self._embed(list(pool.map(self._input_of, pairs.photos[rows])))
+
+            _fill_together(embeddings, embed, self._batch_size, guard)
+        if not np.isfinite([embeddings.min(), embeddings.max()]).all():
             return None
-        return score(embeddings[pairs.pairs[:, 0]], embeddings[pairs.pairs[:, 1]], pairs.same, pairs.folds)
+        distance = np.empty(len(pairs.same))
+        _fill_together(distance, lambda rows: distances(embeddings, pairs.pairs[rows]), _PAIRS_A_TURN, guard)
+        return guard.together(lambda: score(distance, pairs.same, pairs.folds))
 
     def _input_of(self, photo: Photo) -> NDArray[np.float32]:
         try:
@@ -92,10 +97,22 @@ class Embedder:
         total = np.zeros((self._batch_size, self._width), np.float32)
         for view in [batch, batch[..., ::-1]] if self._mirror else [batch]:
             total += self.net.predict({self._input: view}, self._blob).reshape(total.shape)
+        self.net.runtime.check_errors()
         return total[: len(inputs)]
 
 
-def _own_share(photos: list[Photo]) -> list[Photo]:
+def _fill_together(
+    whole: NDArray[Any], compute: Callable[[slice], NDArray[Any]], step: int, guard: Guard
+) -> None:
+    """Each rank computes its share of the rows, `step` in a turn, and gets the others' in place."""
     world = comm.world()
-    rows = shard_rows(len(photos), world.rank, world.size)
-    return photos[rows.start : rows.stop]
+    shares = [shard_rows(len(whole), rank, world.size) for rank in range(world.size)]
+
+    def fill(rows: range) -> None:
+        if rows:
+            whole[rows.start : rows.stop] = compute(slice(rows.start, rows.stop))
+
+    for turn in blocks(max(map(len, shares)), step):
+        guard.together(partial(fill, shares[world.rank][turn]))
+    for rank, rows in enumerate(shares):
+        world.broadcast(whole[rows.start : rows.stop], rank)

@@ -1,6 +1,7 @@
 import os
 import pickle
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,7 +82,7 @@ def people(tmp_path):
 def listed(folder, text, encoding="utf-8"):
     (folder / "pairs.txt").write_bytes(text.encode(encoding))
     pairs = read_pairs(str(folder / "pairs.txt"))
-    names = [[pairs.photos[index].source.stem for index in pair] for pair in pairs.pairs]
+    names = [[Path(pairs.photos[index].place).stem for index in pair] for pair in pairs.pairs]
     return names, pairs.same.tolist(), pairs.folds
 
 
@@ -113,7 +114,7 @@ def test_the_header_gives_the_folds(people):
         ("Ann 1 2\nAnn 1\n", r"pairs.txt:2: expected 'name i j'"),
         ("Ann 1 2\n\nAnn 1 4\n", r"pairs.txt:3: there is no photo .*Ann_0004.jpg.*--images"),
         ("", "holds 0 pairs"),
-        ("a.jpg b.jpg 0\na.jpg c.jpg -1\n", "both 0 and -1"),
+        ("Ann/Ann_0001.jpg Ann/Ann_0002.jpg 0\nAnn/Ann_0001.jpg Ann/Ann_0003.jpg -1\n", "both 0 and -1"),
         ("a.jpg b.jpg yes\nAnn 1 2\n", "pairs.txt:1: expected"),
     ],
 )
@@ -127,7 +128,7 @@ def test_drawn_pairs_are_distinct_balanced_and_rightly_marked(people):
     (people / "Ann/@eaDir/thumbnail.jpg").touch()
     run("make_pairs", people, people / "pairs.txt")
     pairs = read_pairs(str(people / "pairs.txt"))
-    owners = np.array([photo.source.parent.name for photo in pairs.photos])[pairs.pairs]
+    owners = np.array([Path(photo.place).parent.name for photo in pairs.photos])[pairs.pairs]
     assert pairs.same.tolist() == (owners[:, 0] == owners[:, 1]).tolist() == [True, False] * 9
     assert len({frozenset(pair) for pair in pairs.pairs.tolist()}) == 18
 

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from caffepy.inference.scores import score
+from caffepy.inference.scores import distances, score
 
 
 def pairs_at(cosines):
-    """Pairs of vectors of several lengths with these cosines."""
+    """The distances of pairs of vectors of several lengths with these cosines."""
     cosines = np.asarray(cosines, float)
     lengths = np.arange(1, len(cosines) + 1)[:, None]
-    return lengths * [[1.0, 0.0]], np.stack([cosines, np.sqrt(1 - cosines**2)], axis=1) / lengths
+    rows = [lengths * [[1.0, 0.0]], np.stack([cosines, np.sqrt(1 - cosines**2)], axis=1) / lengths]
+    return distances(np.concatenate(rows), np.arange(2 * len(cosines)).reshape(2, -1).T)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,7 +17,7 @@ def test_scores_follow_their_definitions(seed):
     random = np.random.default_rng(seed)
     same = random.random(203) < 0.5
     cosines = np.clip(random.normal(0.4 * same, 0.25), -0.99, 0.99) + 1e-4
-    scores = score(*pairs_at(cosines), same, folds=10)
+    scores = score(pairs_at(cosines), same, folds=10)
 
     distance = 2 - 2 * cosines
     accuracies = []
@@ -34,14 +35,31 @@ def test_scores_follow_their_definitions(seed):
 def test_a_fold_does_not_choose_its_own_threshold():
     # Each half is separable, but the threshold of either calls all of the other's pairs the same thing.
     same = np.array([True, False] * 2)
-    assert score(*pairs_at([0.9, 0.7, 0.3, 0.1]), same, folds=2).accuracy == 0.5
+    assert score(pairs_at([0.9, 0.7, 0.3, 0.1]), same, folds=2).accuracy == 0.5
 
 
 def test_identical_embeddings_are_no_better_than_chance():
-    scores = score(np.zeros((20, 3)), np.zeros((20, 3)), np.array([True, False] * 10), folds=10)
+    scores = score(
+        distances(np.zeros((1, 3)), np.zeros((20, 2), int)), np.array([True, False] * 10), folds=10
+    )
     assert (scores.accuracy, scores.auc, scores.tar_at_far["0.1"]) == (0.5, 0.5, 0.0)
 
 
 def test_pairs_of_one_kind_have_no_roc():
-    scores = score(*pairs_at([0.9] * 4), np.ones(4, bool), folds=10)
+    scores = score(pairs_at([0.9] * 4), np.ones(4, bool), folds=10)
     assert (scores.accuracy, scores.auc, scores.tar_at_far) == (1.0, None, {})
+
+
+@pytest.mark.parametrize("count", [7, 999, 70_000])
+def test_the_roc_scores_are_those_of_the_whole_curve_with_its_ties(count):
+    random = np.random.default_rng(count)
+    same = np.arange(count) % 3 == 0
+    distance = random.normal(2 - 0.5 * same, 0.3).round(2)
+    thresholds = np.append(np.unique(distance), np.inf)
+    far, tar = ((distance[kind] < thresholds[:, None]).mean(axis=1) for kind in (~same, same))
+
+    scores = score(distance, same, folds=10)
+    assert scores.auc == pytest.approx(np.trapezoid(tar, far), abs=1e-14)
+    assert scores.tar_at_far == {f"{rate:g}": tar[far <= rate].max() for rate in (0.1, 0.01, 0.001)}
+    assert set(zip(*scores.curve, strict=True)) <= set(zip(far, tar, strict=True))
+    assert np.trapezoid(*reversed(scores.curve)) == pytest.approx(scores.auc, abs=1e-4)

@@ -8,7 +8,7 @@ import pytest
 from caffepy.graph import build_graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import read_pairs
-from caffepy.inference.scores import score
+from caffepy.inference.scores import distances, score
 from caffepy.net.freezing import read_frozen
 from caffepy.net.preprocessing import PhotoReader
 from caffepy.program import Job
@@ -54,9 +54,9 @@ def people(tmp_path, monkeypatch):
 @pytest.mark.parametrize("mirror", [True, False])
 def test_scores_are_those_of_the_embeddings(mirror):
     pairs = read_pairs("pairs.txt")
-    photos = np.array([cv2.imread(str(photo.source)) for photo in pairs.photos]) - [120.0, 125.0, 130.0]
+    photos = np.array([cv2.imread(photo.place) for photo in pairs.photos]) - [120.0, 125.0, 130.0]
     rows = (photos + mirror * photos[:, :, ::-1]).reshape(len(photos), -1)
-    expected = score(rows[pairs.pairs[:, 0]], rows[pairs.pairs[:, 1]], pairs.same, 10)
+    expected = score(distances(rows, pairs.pairs), pairs.same, 10)
     printed = run(*VERIFY, "--mean", "120,125,130", f"--mirror={mirror}", "--batch-size", 7).stdout
     assert json.loads(printed) == {**expected.as_json(), "pairs": 100}
     assert 0.6 < expected.auc < 1

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     pairs = read_pairs(args.pairs, args.images)
     if args.plot:
         check_picture_path(args.plot)
-        if len(set(pairs.same)) == 1:
+        if pairs.same.all() or not pairs.same.any():
             raise UserError(
                 f"{args.pairs}: all its pairs are of one kind, which gives no ROC curve; omit --plot"
             )
@@ -70,4 +70,4 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps({**scores.as_json(), "pairs": count}) if args.json else f"{count} pairs: {scores}")
         if args.plot:
             title = f"{os.path.basename(args.pairs)}: AUC {scores.auc:.4f}"
-            plot_roc(scores.far.tolist(), scores.tar.tolist(), title, args.plot)
+            plot_roc(*scores.curve, title, args.plot)
