@@ -11,7 +11,7 @@ from caffepy.net import Net
 from caffepy.program import Job, Shape, Target
 from caffepy.schema import pb
 from caffepy.solver.memory.budget import apply_budget
-from caffepy.solver.memory.footprint import Footprint
+from caffepy.solver.memory.footprint import Footprint, table_bytes
 from caffepy.solver.preflight import check_planned_run
 from caffepy.solver.training import Training
 
@@ -27,7 +27,9 @@ class DryRun:
     ranks: int = 1
     sample_shape: Shape | None = None
 
-    def footprint(self, batch_size: int | None = None, *, checks_run: bool = False) -> Footprint:
+    def footprint(
+        self, batch_size: int | None = None, *, checks_run: bool = False, host_tables: int | None = None
+    ) -> Footprint:
         """With `checks_run`, it also refuses what `train` would before its first step."""
         # The last rank has the largest shard.
         job = Job(self.target, self.ranks - 1, self.ranks, dry=True)
@@ -35,25 +37,27 @@ class DryRun:
             training = Training(self.subject, job, batch_size=batch_size, sample_shape=self.sample_shape)
             if checks_run:
                 check_planned_run(training, has_files=self.sample_shape is None)
-            footprint = Footprint.of(training)
+            footprint = Footprint.of(training, host_tables)
             subject = Subject.of_training(training) if checks_run else Subject.of_net(training.net.built)
         else:
             state = pb.NetState(phase=pb.TEST, level=self.subject.state.level, stage=self.subject.state.stage)
             net = Net(
                 build_graph(self.subject, state, job, batch_size=batch_size, sample_shape=self.sample_shape)
             )
-            footprint, subject = Footprint(net.graph, [net.compiled().program]), Subject.of_net(net.built)
+            host_tables = table_bytes(net.graph) if host_tables is None else host_tables
+            footprint = Footprint(net.graph, [net.compiled().program], host_tables=host_tables)
+            subject = Subject.of_net(net.built)
         if batch_size is None:
             warn_of_mistakes(subject)
         return apply_budget(footprint)
 
-    def max_batch_size(self, limit: int) -> int:
+    def max_batch_size(self, limit: int, host_tables: int | None = None) -> int:
         """The largest batch per rank whose peak is within `limit`; 0 if there is none."""
 
         def fits(batch_size: int) -> bool:
             try:
                 with log.silenced():
-                    return self.footprint(batch_size).peak <= limit
+                    return self.footprint(batch_size, host_tables=host_tables).peak <= limit
             except UserError:  # over the net's budget, or a batch size that it cannot take
                 return False
 

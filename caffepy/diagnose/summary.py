@@ -14,6 +14,7 @@ _KEYS = (
     "activations",
     "workspace",
     "data",
+    "tables",
     "test_nets",
     "runtime",
     "peak",
@@ -49,6 +50,7 @@ def as_table(footprint: Footprint, card: Card | None = None) -> str:
         ),
         ("workspace", f.workspace, "estimate: cuDNN picks its engines on the card" * f.on_gpu),
         ("data buffers", f.data, ""),
+        ("tables", f.tables, "they grow with the data and the verification sets" * bool(f.tables)),
         ("test nets", f.test_nets, "beyond the arena that they share" * bool(f.tests)),
         (
             "runtime",
@@ -60,7 +62,9 @@ def as_table(footprint: Footprint, card: Card | None = None) -> str:
     if f.unified:
         rows.append(("unified memory", f.unified, "besides; it moves between card and host"))
     if f.on_gpu:
-        rows.append(("on the host", f.host_peak, "besides, roughly: libraries and prefetched batches"))
+        rows.append(
+            ("on the host", f.host_peak, "besides, roughly: libraries, tables and prefetched batches")
+        )
     if f.snapshot_bytes:
         rows.append(("a snapshot", f.snapshot_bytes, "on disk, for the whole job"))
     buffers = sorted([*f.lasting_buffers, *f.plan.offsets], key=lambda buffer: -buffer.nbytes)[

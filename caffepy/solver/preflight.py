@@ -49,5 +49,5 @@ def check_planned_run(training: Training, *, has_files: bool) -> None:
             plan_whole_test(net.graph)
     try:
         training.verifications.read_sets()
-    except MissingFile as error:  # The plan does not depend on them.
+    except MissingFile as error:  # The plan then leaves them out.
         log.warning(f"Training would stop at its verification: {error}")

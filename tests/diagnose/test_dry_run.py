@@ -13,7 +13,7 @@ from tests.support.paths import BENCHMARK_NETS
 from tests.support.training import saved_weights, write_images, write_job
 
 MIB = 2**20
-PARTS = ("parameters", "solver_state", "activations", "workspace", "data", "test_nets", "runtime")
+PARTS = ("parameters", "solver_state", "activations", "workspace", "data", "tables", "test_nets", "runtime")
 
 
 def deep_net(batch=16, extra=""):

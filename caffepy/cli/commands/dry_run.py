@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     footprint = plan.footprint(checks_run=bool(args.solver))
     report, text = summary.as_json(footprint, card), summary.as_table(footprint, card)
     if limit := args.device_memory:
-        report["max_batch_size"] = batch = plan.max_batch_size(limit)
+        report["max_batch_size"] = batch = plan.max_batch_size(limit, footprint.host_tables)
         report["advice"] = tips = advice(footprint, limit) if footprint.peak > limit else []
         text += f"\n\nIn {size_text(limit)}, "
         text += f"the largest batch that fits is {batch:,} a rank." if batch else "no batch fits."

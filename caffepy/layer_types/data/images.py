@@ -51,6 +51,13 @@ class SampleLayer(StreamedLayer):
     def sampling(self) -> Sampling:
         raise NotImplementedError
 
+    def table_bytes(self) -> int:
+        """Host memory that grows with the source. To count a remote one would be to download it."""
+        if not self.has_source or is_url(self.param.source):
+            return 0
+        with self.explaining():
+            return self.sampling().table_bytes(self.loader.dataset)
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         if self._image is None:
             self._set_up()

@@ -96,6 +96,8 @@ def _savings(footprint: Footprint) -> list[str]:
             tips.append("Set precision: BF16 in the solver, which halves the activations.")
     if footprint.test_nets > large:
         tips.append("Lower the test net's batch_size, and raise test_iter.")
+    if footprint.tables > large:
+        tips.append("Verify on a smaller set, or remove images_per_class: every rank holds their tables.")
     for layer in graph.layers:
         weights = max(layer.parameters, key=lambda parameter: parameter.data.nbytes, default=None)
         if weights is None or weights.data.nbytes <= large:

@@ -9,6 +9,7 @@ from math import prod
 from caffepy.devices.cuda.target import NCCL_BYTES, RUNTIME_BYTES
 from caffepy.devices.cuda.transfers import STAGING_BYTES
 from caffepy.graph import Graph, trace_fill
+from caffepy.layer_types.data.images import SampleLayer
 from caffepy.program import Buffer, Program, Role
 from caffepy.program.ops import Collective
 from caffepy.program.packing import pack
@@ -32,14 +33,19 @@ class Footprint:
     passes: Sequence[Program]  # the programs of one step
     tests: Sequence[tuple[Graph, Program]] = ()
     snapshot_bytes: int = 0  # of all ranks together
+    host_tables: int = 0  # what grows with the data and the verification sets
 
     @staticmethod
-    def of(training: Training) -> "Footprint":
+    def of(training: Training, host_tables: int | None = None) -> "Footprint":
+        """`host_tables`, if known from another batch size, saves reading the sources again."""
         passes = [compiled.program for compiled in training.step.passes]
         passes += [training.undo.program] if training.undo.program.ops else []
         verifying = (embedder.net for embedder in training.verifications.embedders.values())
         tests = [(net.graph, net.compiled().program) for net in (*training.tests, *verifying)]
-        return Footprint(training.graph, passes, tests, _snapshot_bytes(training))
+        if host_tables is None:
+            graphs = [training.graph, *(net.graph for net in training.tests)]
+            host_tables = sum(map(table_bytes, graphs)) + training.verifications.table_bytes()
+        return Footprint(training.graph, passes, tests, _snapshot_bytes(training), host_tables)
 
     @property
     def on_gpu(self) -> bool:
@@ -89,6 +95,10 @@ class Footprint:
         return self._lasting_bytes[Role.DATA] + self._host_bytes(self.graph)
 
     @property
+    def tables(self) -> int:
+        return 0 if self.on_gpu else self.host_tables
+
+    @property
     def test_nets(self) -> int:
         """What they add: their own buffers, and any growth of the arena, which they share."""
         return self._test_buffers + self.arena - max(self.plan.nbytes, self._fill_arena)
@@ -114,7 +124,8 @@ class Footprint:
 
     @property
     def outside_arena(self) -> int:
-        return self._lasting_bytes.total() + self._host_bytes(self.graph) + self._test_buffers + self.runtime
+        on_host = self._host_bytes(self.graph) + self.tables
+        return self._lasting_bytes.total() + on_host + self._test_buffers + self.runtime
 
     @property
     def peak(self) -> int:
@@ -127,7 +138,8 @@ class Footprint:
             return self.peak
         graphs = [self.graph, *(graph for graph, _ in self.tests)]
         batches = sum(layer.host_bytes for graph in graphs for layer in graph.data_layers)
-        return self._interpreter_bytes + _CUDA_LIBRARIES + STAGING_BYTES + batches + self.unified
+        libraries = self._interpreter_bytes + _CUDA_LIBRARIES + STAGING_BYTES
+        return libraries + batches + self.host_tables + self.unified
 
     @property
     def communicated(self) -> Counter[str]:
@@ -173,6 +185,10 @@ class Footprint:
 
     def _host_bytes(self, graph: Graph) -> int:
         return 0 if self.on_gpu else sum(layer.host_bytes for layer in graph.data_layers)
+
+
+def table_bytes(graph: Graph) -> int:
+    return sum(layer.table_bytes() for layer in graph.data_layers if isinstance(layer, SampleLayer))
 
 
 def size_text(nbytes: float) -> str:
