@@ -19,9 +19,9 @@ from caffepy.data.images import Decoding
 from caffepy.data.progress import with_progress
 from caffepy.data.samples import Array, BadRecord, Indices, Sample
 from caffepy.data.sources.base import Writer
+from caffepy.data.sources.changes import checked_after
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.formats import WRITERS
-from caffepy.data.sources.in_use import checked_after
 from caffepy.errors import UserError
 from caffepy.files import StrPath, atomic_folder, draft_folder, drafts_beside, publish
 

@@ -15,7 +15,6 @@ from caffepy.data.convert import Destination, Recoding, convert
 from caffepy.data.images import Decoding
 from caffepy.data.outputs.soft_targets import DATASET, Provenance, TargetFile
 from caffepy.data.samples import Damage, Sample
-from caffepy.data.sources import in_use
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.datum import serialize_datum
 from caffepy.data.store import kept
@@ -181,7 +180,7 @@ def open_files():
 
 @pytest.mark.parametrize("kind", ["lmdb", "webdataset", "recordio", "mxrecord", "hdf5", "HDF5Data"])
 def test_open_files_do_not_grow_with_the_shards(kind, monkeypatch):
-    monkeypatch.setattr(in_use, "MAX_OPEN_FILES", 3)
+    monkeypatch.setattr("caffepy.data.sources.open_files.MAX_OPEN_FILES", 3)
     monkeypatch.setattr(kept, "_SMALL", 0)  # Every index is mapped.
     contents = map(encoded, IMAGES) if kind == "mxrecord" else IMAGES
     write_dataset("db", contents, LABELS, kind.replace("HDF5Data", "hdf5"), shard_size=1)

@@ -190,3 +190,10 @@ def test_shards_as_split_makes_them():
     batch = read_all("housing.data.*")
     np.testing.assert_array_equal(batch["image"][:, 0, 0], rows[:, :2])
     np.testing.assert_array_equal(batch["label"], rows[:, 2])
+
+
+def test_shards_whose_columns_are_in_another_order():
+    Path("1.csv").write_text("a,b,label\n1,2,0\n")
+    Path("2.csv").write_text("b,a,label\n2,1,0\n")
+    with pytest.raises(UserError, match=r"2\.csv: its columns are in another order than in 1\.csv"):
+        read_all("*.csv")

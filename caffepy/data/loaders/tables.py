@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.samples import Array, BadRecord, Field, Indices
+from caffepy.data.sources.changes import Watch, checked_after
 from caffepy.data.sources.hdf5 import Table
-from caffepy.data.sources.in_use import MAX_OPEN_FILES, Watch, checked_after
+from caffepy.data.sources.open_files import MAX_OPEN_FILES
 from caffepy.data.sources.paths import expand
 from caffepy.errors import UserError
 from caffepy.files import MissingFile, on_disk, open_input, read_as_written

@@ -12,7 +12,7 @@ from caffepy.data import images
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.order.hashing import below, hashed
 from caffepy.data.samples import Array, BadRecord, Field, Indices
-from caffepy.data.sources.in_use import ImageFiles, Watch
+from caffepy.data.sources.changes import ImageFiles, Watch
 from caffepy.errors import UserError
 from caffepy.files import on_disk, read_as_written
 from caffepy.text import lines

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from caffepy.data.samples import Array, BadRecord, Indices
+from caffepy.data.sources.changes import checked_after
 from caffepy.data.sources.hdf5 import Table, open_hdf5
-from caffepy.data.sources.in_use import checked_after
 from caffepy.errors import UserError
 
 DATASET = "targets"

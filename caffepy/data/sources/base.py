@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from caffepy.data.samples import Array, BadRecord, Label, Sample, class_id
-from caffepy.data.sources.in_use import File, Watch, checked_after
+from caffepy.data.sources.changes import Watch, checked_after
+from caffepy.data.sources.open_files import File
 from caffepy.data.store.kept import Arrays, kept_arrays, version_of
 
 _INDEX_VERSION = 2  # Raise it whenever a file would now give other samples.
@@ -59,6 +60,9 @@ class Shard:
     def doubts(self) -> list[str]:
         """What was read in one way and may be meant in another."""
         return []
+
+    def check_agrees_with(self, first: "Shard") -> None:
+        """Refuses a shard whose values mean something else than those of the source's first."""
 
     def check_unchanged(self) -> None:
         for watch in self.watches:

@@ -16,9 +16,9 @@ from caffepy import log
 from caffepy.data.images import Decoding
 from caffepy.data.samples import Array, BadRecord, Damage, Indices, Label, Sample
 from caffepy.data.sources.base import Choices, Shard
+from caffepy.data.sources.changes import checked_after
 from caffepy.data.sources.formats import open_shard
 from caffepy.data.sources.image_list import ImageList
-from caffepy.data.sources.in_use import checked_after
 from caffepy.data.sources.paths import expand
 from caffepy.data.store.kept import digest
 from caffepy.errors import UserError
@@ -160,6 +160,7 @@ class Dataset:
             for name in names:
                 shard, problems = tasks[name].result()
                 shards.append(shard)
+                shard.check_agrees_with(shards[0])
                 for problem in problems:
                     self.damage.found(problem)
         finally:

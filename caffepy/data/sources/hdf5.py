@@ -24,7 +24,8 @@ from caffepy.data.samples import (
     runs,
 )
 from caffepy.data.sources.base import Choices, Shard, Writer, stored_label
-from caffepy.data.sources.in_use import File, Reopened, Watch
+from caffepy.data.sources.changes import Watch
+from caffepy.data.sources.open_files import File, Reopened
 from caffepy.errors import UserError, suggest
 from caffepy.files import MissingFile, on_disk, open_input
 

@@ -12,7 +12,7 @@ from caffepy import log
 from caffepy.data.images import SUFFIXES
 from caffepy.data.samples import BadRecord, Sample, class_id, spread_over
 from caffepy.data.sources.base import Choices, IndexedShard
-from caffepy.data.sources.in_use import ImageFiles
+from caffepy.data.sources.changes import ImageFiles
 from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError

@@ -13,8 +13,8 @@ from pathlib import Path
 from caffepy import log
 from caffepy.data.samples import Sample
 from caffepy.data.sources.base import Choices, Writer, write_error
+from caffepy.data.sources.changes import Watch
 from caffepy.data.sources.datum import serialize_datum
-from caffepy.data.sources.in_use import Watch
 from caffepy.data.sources.lmdb import LmdbShard, LmdbWriter
 from caffepy.data.store.kept import kept_folder, version_of
 from caffepy.errors import UserError

@@ -18,8 +18,8 @@ import numpy as np
 
 from caffepy.data.samples import BadRecord, Sample
 from caffepy.data.sources.base import Choices, IndexedShard, Writer, write_error
+from caffepy.data.sources.changes import InputChanged
 from caffepy.data.sources.datum import parse_datum, serialize_datum
-from caffepy.data.sources.in_use import InputChanged
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 

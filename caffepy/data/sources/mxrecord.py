@@ -12,7 +12,7 @@ import numpy as np
 from caffepy.data import images
 from caffepy.data.samples import Array, BadRecord, Sample, check_record_size
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
-from caffepy.data.sources.in_use import Watch
+from caffepy.data.sources.changes import Watch
 from caffepy.data.store.kept import Arrays, version_of
 from caffepy.errors import UserError
 from caffepy.files import read_text

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffepy.data.samples import Array, BadRecord, Sample
-from caffepy.data.sources.base import IndexedShard
+from caffepy.data.sources.base import IndexedShard, Shard
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 from caffepy.files import read_text
@@ -55,7 +55,16 @@ class TextShard(IndexedShard):
             table, labels = np.delete(table, self._label_column, axis=1), table[:, self._label_column]
         if len(table) > 4 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all():
             self._doubt = ": its first feature counts the rows; if those are row numbers, remove the column"
-        return {"rows": table, "labels": labels, "lines": np.array(numbers)}
+        names = np.array(dialect.names(header), str)
+        return {"rows": table, "labels": labels, "lines": np.array(numbers), "names": names}
+
+    def check_agrees_with(self, first: Shard) -> None:
+        if isinstance(first, TextShard):
+            mine, theirs = (shard.index["names"].tolist() for shard in (self, first))
+            if mine != theirs and sorted(mine) == sorted(theirs):
+                raise UserError(
+                    f"{self.name}: its columns are in another order than in {first.name}; sort them."
+                )
 
     def read(self, index: int) -> Sample:
         return Sample(self.rows[index].reshape(1, 1, -1), self.index["labels"].item(index))

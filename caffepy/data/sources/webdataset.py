@@ -23,7 +23,7 @@ from caffepy.data import images
 from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Sample, channels_last, class_id
 from caffepy.data.sources import tar
 from caffepy.data.sources.base import Choices, IndexedShard, Writer
-from caffepy.data.sources.in_use import Watch
+from caffepy.data.sources.changes import Watch
 from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
 from caffepy.errors import UserError
