@@ -91,6 +91,14 @@ def too_large(path: StrPath, max_bytes: int) -> UserError:
     )
 
 
+def require_writable(path: str) -> None:
+    """For a file that is written only after long work."""
+    if obstacle := obstacle_to_writing(path, is_folder=False):
+        raise UserError(f"{path}: cannot be written: {obstacle}; write elsewhere.")
+    if not Path(path).parent.is_dir():
+        raise UserError(f"{path}: the folder {Path(path).parent} does not exist; create it.")
+
+
 def write_text(path: StrPath, text: str) -> None:
     with atomic_file(path) as file:
         file.write(text.encode(errors="surrogateescape"))

@@ -1,5 +1,6 @@
 """Signals as requests, which a run serves where it is safe to."""
 
+import os
 import signal
 import threading
 import time
@@ -62,13 +63,16 @@ class Requests:
 
     @contextmanager
     def _handling(self, effects: Mapping[int, Effect]) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        if not _is_main_thread():
             yield
             return
-        is_over = threading.Event()
+        is_over, process = threading.Event(), os.getpid()
         previous: dict[int, Any] = {}
 
         def handle(number: int, frame: FrameType | None) -> None:
+            if os.getpid() != process:  # A Python layer's worker, which must still end when told to.
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
             self.snapshot |= effects[number] == "snapshot"
             if effects[number] != "stop":
                 return
@@ -93,6 +97,29 @@ class Requests:
         if since is not None and time.monotonic() - since > PATIENCE_SECONDS:
             self._abandonable_since = time.monotonic()  # Cleaning up after it gets the same time.
             raise Stopped
+
+
+@contextmanager
+def exiting_on_termination() -> Iterator[None]:
+    """SIGTERM unwinds the stack as Ctrl-C does, so that half-written files are removed."""
+
+    def leave(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one does not wait.
+        raise SystemExit(128 + number)
+
+    is_ours = _is_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if is_ours:
+        signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _is_main_thread() -> bool:
+    """Only that one gets signals."""
+    return threading.current_thread() is threading.main_thread()
 
 
 def _remind(wait_for_end: Callable[[float], bool]) -> None:

@@ -8,13 +8,13 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from types import ModuleType
 
 from caffepy import __version__, log
 from caffepy.cli import commands
 from caffepy.cli.flags import Parser, canonical
 from caffepy.errors import UserError, suggest
+from caffepy.signals import exiting_on_termination
 
 
 def command_names() -> list[str]:
@@ -92,7 +92,7 @@ def _run(name: str, args: argparse.Namespace) -> int:
     command = load_command(name)
     try:
         # Loading the libraries and joining the job take a while, so a command may set its signals first.
-        with getattr(command, "signals", nullcontext)(args):
+        with command.signals(args) if hasattr(command, "signals") else exiting_on_termination():
             from caffepy.comm import shared_fate
 
             with shared_fate():

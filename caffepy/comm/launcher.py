@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import stat
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,7 +69,25 @@ def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
         raise UserError(f"{ranks} GPUs need a process each, but mpirun is missing. {_INSTALL}")
     inherited = {name: value for name, value in os.environ.items() if name not in _ALLOCATION}
     words = [mpirun, "-np", str(ranks), "-host", f"localhost:{ranks}", sys.executable, *arguments]
+    _outlast_readers()
     os.execve(mpirun, words, _OPEN_MPI_SETTINGS | inherited)
+
+
+def _outlast_readers() -> None:
+    """mpirun kills its ranks once a pipe that it writes to is closed, as by Ctrl-C on `| tee log`.
+    So a relay, which no signal from the terminal reaches, goes on reading in that case."""
+    relays: dict[int, subprocess.Popen[bytes]] = {}  # by pipe, since both streams may go to one
+    for stream in (1, 2):
+        if stat.S_ISFIFO((status := os.fstat(stream)).st_mode):
+            relay = relays[status.st_ino] = relays.get(status.st_ino) or subprocess.Popen(
+                ["/bin/sh", "-c", "cat; exec cat >/dev/null"],
+                stdin=subprocess.PIPE,
+                stdout=stream,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            assert relay.stdin
+            os.dup2(relay.stdin.fileno(), stream)
 
 
 def start_mpi(launched: Launch) -> Any:

@@ -26,6 +26,11 @@ def check_snapshot_names(training: Training) -> None:
             check_layer_name(name)
 
 
+def check_snapshots(training: Training) -> None:
+    check_snapshot_names(training)
+    SnapshotFolder.of(training.param).check()
+
+
 def check_side_outputs(param: pb.SolverParameter) -> None:
     """A wrong path is the user's mistake. A full disk is not, and is only warned of."""
     for field, is_folder in (("metrics_file", False), ("tensorboard_dir", True)):
@@ -36,13 +41,10 @@ def check_side_outputs(param: pb.SolverParameter) -> None:
 def check_planned_run(training: Training, *, has_files: bool) -> None:
     """What `train` finds out as it starts. Without `has_files`, the plan is for another machine."""
     param = training.param
-    saves = param.snapshot_after_train or 0 < param.snapshot <= param.max_iter
-    if saves:
-        check_snapshot_names(training)
+    if param.snapshot_after_train or 0 < param.snapshot <= param.max_iter:
+        (check_snapshots if has_files else check_snapshot_names)(training)
     if not has_files:
         return
-    if saves:
-        SnapshotFolder.of(param).check()
     check_side_outputs(param)
     for net, batches in zip(training.tests, param.test_iter, strict=True):
         if batches == 0:

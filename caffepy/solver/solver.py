@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from caffepy import comm, log
@@ -24,7 +24,7 @@ from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed
 from caffepy.solver.stepper import Stepper
 from caffepy.solver.testing import Tester
 from caffepy.solver.training import Training
-from caffepy.solver.undo import undone
+from caffepy.solver.undo import Checkpoint
 
 
 class Solver:
@@ -70,7 +70,8 @@ class Solver:
         guard.together(lambda: self.training.verifications.open(self.runtime))
         self._monitor: Monitor | None = None
         self._saved_at: int | None = None
-        self._is_prepared = False
+        self._before_test: tuple[int, Checkpoint] | None = None
+        self._is_prepared = self._has_foreseen = False
         self._displayed = (0, 0.0)
         with guard.phase():
             self._initialise(resumed)
@@ -110,10 +111,8 @@ class Solver:
 
     def step(self, count: int = 1) -> bool:
         """Makes `count` updates, whatever `max_iter` is. False if a stop was requested first."""
-        if not self._is_prepared and (
-            snapshots := self._times_due(self.param.snapshot, self.iteration + count)
-        ):
-            self._prepare_snapshots(snapshots)
+        if self.param.snapshot > 0 and not self._is_prepared:
+            self._foresee_snapshots(self._times_due(self.param.snapshot, self.iteration + count))
         with log.never_blocking():
             return self._losing_nothing(partial(self._take_steps, count), saves=self.param.snapshot > 0)
 
@@ -123,11 +122,12 @@ class Solver:
         self.world.activity.task, self.world.activity.iteration = "testing", self.iteration
         statistics = [parameter for parameter in self.training.graph.parameters if parameter.is_statistic]
         consistency.take_from_first_rank(self.runtime, statistics)
-        with self._undone():
+        with self._checkpoint() as before:
             for number, tester in enumerate(self.testers):
                 self._run_test(number, tester)
             for scope, values in self.training.verifications.run(self.iteration, self._guard).items():
                 self._record(self.iteration, scope, values)
+        self._before_test = (self.iteration, before)
         # The ranks had other test batches, and must not go on to train with other statistics.
         moved = self.training.moved_by_tests
         consistency.take_from_first_rank(self.runtime, [each for each in statistics if each.data in moved])
@@ -182,12 +182,24 @@ class Solver:
         self.snapshots.prepare(self.iteration, count)
         self._is_prepared = True
 
+    def _foresee_snapshots(self, count: int) -> None:
+        """`count` are due in this call. If none is, a script may never get to one, and is only warned."""
+        if count:
+            self._prepare_snapshots(count)
+        elif not self._has_foreseen and self.world.rank == 0:
+            self._has_foreseen = True
+            try:
+                preflight.check_snapshots(self.training)
+            except UserError as error:
+                log.warning(f"The first snapshot will fail: {error}")
+
     def _try_tests(self) -> None:
         """Unless the first test comes at once anyway."""
         if self._times_due(self.param.test_interval, self.param.max_iter) and not self._is_test_due():
-            with self._undone(always=True):
+            with self._checkpoint() as before:
                 for tester in self.testers:
                     tester.try_a_batch(self.iteration)
+            before.restore()
 
     @contextmanager
     def _monitored(self) -> Iterator[None]:
@@ -202,7 +214,8 @@ class Solver:
     def _losing_nothing(self, work: Callable[[], None], *, saves: bool) -> bool:
         """However the work ends, its last good step is saved. False after a stop."""
         try:
-            work()
+            with self._undoing_the_test_before_a_failed_step():
+                work()
         except Stopped:
             if saves and self._saved_at != self.iteration:
                 self.snapshot()
@@ -215,6 +228,17 @@ class Solver:
                 self._save_after(error)
             raise
         return True
+
+    @contextmanager
+    def _undoing_the_test_before_a_failed_step(self) -> Iterator[None]:
+        """A run that goes on from that step begins with the test."""
+        self._before_test = None
+        try:
+            yield
+        except BaseException:
+            if self._before_test and self._before_test[0] == self.iteration:
+                self._before_test[1].restore()
+            raise
 
     def _save_after(self, failure: BaseException) -> None:
         """The failure is what the user must hear of, so another one here is only a warning."""
@@ -269,10 +293,10 @@ class Solver:
             log.info(line)
         self._record(iteration, f"test{number or ''}", scalars(outputs))
 
-    def _undone(self, *, always: bool = False) -> AbstractContextManager[None]:
-        moved = [*(self.training.moved_by_steps | self.training.moved_by_tests)]
+    def _checkpoint(self) -> Checkpoint:
+        moved = self.training.moved_by_steps | self.training.moved_by_tests
         sources = [source for graph in self._graphs for source in graph.data_layers]
-        return undone(self.runtime, moved, sources, always=always)
+        return Checkpoint(self.runtime, moved, sources)
 
     def _times_due(self, interval: int, last: int) -> int:
         """After this iteration, and up to the `last`."""
@@ -306,7 +330,7 @@ class Solver:
             log.info("\n".join(debug_lines(self.training.net, self.training.step.layout.gradients)))
 
     def _conclude(self) -> None:
-        with self._undone():
+        with self._checkpoint():
             if self._is_due(self.param.display):
                 own = self.stepper.losses.smoothed(self.iteration, self.stepper.forward())
                 loss = Mean(Scores(own, {})).over_ranks().loss

@@ -2,8 +2,7 @@
 
 The learned weights need no copy, since a failure stops their updates."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 
 from caffepy.graph import Graph
 from caffepy.layer_types import DataLayer, Layer
@@ -47,24 +46,27 @@ class Undo:
             runtime.memory.write(words, runtime.memory.read(copy))
 
 
-@contextmanager
-def undone(
-    runtime: Runtime, moved: Sequence[Tensor], sources: Sequence[DataLayer], *, always: bool = False
-) -> Iterator[None]:
-    """The same on the host, around passes that update nothing: if they raise, or else `always`."""
-    values = {x: runtime.memory.read(x) for x in moved}
-    positions = {source: source.position for source in sources}
-    must_undo = True
-    try:
-        yield
-        must_undo = always
-    finally:
-        if must_undo:
-            runtime.clear_errors()
-            for x, array in values.items():
-                runtime.memory.write(x, array)
-            for source, position in positions.items():
-                source.position = position
+class Checkpoint:
+    """The same on the host, for passes that update nothing. It is restored if its `with` block raises."""
+
+    def __init__(self, runtime: Runtime, moved: Iterable[Tensor], sources: Iterable[DataLayer]) -> None:
+        self._runtime = runtime
+        self._values = {x: runtime.memory.read(x) for x in moved}
+        self._positions = {source: source.position for source in sources}
+
+    def __enter__(self) -> "Checkpoint":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind:
+            self.restore()
+
+    def restore(self) -> None:
+        self._runtime.clear_errors()
+        for x, values in self._values.items():
+            self._runtime.memory.write(x, values)
+        for source, position in self._positions.items():
+            source.position = position
 
 
 def _as_words(x: Tensor) -> Tensor:

@@ -5,7 +5,10 @@ import re
 import numpy as np
 import pytest
 
+import caffepy
+from caffepy.schema import pb
 from tests.support import cli
+from tests.support.layers import layer
 from tests.support.mpi import run_ranks
 from tests.support.training import BODY, DATA, messages, saved_weights, write_job
 
@@ -69,3 +72,77 @@ def test_auto_starts_from_the_weights_and_later_resumes(images, tmp_path):
     assert "Loaded from" in fresh and "Resuming" not in fresh
     assert "Loaded from" not in resumed and "run_iter_2.solverstate" in resumed
     assert "Snapshotting" not in finished and "Optimization Done." in finished
+
+
+def train(solver, *flags):
+    return cli.run("train", "--cpu", "--solver", solver, *flags).stderr
+
+
+@pytest.mark.parametrize(("values", "rate"), [([15], 1), ([2, 4, 6, 8], 1 / 16)])
+def test_edited_stepvalues_count_from_the_start(values, rate, images, tmp_path):
+    fields = {"base_lr": 1, "lr_policy": "'multistep'", "gamma": 0.5, "display": 1, "clip_gradients": 1e-3}
+    train(write_job(tmp_path, images, max_iter=10, stepvalue=5, **fields))
+    log = train(write_job(tmp_path, images, max_iter=11, stepvalue=values, **fields), "--snapshot=auto")
+    assert f"Iteration 10, lr = {rate:g}" in messages(log)
+
+
+def test_a_window_of_losses_that_is_not_full_yet(images, tmp_path):
+    """Caffe's snapshots hold no losses."""
+    train(write_job(tmp_path, images, max_iter=5))
+    own = pb.SolverState.FromString((tmp_path / "run_iter_5.solverstate").read_bytes())
+    caffes = pb.SolverState(iter=5, learned_net=own.learned_net, history=own.history)
+    (tmp_path / "caffe.solverstate").write_bytes(caffes.SerializeToString())
+    solver = write_job(tmp_path, images, max_iter=12, display=1, average_loss=20, snapshot=7)
+    unbroken, resumed = (
+        train(solver, "--snapshot", tmp_path / f"{name}.solverstate") for name in ("caffe", "run_iter_7")
+    )
+    assert results_from(resumed, 7) == results_from(unbroken, 7)
+
+
+ONLY_TESTED = "include { phase: TEST }"
+
+
+def test_a_layer_of_the_test_net_alone_keeps_the_weights_it_was_given(images, tmp_path):
+    product = 'inner_product_param { num_output: 1 weight_filler { type: "xavier" } }'
+    probe = layer("InnerProduct", f"{product} FIELDS", "data", "probe", "probe")
+    train(write_job(tmp_path / "first", images, body=BODY + probe.replace("FIELDS", ""), random_seed=1))
+    solver = write_job(tmp_path, images, body=BODY + probe.replace("FIELDS", ONLY_TESTED), **COMMON)
+    unbroken = train(solver, "--weights", tmp_path / "first" / "run_iter_20.caffemodel")
+    resumed = train(solver, "--snapshot", tmp_path / "run_iter_7.solverstate")
+    assert results_from(resumed, 7) == results_from(unbroken, 7)
+
+
+class RunningSum(caffepy.Layer):
+    """Its blob moves in forward, and so differs between the ranks."""
+
+    def setup(self, bottom, top):
+        self.blobs.add_blob(1)
+        top[0].reshape(1)
+
+    def forward(self, bottom, top):
+        self.blobs[0].data[...] += bottom[0].data.sum()
+        top[0].data[...] = self.blobs[0].data
+
+
+def run_each_twice(solvers):
+    return [run_twice(solver.parent, solver) for solver in solvers]
+
+
+def test_what_each_rank_moves_by_itself(images, tmp_path):
+    def norm(fields, name="bn", top="conv"):
+        return layer("BatchNorm", fields, "conv", top, name)
+
+    def with_layers(layers):
+        return BODY.replace('layer { name: "relu"', layers + 'layer { name: "relu"')
+
+    moving = f"{ONLY_TESTED} batch_norm_param {{ use_global_stats: false }}"
+    frozen = "include { phase: TRAIN } batch_norm_param { use_global_stats: true }"
+    python = f'param {{ lr_mult: 0 }} python_param {{ module: "{__name__}" layer: "RunningSum" }}'
+    bodies = [
+        with_layers(norm(frozen) + norm(moving)),
+        BODY + layer("Python", python, "label", "sum"),
+        BODY + layer("Python", f"{python} {ONLY_TESTED}", "label", "sum"),
+    ]
+    solvers = [write_job(tmp_path / str(k), images, body=body, **COMMON) for k, body in enumerate(bodies)]
+    for runs in run_ranks(2, run_each_twice, solvers)[0]:
+        assert_equal_runs(*runs)

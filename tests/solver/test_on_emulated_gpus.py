@@ -33,7 +33,7 @@ def test_a_failure_that_is_seen_late_is_still_traced(tmp_path):
     solver = overflowing_job(tmp_path, 4, snapshot=4)
     log = on_two_gpus("train", "--solver", solver, status=1)
     assert log.count("at iteration 5") == 1 and "the output of layer 'gain'" in log
-    assert saved_iterations(tmp_path) == [4]
+    assert saved_iterations(tmp_path) == [4, 5]
 
 
 def test_steps_are_timed(images, tmp_path):

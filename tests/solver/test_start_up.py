@@ -1,9 +1,20 @@
 """What is refused or warned of before the first step."""
 
+import os
+
 import pytest
 
+import caffepy
 from tests.support import cli
-from tests.support.training import messages, write_job
+from tests.support.layers import layer
+from tests.support.training import BODY, messages, write_job
+
+NOISE = """layer {{ name: "data" type: "DummyData" top: "data" top: "label"
+  dummy_data_param {{ shape {{ dim: [4, 3, 8, 8] }} shape {{ dim: 4 }} }} }}"""
+
+
+def python_layer(module, name):
+    return layer("Python", f'python_param {{ module: "{module}" layer: "{name}" }}', "label", "mine")
 
 
 @pytest.mark.parametrize(
@@ -40,3 +51,73 @@ def test_a_run_of_no_steps_is_warned_of(images, tmp_path):
     log = cli.run("train", "--cpu", "--solver", write_job(tmp_path, images, max_iter=None)).stderr
     (warning,) = messages(log, "W")
     assert "nothing will be trained" in warning
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"lr_policy": "'multi_step'"}, "lr_policy 'multi_step' is unknown"),
+        ({"lr_policy": "'step'", "gamma": 0.1}, "needs stepsize"),
+        ({"snapshot": -1}, "snapshot must be"),
+        ({"iter_size": 0}, "iter_size"),
+        ({"average_loss": 0}, "average_loss"),
+        (
+            {"body": BODY.replace('name: "fc"', 'name: "fc/"'), "snapshot_format": "HDF5"},
+            "cannot hold this name",
+        ),
+        ({"body": BODY.replace('name: "fc"', 'name: "conv"')}, "an earlier layer with weights has this name"),
+        ({"snapshot_prefix": "'/absent/volume/run'"}, "/absent/volume does not exist"),
+        ({"snapshot_prefix": f"'{__file__}/run'"}, "is not a folder"),
+        ({"metrics_file": r"'logs\0901.jsonl'"}, "metrics_file: cannot write"),
+        ({"metrics_file": "'.'"}, "metrics_file: cannot write"),
+        ({"tensorboard_dir": f"'{__file__}'"}, "tensorboard_dir: cannot write"),
+        ({"data": NOISE, "test_iter": 0, "test_interval": 10}, "cannot test every sample once"),
+        ({"verification": f"{{ pairs: '{__file__}' blob: 'fc' }}"}, "test_start_up.py"),
+        ({"body": BODY + python_layer("./mine", "Mine")}, "not a path like './mine'"),
+        ({"body": BODY + python_layer("pathlib", "Path")}, "derives from caffe.Layer"),
+    ],
+)
+def test_the_dry_run_refuses_what_training_would(fields, message, images, tmp_path):
+    solver = write_job(tmp_path, images, display=1, **fields)
+    assert message in cli.refused("dry-run", "--cpu", "--solver", solver)
+    log = cli.run("train", "--cpu", "--solver", solver, status=1).stderr
+    assert message in "".join(messages(log, "E")) and "Iteration" not in log
+
+
+def test_a_test_net_that_cannot_run_is_found_before_the_first_step(images, tmp_path):
+    narrow = layer(
+        "InnerProduct", "inner_product_param { num_output: 2 } include { phase: TEST }", "pool", "two"
+    )
+    body = BODY + narrow + layer("Accuracy", "include { phase: TEST }", "two label", "right")
+    fields = {"test_iter": 1, "test_interval": 10, "test_initialization": "false", "display": 1}
+    log = cli.run(
+        "train", "--cpu", "--solver", write_job(tmp_path, images, body=body, **fields), status=1
+    ).stderr
+    assert "layer 'Accuracy'" in log and "Iteration" not in log
+
+
+def test_a_script_hears_of_a_snapshot_that_would_fail_before_it_steps(images, tmp_path, capsys):
+    solver = caffepy.get_solver(
+        write_job(tmp_path, images, snapshot=5, snapshot_prefix="'/absent/volume/run'")
+    )
+    solver.step(1)
+    solver.step(1)
+    assert capsys.readouterr().err.count("/absent/volume does not exist") == 1
+    with pytest.raises(caffepy.UserError, match="/absent/volume does not exist"):
+        solver.step(10)
+    assert solver.iter == 2
+
+
+def test_weights_in_a_folder_whose_name_is_not_utf8(images, tmp_path):
+    solver, folder = write_job(tmp_path, images, max_iter=1), tmp_path / os.fsdecode(b"mod\xe8les")
+    cli.run("train", "--cpu", "--solver", solver)
+    folder.mkdir()
+    weights = (tmp_path / "run_iter_1.caffemodel").rename(folder / "start.caffemodel")
+    for command in (["train"], ["time", "--iterations=1"]):
+        assert "Loaded from" in cli.run(*command, "--cpu", "--solver", solver, "--weights", weights).stderr
+
+
+@pytest.mark.parametrize("command", ["time", "compute_image_mean"])
+def test_other_commands_look_at_their_output_before_their_work(command, images, tmp_path):
+    words = ["--cpu", "--solver", "absent.prototxt", "--trace"] if command == "time" else ["absent"]
+    assert "does not exist; create it" in cli.refused(command, *words, tmp_path / "missing" / "output")

@@ -26,10 +26,13 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.data.samples import Damage
     from caffepy.data.sources.base import Choices
     from caffepy.data.sources.dataset import Dataset
+    from caffepy.files import require_writable
     from caffepy.weights import write_blob
 
     if not conversion.is_first_rank():
         return
+    if args.output:
+        require_writable(str(args.output))
     choices = Choices(args.image_field, args.label_field, args.label_column)
     dataset = Dataset.open(args.source, args.backend, choices, Damage(option=None))
     mean = mean_image(dataset, conversion.decoding(args), len(usable_cores()))

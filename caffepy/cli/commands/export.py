@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from caffepy.files import require_writable
     from caffepy.interchange.exporting import Export
     from caffepy.program import Precision
     from caffepy.runtime.opening import device_request, open_runtime
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
     runtime = open_runtime(replace(device_request(args.cpu, args.gpu), precision=Precision.FP32), seed=0)
     if runtime.job.rank > 0:
         return
+    for output in outputs:
+        require_writable(str(output))
     export = Export(
         backbone_from(args, runtime.job),
         args.weights,

@@ -27,6 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from caffepy import comm
+    from caffepy.files import require_writable
+
+    if args.trace and comm.world().rank == 0:
+        require_writable(str(args.trace))
     (_time_solver if args.solver else _time_model)(args)
 
 
@@ -34,12 +39,13 @@ def _time_solver(args: argparse.Namespace) -> None:
     from caffepy.diagnose.timing import time_solver
     from caffepy.schema import read_solver
     from caffepy.solver.solver import Solver
+    from caffepy.text import decoded
 
     if args.phase != "TRAIN":
         args.usage_error("--phase goes with --model; a solver's steps are always in the TRAIN phase")
     param = read_solver(args.solver)
     if args.weights:
-        param.weights[:] = [args.weights]
+        param.weights[:] = [decoded(args.weights)]
     apply_state_flags(args, param.train_state)
     with closing(Solver(param, request_devices(args, param))) as solver:
         time_solver(solver, args.iterations, args.trace)
