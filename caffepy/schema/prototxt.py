@@ -11,6 +11,7 @@ from caffepy.proto import caffe_pb2 as pb
 from caffepy.schema.origin import without_origins
 from caffepy.schema.parser import parse
 from caffepy.schema.upgrade import upgrade_net, upgrade_solver
+from caffepy.text import decoded
 
 MAX_BYTES = 16 * 2**20
 
@@ -47,4 +48,4 @@ def _read(path: StrPath) -> tuple[str, str]:
         raise UserError(f"{path}: this is a binary file, not a prototxt; check the order of the arguments.")
     if not text.strip():
         raise UserError(f"{path}: the file is empty; check the path, or save the file again.")
-    return text, os.fsencode(path).decode(errors="replace")
+    return text, decoded(os.fspath(path))

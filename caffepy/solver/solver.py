@@ -136,7 +136,7 @@ class Solver:
         """The files appear a moment later; `snapshots.wait()` waits for them."""
         stepper, iteration = self.stepper, self.iteration
         if stepper.damage:
-            raise UserError(f"no snapshot is saved, since {stepper.damage}; restore an earlier one")
+            raise UserError(f"no snapshot is saved, since {stepper.damage}; resume from an earlier one")
         stepper.check()
         self.world.activity.task = "saving a snapshot"
         rate_step = stepper.schedule.steps_passed(iteration - 1)
@@ -254,6 +254,8 @@ class Solver:
 
     def _take_steps(self, count: int) -> None:
         param, schedule, stop = self.param, self.stepper.schedule, False
+        if self.stepper.damage:
+            raise UserError(f"training cannot go on, since {self.stepper.damage}; restore a snapshot")
         self._displayed = (self.iteration, time.perf_counter())
         for iteration in range(self.iteration, self.iteration + count):
             if self._is_test_due():

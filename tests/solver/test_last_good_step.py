@@ -126,6 +126,19 @@ def test_diverged_weights_are_not_saved(images, tmp_path):
     assert "no snapshot is saved, since" in log and saved_iterations(tmp_path) == []
 
 
+def test_a_script_cannot_go_on_with_them_but_can_restore(images, tmp_path):
+    solver = caffepy.get_solver(write_job(tmp_path, images, base_lr=1e12))
+    solver.snapshot()
+    with pytest.raises(caffepy.UserError, match="not finite"):
+        solver.step(100)
+    for call in (solver.snapshot, partial(solver.step, 1)):
+        with pytest.raises(caffepy.UserError, match=", since the"):
+            call()
+    solver.restore(tmp_path / "run_iter_0.solverstate")
+    solver.step(1)
+    assert solver.iter == 1
+
+
 class FailsInBackward(Layer):
     """A layer that does not say that it may fail."""
 

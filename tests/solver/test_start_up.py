@@ -7,7 +7,7 @@ import pytest
 import caffepy
 from tests.support import cli
 from tests.support.layers import layer
-from tests.support.training import BODY, messages, write_job
+from tests.support.training import BODY, messages, saved_iterations, write_job
 
 NOISE = """layer {{ name: "data" type: "DummyData" top: "data" top: "label"
   dummy_data_param {{ shape {{ dim: [4, 3, 8, 8] }} shape {{ dim: 4 }} }} }}"""
@@ -115,6 +115,14 @@ def test_weights_in_a_folder_whose_name_is_not_utf8(images, tmp_path):
     weights = (tmp_path / "run_iter_1.caffemodel").rename(folder / "start.caffemodel")
     for command in (["train"], ["time", "--iterations=1"]):
         assert "Loaded from" in cli.run(*command, "--cpu", "--solver", solver, "--weights", weights).stderr
+
+
+def test_snapshots_beside_a_solver_in_such_a_folder(images, tmp_path):
+    (folder := tmp_path / os.fsdecode(b"mod\xe8les")).mkdir()
+    for end in (1, 2):
+        solver = write_job(tmp_path, images, max_iter=end, snapshot_prefix=None).rename(folder / "s.prototxt")
+        log = cli.run("train", "--cpu", "--solver", solver, "--snapshot=auto").stderr
+    assert "Resuming" in log and saved_iterations(folder) == [1, 2]
 
 
 @pytest.mark.parametrize("command", ["time", "compute_image_mean"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from caffepy import log
 from caffepy.errors import UserError
-from caffepy.files import explain_write_errors, obstacle_to_writing
+from caffepy.files import explain_write_errors, obstacle_to_writing, on_disk
 from caffepy.schema import pb, where
 from caffepy.weights.writing import companions_in
 
@@ -21,7 +21,7 @@ class SnapshotFolder:
     @staticmethod
     def of(param: pb.SolverParameter) -> "SnapshotFolder":
         """As in Caffe, the solver's own file name stands in for a missing prefix, or completes a folder."""
-        solver = os.path.splitext(where(param))[0] or "solver"
+        solver = os.path.splitext(on_disk(where(param)))[0] or "solver"
         prefix = param.snapshot_prefix or solver
         if "\0" in prefix:
             raise UserError(f"{where(param, 'snapshot_prefix')}: snapshot_prefix is not a possible path.")

@@ -7,7 +7,7 @@ from caffepy import log
 from caffepy.comm import World
 from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.errors import UserError
-from caffepy.files import StrPath
+from caffepy.files import StrPath, on_disk
 from caffepy.schema import pb
 from caffepy.solver.snapshots.folder import SnapshotFolder
 from caffepy.weights import DamagedFile, StoredBlob, read_state, read_weights
@@ -78,7 +78,7 @@ def _read(path: Path, sealed: bool) -> Snapshot:
         return Snapshot(path, state, history, None, {})
 
     # Beside the state first: if the folder was moved or copied, the stored path is stale or another run's.
-    stored = Path(state.learned_net)
+    stored = Path(on_disk(state.learned_net))
     weights = next(
         (place for place in (path.resolve().parent / stored.name, stored) if place.is_file()), None
     )

@@ -12,6 +12,7 @@ from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, sync
 from caffepy.schema import pb
 from caffepy.solver.snapshots.folder import SnapshotFolder
+from caffepy.text import decoded
 from caffepy.weights import Payload, encoding, hdf5
 from caffepy.weights.payload import Extent, Gap, fill_gaps
 from caffepy.weights.seal import append_seal
@@ -50,8 +51,8 @@ class SnapshotWriter:
         """Returns once the values are with the operating system. The rest happens in the background."""
         self.wait()
         folder, layout = self.folder, hdf5 if self.folder.as_hdf5 else encoding
-        state.learned_net = folder.weights_name(state.iter)
-        weights_path, state_path = Path(state.learned_net), Path(folder.state_name(state.iter))
+        state.learned_net = decoded(folder.weights_name(state.iter))  # A file's name need not be text.
+        weights_path, state_path = Path(folder.weights_name(state.iter)), Path(folder.state_name(state.iter))
         kind = "HDF5" if folder.as_hdf5 else "binary proto"
         log.info(f"Snapshotting to {kind} file {state.learned_net}")
         log.info(f"Snapshotting solver state to {kind} file {folder.state_name(state.iter)}")
