@@ -13,6 +13,7 @@ from caffepy.graph import Graph, Node, Value, trace_fill
 from caffepy.graph.gradients import Gradients
 from caffepy.graph.tracer import NetTracer
 from caffepy.layer_types import DataLayer, Layer, ParameterTable
+from caffepy.program.error_sites import ErrorSites
 from caffepy.schema import pb
 
 # The graph reads these, whatever the layer's type.
@@ -65,7 +66,7 @@ def _own_fields(spec: pb.LayerParameter) -> Iterator[tuple[FieldPath, object]]:
 def _alone(node: Node, phase: int, read: set[FieldPath]) -> Graph:
     """A graph of one twin of the layer, which shares nothing that it could change with the job."""
     layer, context = node.layer, node.layer.context
-    job = replace(context.job, dry=True, error_sites=[], warned=set())
+    job = replace(context.job, dry=True, error_sites=ErrorSites(), warned=set())
     earlier = context.earlier[: context.earlier.index(layer)]
     table = ParameterTable(job, [], {})
     context = replace(context, job=job, phase=phase, parameters=table, earlier=earlier, batch_size=None)
