@@ -5,17 +5,44 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from operator import itemgetter
+from functools import cached_property
 from typing import TypeVar
+
+import numpy as np
 
 from caffepy.program.dtypes import UINT8
 from caffepy.program.job import Target
 from caffepy.program.ops import Host, Join, Op, Program, Stage
 from caffepy.program.tensor import Buffer, Role, Tensor
 
-_Uses = dict[Buffer, list[tuple[int, Tensor]]]  # an op, and the tensor through which it uses the buffer
 _SomeOp = TypeVar("_SomeOp", bound=Op)
-_op_of = itemgetter(0)
+_FEW_USES = 16
+
+
+class _Uses:
+    """The ops that read, or that write, one buffer, in order, and the tensors through which they do."""
+
+    def __init__(self) -> None:
+        self.ops: list[int] = []
+        self.tensors: list[Tensor] = []
+
+    def add(self, index: int, x: Tensor) -> None:
+        self.ops.append(index)
+        self.tensors.append(x)
+
+    def touching(self, x: Tensor, first: int = 0, last: int = sys.maxsize) -> list[int]:
+        """Those from op `first` to op `last` that use any of the memory of `x`."""
+        reach = range(bisect_left(self.ops, first), bisect_right(self.ops, last))
+        if len(reach) <= _FEW_USES:
+            found = [use for use in reach if overlap(x, self.tensors[use])]
+        else:  # as in the buffer of all gradients, which every layer uses
+            (start, end), (starts, ends) = _byte_range(x), self._byte_ranges[:, reach.start : reach.stop]
+            found = (reach.start + np.flatnonzero((starts < end) & (start < ends))).tolist()
+        return list(dict.fromkeys(self.ops[use] for use in found))
+
+    @cached_property
+    def _byte_ranges(self) -> np.ndarray:
+        return np.array(list(map(_byte_range, self.tensors))).T
 
 
 class Dataflow:
@@ -23,24 +50,24 @@ class Dataflow:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._reads: _Uses = defaultdict(list)
-        self._writes: _Uses = defaultdict(list)
+        self._reads: dict[Buffer, _Uses] = defaultdict(_Uses)
+        self._writes: dict[Buffer, _Uses] = defaultdict(_Uses)
         self._kept = {buffer.root()[0] for buffer in program.kept}
         self._walls: list[int] = []  # no op may move across the start of one of these
         for index, op in enumerate(program.ops):
             for x in op.reads:
-                self._reads[x.buffer.root()[0]].append((index, x))
+                self._reads[x.buffer.root()[0]].add(index, x)
             for x in op.writes:
-                self._writes[x.buffer.root()[0]].append((index, x))
+                self._writes[x.buffer.root()[0]].add(index, x)
             if index and is_wall_between(program.ops[index - 1], op):
                 self._walls.append(index)
 
     def readers(self, x: Tensor) -> list[int]:
         """The ops that read any of the memory of `x`, in order."""
-        return _touching(self._reads, x)
+        return self._reads[x.buffer.root()[0]].touching(x)
 
     def writers(self, x: Tensor) -> list[int]:
-        return _touching(self._writes, x)
+        return self._writes[x.buffer.root()[0]].touching(x)
 
     def is_private(self, x: Tensor) -> bool:
         """Whether only the program's ops see `x`, so that it need not exist once none of them reads it."""
@@ -57,7 +84,7 @@ class Dataflow:
         return all(
             other == index or other in ignoring
             for uses, x in rivals
-            for other in _touching(uses, x, first, last)
+            for other in uses[x.buffer.root()[0]].touching(x, first, last)
         )
 
 
@@ -74,15 +101,6 @@ def is_wall_between(before: Op, after: Op) -> bool:
     forward_ends = (before.stage is Stage.FORWARD) != (after.stage is Stage.FORWARD)
     waits = isinstance(before, Host | Join) or isinstance(after, Host | Join)
     return forward_ends or waits or before.aside != after.aside
-
-
-def _touching(uses: _Uses, x: Tensor, first: int = 0, last: int = sys.maxsize) -> list[int]:
-    """Looks only at the ops from `first` to `last`, since every layer uses the buffer of all gradients."""
-    in_buffer = uses.get(x.buffer.root()[0], [])
-    in_reach = in_buffer[
-        bisect_left(in_buffer, first, key=_op_of) : bisect_right(in_buffer, last, key=_op_of)
-    ]
-    return list(dict.fromkeys(index for index, other in in_reach if overlap(x, other)))
 
 
 def overlap(x: Tensor, y: Tensor) -> bool:
