@@ -52,9 +52,10 @@ class _Side:
 
     def wanted(self, results: dict[str, Value]) -> Iterator[Slot]:
         """Of a pass's `results`, those that the script holds or goes on reading."""
-        watched = (name for name, last in self._kept_until.items() if self._history.passes <= last)
-        for name in (*filter(self._is_followed, self.mirrors), *watched):
-            if name in results and self._slot(results[name]) not in self._net.slots.given:
+        for name in results.keys() & self.mirrors.keys() | results.keys() & self._kept_until.keys():
+            is_held = name in self.mirrors and self._is_followed(name)
+            is_watched = self._history.passes <= self._kept_until.get(name, -1)
+            if (is_held or is_watched) and self._slot(results[name]) not in self._net.slots.given:
                 yield self._slot(results[name])
 
     def hand_on(self, value: Value) -> None:

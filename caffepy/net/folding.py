@@ -28,7 +28,8 @@ class Folding:
 
     def rewrite(self, graph: Graph) -> Graph:
         """Makes each chain one node. Call it before `optimize`, and run `compute` before the result."""
-        users = Counter(parameter.owner for layer in graph.layers for parameter in layer.parameters)
+        layers = graph.layers if self._overwrites else ()  # of the whole net, however few the nodes
+        users = Counter(parameter.owner for layer in layers for parameter in layer.parameters)
         nodes: dict[Node, Node | None] = {node: node for node in graph.nodes}
         for chain in find_chains(graph):
             first, last = chain[0], chain[-1]

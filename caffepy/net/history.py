@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import groupby
+from weakref import WeakSet
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from caffepy.graph import NetTracer, Value
 from caffepy.graph.gradients import Gradients
 from caffepy.layer_types import Parameter
 from caffepy.net.net import Net, Run
+from caffepy.net.programs import Compiled
 from caffepy.net.slots import Diff, Slot, value_of
 from caffepy.net.stretch import Stretch, StretchTracer, TraceBackward
 from caffepy.program import Buffer, Tensor, dtypes
@@ -39,7 +41,7 @@ class History:
     def __init__(self, net: Net, steps: Mapping[Parameter, Tensor]) -> None:
         """`steps` is where an update leaves what it took off each parameter."""
         self._net, self._slots, self._memory = net, net.slots, net.runtime.memory
-        self.passes = 0
+        self.passes = self._layers_since_sweep = 0
         self._steps = steps
         self._filled_at: dict[Slot, int] = {}
         self._stepped = {x.buffer for parameter, step in steps.items() for x in (parameter.data, step)}
@@ -47,6 +49,9 @@ class History:
         self._records: dict[Stage, list[_Record | None]] = {
             stage: [None] * len(net.whole) for stage in (Stage.FORWARD, Stage.BACKWARD)
         }
+        # For each buffer, the ranges of layers whose runs have depended on it.
+        self._dependants: dict[Buffer, set[range]] = defaultdict(set)
+        self._listed: WeakSet[Compiled] = WeakSet()  # the programs that are in _dependants
         self._replayable = range(_first_tied_to_ranks(net))
         self._memory.watchers.add(self)
 
@@ -67,13 +72,16 @@ class History:
             record = _Record(run, set(run.stretch.kept), is_stepped=run.compiled.updates_weights)
         self._records[stage][layers.start : layers.stop] = [record] * len(layers)
         self._filled_at |= dict.fromkeys(run.stretch.kept, self.passes)
+        if run.compiled not in self._listed:
+            self._listed.add(run.compiled)
+            for buffer in run.compiled.inputs | (self._stepped if record.is_stepped else set()):
+                self._dependants[buffer].add(layers)
 
     def begin_pass(self, layers: range, has_backward: bool) -> None:
         self.passes += 1
-        for slot in [slot for slot, last in self._filled_at.items() if last + RECENT_PASSES < self.passes]:
-            if (record := self._record_of(slot)) and slot not in record.in_slots:
-                del self._filled_at[slot]
-                self._release(slot)
+        self._layers_since_sweep += len(layers)
+        if self._layers_since_sweep >= len(self._net.whole):  # A sweep costs as much as a whole pass.
+            self._sweep()
         if layers.stop < len(self._net.whole) and (record := self._records[Stage.FORWARD][layers.stop]):
             record.is_edited |= record.run.stretch.layers.start < layers.stop
         for stage in (Stage.FORWARD, Stage.BACKWARD) if has_backward else (Stage.FORWARD,):
@@ -121,14 +129,24 @@ class History:
                 self._net.run_backward(part, run, backward)
 
     def before_overwriting(self, buffers: Set[Buffer]) -> None:
-        for record in {*self._records[Stage.FORWARD], *self._records[Stage.BACKWARD]}:
-            if record is None:
-                continue
+        ranges = set[range]().union(*map(self._dependants.__getitem__, self._dependants.keys() & buffers))
+        parts = (
+            records[layers.start : layers.stop] for records in self._records.values() for layers in ranges
+        )
+        for record in filter(None, set[_Record | None]().union(*parts)):
             if record.is_stepped and not self._stepped.isdisjoint(buffers):
                 record.overwritten, record.is_stepped = self._as_it_was(record), False
             for buffer in buffers & record.run.compiled.inputs:
                 if buffer not in record.overwritten:
                     record.overwritten[buffer] = self._memory.read(_as_bytes(buffer, buffer.nbytes))
+
+    def _sweep(self) -> None:
+        """Frees the slots that nobody has wanted lately."""
+        self._layers_since_sweep = 0
+        for slot in [slot for slot, last in self._filled_at.items() if last + RECENT_PASSES < self.passes]:
+            if (record := self._record_of(slot)) and slot not in record.in_slots:
+                del self._filled_at[slot]
+                self._release(slot)
 
     def _record_of(self, slot: Slot) -> _Record | None:
         if isinstance(slot, Diff):
