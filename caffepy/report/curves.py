@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from caffepy import log
 from caffepy.errors import UserError
 from caffepy.files import open_input
 from caffepy.text import decoded, streamed
@@ -37,8 +38,10 @@ def read_curves(path: str) -> Curves:
     with open_input(path) as file:
         lines = streamed(file)
         first = next(lines, "")
-        read = _from_json if first.startswith("{") else _from_log
-        for scope, name, iteration, value in read(chain([first], lines)):
+        whole = chain([first], lines)
+        for scope, name, iteration, value in (
+            _from_json(whole, path) if first[:1] == "{" else _from_log(whole)
+        ):
             points = curves[scope, name]
             if points and points[-2] == iteration:
                 del points[-2:]
@@ -58,15 +61,18 @@ def _latest(points: "array[float]") -> Curve:
     return Curve(iterations, values[places])
 
 
-def _from_json(lines: Iterable[str]) -> Iterator[_Point]:
-    for line in lines:
+def _from_json(lines: Iterable[str], path: str) -> Iterator[_Point]:
+    has_warned = False
+    for place, line in enumerate(lines, 1):
         try:
             record = json.loads(line)
             for name, value in record["values"].items():
                 number = math.nan if value is None else float(value)
                 yield str(record["scope"]), name, float(record["iteration"]), number
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-            continue  # A killed run leaves half a line.
+            if line.strip() and not has_warned:
+                log.warning(f"{path}:{place}: broken lines, such as a killed run leaves, are left out")
+                has_warned = True
 
 
 def _from_log(lines: Iterable[str]) -> Iterator[_Point]:

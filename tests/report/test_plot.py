@@ -52,6 +52,13 @@ def test_names_stay_text_in_the_picture(tmp_path, monkeypatch):
     assert {"$top_1$", "_a.log: train", "<b>.log: test1"} <= texts
 
 
+def test_broken_lines_of_a_metrics_file_get_one_warning(tmp_path):
+    line = '{"iteration": 3, "scope": "train", "values": {"loss": 0.5}}'
+    (tmp_path / "run").write_text(f"{line}\n\n{line[:9]}\n{line[:30]}\n")
+    log = run("plot", tmp_path / "run", "--output", tmp_path / "a.svg").stderr
+    assert log.count("broken lines") == log.count("run:3: broken lines") == 1
+
+
 def test_bad_input(tmp_path):
     (tmp_path / "log").write_text(LOG)
     (tmp_path / "empty").touch()
