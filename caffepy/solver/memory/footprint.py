@@ -21,7 +21,7 @@ from caffepy.solver.updates import HISTORY_BLOBS
 MIB = 2**20
 
 # Resident memory on Linux, measured: the interpreter with our libraries, and what more each of these takes.
-_INTERPRETER, _MPI, _DATA_LIBRARIES, _PER_LAYER = 57 * MIB, 16 * MIB, 24 * MIB, 20_000
+_INTERPRETER, _MPI, _DATA_LIBRARIES, _PER_LAYER = 57 * MIB, 16 * MIB, 24 * MIB, 30_000
 _CUDA_LIBRARIES = 1024 * MIB  # an estimate of what the driver, cuBLAS and cuDNN keep on the host
 
 
