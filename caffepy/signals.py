@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 Effect = Literal["stop", "snapshot", "none"]
 
+# What schedulers send before they kill a job.
+WARNINGS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 # How long one piece of abandonable work may take before a stop breaks into it.
 PATIENCE_SECONDS = 3.0
 # It wakes a main thread that is blocked. Without a handler it does nothing, so a late one is harmless.
@@ -44,9 +46,9 @@ class Requests:
 
     @contextmanager
     def from_signals(self, sigint: Effect = "stop", sighup: Effect = "snapshot") -> Iterator[None]:
-        """SIGTERM and SIGUSR1, a scheduler's warnings, always stop. A second Ctrl-C does not wait."""
+        """A scheduler's warnings always stop. A second Ctrl-C does not wait."""
         effects: dict[int, Effect] = {signal.SIGINT: sigint, signal.SIGHUP: sighup}
-        with self._handling(effects | {signal.SIGTERM: "stop", signal.SIGUSR1: "stop"}):
+        with self._handling(effects | dict.fromkeys(WARNINGS, "stop")):
             yield
 
     @contextmanager

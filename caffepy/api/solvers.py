@@ -16,10 +16,11 @@ from caffepy.diagnose.findings import Subject, warn_of_mistakes
 from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.schema import pb, read_solver
+from caffepy.signals import WARNINGS
 from caffepy.solver import solver as training_loop
 from caffepy.solver.snapshots import find_snapshot
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGHUP, *WARNINGS)
 # The fields of `solver.param` that a script may change: those that the loop reads as it goes, and those
 # that are constants in a step's programs.
 _READ_AT_EACH_STEP = {

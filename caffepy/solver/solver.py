@@ -1,12 +1,12 @@
 """The training loop: steps, and the displays, tests and snapshots between them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from caffepy import comm, log
-from caffepy.comm.guard import Guard, describe
+from caffepy.comm.guard import Guard
 from caffepy.comm.together import on_first_rank
 from caffepy.devices import DeviceRequest
 from caffepy.errors import UserError
@@ -14,11 +14,12 @@ from caffepy.net.loading import load_weights
 from caffepy.report import Monitor
 from caffepy.runtime.opening import open_runtime
 from caffepy.schema import pb
-from caffepy.signals import Requests, SecondInterrupt, Stopped
+from caffepy.signals import Requests, Stopped
 from caffepy.solver import advice, consistency, preflight
 from caffepy.solver.debugging import debug_lines
 from caffepy.solver.display import output_lines, scalars
 from caffepy.solver.memory import check_memory
+from caffepy.solver.saving import Saver
 from caffepy.solver.scores import Mean, Scores
 from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed_seed
 from caffepy.solver.stepper import Stepper
@@ -69,9 +70,7 @@ class Solver:
         self.snapshots = Snapshots(self.training, self.runtime, self.world)
         guard.together(lambda: self.training.verifications.open(self.runtime))
         self._monitor: Monitor | None = None
-        self._saved_at: int | None = None
-        self._before_test: tuple[int, Checkpoint] | None = None
-        self._is_prepared = self._has_foreseen = False
+        self._saver = Saver(self.training, self.stepper, self.snapshots, guard)
         self._displayed = (0, 0.0)
         with guard.phase():
             self._initialise(resumed)
@@ -92,29 +91,29 @@ class Solver:
         if param.max_iter == 0:  # Not said at the start, since `step` needs no max_iter.
             log.warning(advice.about(param, "max_iter", "max_iter is 0, so nothing will be trained."))
         if (snapshots := self._times_due(param.snapshot, param.max_iter)) or param.snapshot_after_train:
-            self._prepare_snapshots(max(snapshots, 1))
+            self._saver.prepare(max(snapshots, 1))
         on_first_rank(self.world, lambda: preflight.check_side_outputs(param))
 
         def work() -> None:
             self._try_tests()
             self._take_steps(param.max_iter - self.iteration)
-            if param.snapshot_after_train and self._saved_at != self.iteration:
-                self.snapshot()
-            self._conclude()
+            if param.snapshot_after_train:
+                self._saver.save_unless_saved()
             self.snapshots.wait()
+            self._conclude()
 
         with log.never_blocking(), self._monitored():
             log.info(f"Solving {self.training.graph.spec.name}")
             log.info(f"Learning Rate Policy: {param.lr_policy}")
-            is_done = self._losing_nothing(work, saves=bool(param.snapshot or param.snapshot_after_train))
+            is_done = self._saver.run(work, saves=bool(param.snapshot or param.snapshot_after_train))
             log.info("Optimization Done." if is_done else "Optimization stopped early.")
 
     def step(self, count: int = 1) -> bool:
         """Makes `count` updates, whatever `max_iter` is. False if a stop was requested first."""
-        if self.param.snapshot > 0 and not self._is_prepared:
-            self._foresee_snapshots(self._times_due(self.param.snapshot, self.iteration + count))
+        if self.param.snapshot > 0:
+            self._saver.foresee(self._times_due(self.param.snapshot, self.iteration + count))
         with log.never_blocking():
-            return self._losing_nothing(partial(self._take_steps, count), saves=self.param.snapshot > 0)
+            return self._saver.run(partial(self._take_steps, count), saves=self.param.snapshot > 0)
 
     def test(self) -> None:
         """Runs every test net and evaluation. If that is cut short, it has changed nothing."""
@@ -127,27 +126,17 @@ class Solver:
                 self._run_test(number, tester)
             for scope, values in self.training.verifications.run(self.iteration, self._guard).items():
                 self._record(self.iteration, scope, values)
-        self._before_test = (self.iteration, before)
+        self._saver.before_test = (self.iteration, before)
         # The ranks had other test batches, and must not go on to train with other statistics.
         moved = self.training.moved_by_tests
         consistency.take_from_first_rank(self.runtime, [each for each in statistics if each.data in moved])
 
-    def snapshot(self, *, prunes: bool = True) -> None:
+    def snapshot(self) -> None:
         """The files appear a moment later; `snapshots.wait()` waits for them."""
-        stepper, iteration = self.stepper, self.iteration
-        if stepper.damage:
-            raise UserError(f"no snapshot is saved, since {stepper.damage}; resume from an earlier one")
-        stepper.check()
-        self.world.activity.task = "saving a snapshot"
-        rate_step = stepper.schedule.steps_passed(iteration - 1)
-        self.snapshots.save(iteration, rate_step, stepper.losses.before(iteration), prunes=prunes)
-        self._saved_at = iteration
+        self._saver.save()
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.snapshots.restore(snapshot)
-        self._saved_at = snapshot.state.iter
-        self.stepper.restart_at(snapshot.state.iter)
-        self.stepper.losses.restore(snapshot.state.iter, snapshot.state.run.recent_loss)
+        self._saver.restore(snapshot)
 
     def close(self) -> None:
         self.training.graph.close()
@@ -160,38 +149,16 @@ class Solver:
         files = [] if resumed else list(filter(None, ",".join(self.param.weights).split(",")))
         if self.world.size > 1:
             consistency.require_same(consistency.weights_facts(files))
-        if resumed:
-            # First, as the snapshot may hold other values for each rank.
-            consistency.take_from_first_rank(
-                self.runtime, (p for each in test_graphs for p in each.parameters)
-            )
-            self.restore(resumed)
-        elif files:
+        if files:
             load_weights(graph, self.runtime, files, skip=self.param.skip_weights, test_graphs=test_graphs)
         # Python layers draw their own weights, and unlike processors round fillers differently.
-        if not (resumed and resumed.weights_path):
-            consistency.take_from_first_rank(
-                self.runtime, (p for each in self._graphs for p in each.parameters)
-            )
+        drawn = test_graphs if resumed and resumed.weights_path else self._graphs
+        consistency.take_from_first_rank(self.runtime, (p for each in drawn for p in each.parameters))
+        if resumed:  # Afterwards, as the snapshot may hold other values for each rank.
+            self.restore(resumed)
         log.info(f"Random seed: {self.job.seed}")
         if summary := advice.batch_summary(self.training):
             log.info(summary)
-
-    def _prepare_snapshots(self, count: int) -> None:
-        preflight.check_snapshot_names(self.training)
-        self.snapshots.prepare(self.iteration, count)
-        self._is_prepared = True
-
-    def _foresee_snapshots(self, count: int) -> None:
-        """`count` are due in this call. If none is, a script may never get to one, and is only warned."""
-        if count:
-            self._prepare_snapshots(count)
-        elif not self._has_foreseen and self.world.rank == 0:
-            self._has_foreseen = True
-            try:
-                preflight.check_snapshots(self.training)
-            except UserError as error:
-                log.warning(f"The first snapshot will fail: {error}")
 
     def _try_tests(self) -> None:
         """Unless the first test comes at once anyway."""
@@ -210,47 +177,6 @@ class Solver:
                 yield
         finally:
             self._monitor = None
-
-    def _losing_nothing(self, work: Callable[[], None], *, saves: bool) -> bool:
-        """However the work ends, its last good step is saved. False after a stop."""
-        try:
-            with self._undoing_the_test_before_a_failed_step():
-                work()
-        except Stopped:
-            if saves and self._saved_at != self.iteration:
-                self.snapshot()
-            self.snapshots.wait()
-            return False
-        except SecondInterrupt:
-            raise
-        except BaseException as error:
-            if saves and self.iteration > 0 and self._guard.is_shared(error):
-                self._save_after(error)
-            raise
-        return True
-
-    @contextmanager
-    def _undoing_the_test_before_a_failed_step(self) -> Iterator[None]:
-        """A run that goes on from that step begins with the test."""
-        self._before_test = None
-        try:
-            yield
-        except BaseException:
-            if self._before_test and self._before_test[0] == self.iteration:
-                self._before_test[1].restore()
-            raise
-
-    def _save_after(self, failure: BaseException) -> None:
-        """The failure is what the user must hear of, so another one here is only a warning."""
-        task = self.world.activity.task
-        try:
-            if self._saved_at != self.iteration:
-                self.snapshot(prunes=False)  # An earlier one may turn out to be the better start.
-            self.snapshots.wait()
-        except UserError as error:
-            if describe(error) != describe(failure):
-                log.warning(f"At iteration {self.iteration}: {error}")
-        self.world.activity.task = task
 
     def _take_steps(self, count: int) -> None:
         param, schedule, stop = self.param, self.stepper.schedule, False
@@ -314,9 +240,8 @@ class Solver:
     def _display(self, iteration: int) -> float:
         """Logs the iteration just done, and gives its smoothed loss."""
         self.stepper.check()
-        loss, outputs = Mean(
-            Scores(self.stepper.losses.smoothed(iteration), self.training.net.outputs())
-        ).over_ranks()
+        own = Scores(self.stepper.losses.smoothed(iteration), self.training.net.outputs())
+        loss, outputs = Mean(own).over_ranks()
         (last_iteration, last_time), now = self._displayed, time.perf_counter()
         self._displayed = (iteration, now)
         seconds = now - last_time

@@ -12,6 +12,7 @@ import psutil
 
 import caffepy
 from caffepy import comm
+from caffepy.signals import WARNINGS
 
 
 class Trap:
@@ -98,7 +99,7 @@ def block_folder(name, repairs):
     repairs.callback(os.remove, name)
 
 
-STOPS = {number.name: partial(send, number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+STOPS = {number.name: partial(send, number) for number in (signal.SIGINT, *WARNINGS)}
 SIDE_OUTPUTS = {
     "log closed": partial(spoil_log, closed_pipe),
     "log full": partial(spoil_log, full_disk),
