@@ -39,7 +39,7 @@ def as_table(footprint: Footprint, card: Card | None = None) -> str:
     ranks = f"each of {job.ranks} ranks" if job.ranks > 1 else "one rank"
     saving = 1 - f.activations / max(f.activations_unplanned, 1)
     packing = f.plan.nbytes / f.plan.lower_bound if f.plan.nbytes else 1
-    repeats = sum(any(x.buffer.recomputes for x in op.writes) for op in f.passes[-1].ops)
+    repeats = sum(any(x.buffer.recomputes for x in op.writes) for op in f.largest_pass.ops)
     rows = [
         ("parameters", f.parameters, ""),
         ("solver state", f.solver_state, "history and stored gradients"),
@@ -85,26 +85,27 @@ def as_table(footprint: Footprint, card: Card | None = None) -> str:
 
 def plot_plan(footprint: Footprint, path: str) -> None:
     """Each block of the arena as a rectangle: its lifetime against its addresses."""
-    plan, ops = footprint.plan, footprint.passes[-1].ops
+    plan, ops = footprint.plan, footprint.largest_pass.ops
     with figure(path, 11, 6) as picture:
+        from matplotlib.collections import PolyCollection
+
         axes = picture.add_subplot(
             title=footprint.graph.spec.name, xlabel="op", ylabel="offset in the arena (MiB)"
         )
-        kinds: dict[str, list[tuple[float, ...]]] = {}
+        kinds: dict[str, list[list[tuple[float, float]]]] = {}
         for block in plan.blocks:
             buffer = next(iter(block.buffers), None)
             in_forward = ops[min(block.first, len(ops) - 1)].stage is Stage.FORWARD
             kind = "written in forward" if in_forward else "written in backward"
             if buffer and (buffer.role is Role.WORKSPACE or buffer.recomputes):
                 kind = "workspace" if buffer.role is Role.WORKSPACE else "recomputed"
-            rectangle = (block.first, block.nbytes / MIB, block.last + 1 - block.first, block.offset / MIB)
-            kinds.setdefault(kind, []).append(rectangle)
-        for kind, rectangles in sorted(kinds.items(), reverse=True):
-            axes.bar(
-                *zip(*rectangles, strict=True), align="edge", edgecolor="white", linewidth=0.3, label=kind
-            )
+            left, right = block.first, block.last + 1
+            low, high = block.offset / MIB, (block.offset + block.nbytes) / MIB
+            kinds.setdefault(kind, []).append([(left, low), (left, high), (right, high), (right, low)])
+        for colour, (kind, rectangles) in enumerate(sorted(kinds.items(), reverse=True)):
+            axes.add_collection(PolyCollection(rectangles, label=kind, fc=f"C{colour}", ec="white", lw=0.3))
         axes.stairs(live_bytes(plan.blocks) / MIB, color="black", linewidth=0.8, label="live bytes")
-        axes.legend()
+        axes.legend(loc="upper right")  # The search for the best place would visit every block.
 
 
 def _work(footprint: Footprint, card: Card | None) -> dict[str, float]:

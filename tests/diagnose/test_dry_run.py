@@ -137,7 +137,8 @@ def test_the_table_and_the_plot(tmp_path):
     flags = ("--solver", deep_job(tmp_path), "--gpu", "0,1", "--plot", tmp_path / "plan.svg")
     table = run("dry-run", *flags).stdout
     assert "each of 2 ranks (GPU, TF32)" in table and table.count("estimate") == 2 and "gradients" in table
-    assert "live bytes" in (tmp_path / "plan.svg").read_text()
+    picture = (tmp_path / "plan.svg").read_text()
+    assert "live bytes" in picture and "written in backward" in picture
 
 
 @pytest.mark.parametrize(

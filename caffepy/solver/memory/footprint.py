@@ -51,9 +51,13 @@ class Footprint:
     def on_gpu(self) -> bool:
         return self.graph.context.job.target.kind != "cpu"
 
-    @cached_property
+    @property
+    def largest_pass(self) -> Program:
+        return max(self._plans, key=lambda program: self._plans[program].nbytes)
+
+    @property
     def plan(self) -> Plan:
-        return max(map(plan_memory, dict.fromkeys(self.passes)), key=lambda plan: plan.nbytes)
+        return self._plans[self.largest_pass]
 
     @cached_property
     def lasting_buffers(self) -> list[Buffer]:
@@ -158,6 +162,10 @@ class Footprint:
             + _DATA_LIBRARIES * bool(self.graph.data_layers)
             + _PER_LAYER * layers
         )
+
+    @cached_property
+    def _plans(self) -> dict[Program, Plan]:
+        return {program: plan_memory(program) for program in dict.fromkeys(self.passes)}
 
     @cached_property
     def _fill(self) -> Program:
