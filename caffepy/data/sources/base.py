@@ -57,6 +57,9 @@ class Shard:
         """Does the slow work that reading needs, and lists the damage that was found on the way."""
         return []
 
+    def index_bytes(self) -> int:
+        return 0
+
     def doubts(self) -> list[str]:
         """What was read in one way and may be meant in another."""
         return []
@@ -150,6 +153,9 @@ class IndexedShard(Shard):
     def prepare(self) -> list[str]:
         problems = self.index["problems"].tobytes().decode(errors="replace")
         return [f"{self.name}{problem}" for problem in problems.split("\0")[:-1]]
+
+    def index_bytes(self) -> int:
+        return sum(array.nbytes for array in self.index.values())
 
     def doubts(self) -> list[str]:
         doubt = self.index["doubt"].item()

@@ -25,6 +25,7 @@ from caffepy.errors import UserError
 from caffepy.files import on_disk, open_input
 from caffepy.urls import without_secrets
 
+_BYTES_OF_A_SHARD = 5000  # Its Python objects, measured.
 _INDEXING_THREADS = 8  # They mostly wait: for the disk, the network, a decompressor or another rank.
 
 
@@ -84,6 +85,9 @@ class Dataset:
     def __len__(self) -> int:
         last = self.shards[-1]
         return self._starts[-1] + len(last)
+
+    def index_bytes(self) -> int:
+        return sum(_BYTES_OF_A_SHARD + shard.index_bytes() for shard in self.shards)
 
     def locate(self, index: int) -> tuple[Shard, int]:
         shards = self.shards

@@ -55,8 +55,9 @@ class SampleLayer(StreamedLayer):
         """Host memory that grows with the source. To count a remote one would be to download it."""
         if not self.has_source or is_url(self.param.source):
             return 0
+        dataset = self.loader.dataset
         with self.explaining():
-            return self.sampling().table_bytes(self.loader.dataset)
+            return dataset.index_bytes() + self.sampling().table_bytes(dataset)
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         if self._image is None:

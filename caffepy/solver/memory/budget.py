@@ -97,7 +97,7 @@ def _savings(footprint: Footprint) -> list[str]:
     if footprint.test_nets > large:
         tips.append("Lower the test net's batch_size, and raise test_iter.")
     if footprint.tables > large:
-        tips.append("Verify on a smaller set, or remove images_per_class: every rank holds their tables.")
+        tips.append("Shrink the tables: use smaller data or verification sets, or remove images_per_class.")
     for layer in graph.layers:
         weights = max(layer.parameters, key=lambda parameter: parameter.data.nbytes, default=None)
         if weights is None or weights.data.nbytes <= large:
