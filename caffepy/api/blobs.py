@@ -5,16 +5,18 @@ a value of its own. So a name shows the value written last, and hands it on to t
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
+from weakref import proxy
 
 import numpy as np
 
 from caffepy.api.mirror import Mirror
 from caffepy.graph import Value
 from caffepy.graph.gradients import values_with_a_gradient
+from caffepy.layer_types.python import Python
 from caffepy.net.history import RECENT_PASSES, History
 from caffepy.net.net import Net, Observer, Run
-from caffepy.net.slots import Slot
+from caffepy.net.slots import Slot, Slots
 from caffepy.net.stretch import TraceBackward
 from caffepy.program import Shape
 from caffepy.program.ops import Stage
@@ -101,9 +103,15 @@ class Blobs(Observer):
             net, history, last | {value.name: value for value in slots.given}, lambda value: value
         )
         self._diffs = _Side(net, history, last, slots.diff)
-        self._with_a_gradient = values_with_a_gradient(net.built)
-        self._results = cache(self._find_results)
-        net.observer = self
+        self._python_tops = {
+            name: (position, top)
+            for position, layer in enumerate(net.built.layers)
+            if isinstance(layer, Python)
+            for name, top in zip(layer.spec.top, layer.top, strict=True)
+            if name not in layer.spec.bottom
+        }
+        self._results = cache(partial(_results, net.slots, values_with_a_gradient(net.built)))
+        net.observer = proxy(self)  # With no cycle, `del net` frees its memory at once.
 
     def data(self, name: str) -> Mirror:
         return self._data.open(name, self.shape(name))
@@ -149,7 +157,21 @@ class Blobs(Observer):
         for value in self._net.boundary(layers).entering:
             if self._data.shown[value.name] is not value and value not in self._net.slots.given:
                 self.data(value.name)  # while the history can still give it
+        for name in self._python_tops.keys() & self._data.mirrors.keys():
+            (position, top), mirror = self._python_tops[name], self._data.mirrors[name]
+            if position in layers and mirror.is_changed:  # The layer may leave its top to the script.
+                top.reshape(*mirror.shape)
+                top.data[...] = mirror.take()
         self._history.begin_pass(layers, has_backward)
+
+    def edited_in(self, layers: range) -> Iterator[Value]:
+        return self._history.edited_in(layers)
+
+    def broke_off(self, run: Run) -> None:
+        self._history.note_broken(run)
+
+    def update_failed(self) -> None:
+        self._history.note_no_update()
 
     def before(self, layers: range, stage: Stage) -> None:
         self._call_hooks("before", stage, layers)
@@ -179,11 +201,11 @@ class Blobs(Observer):
         for hook in self._hooks.get((when, stage), ()):
             hook(layers.start)
 
-    def _find_results(self, layers: range, stage: Stage) -> dict[str, Value]:
-        """The value whose data, or whose diff, each name shows once these layers have written it."""
-        slots = self._net.slots
-        values = [*slots.entering(layers), *slots.written_in(layers)]
-        if stage is Stage.FORWARD:
-            return {value.name: value for value in values if value.name and slots.writer[value] in layers}
-        computed = (value for value in reversed(values) if value in self._with_a_gradient)
-        return {value.name: value for value in computed if slots.diff(value).reader in layers}
+
+def _results(slots: Slots, with_a_gradient: set[Value], layers: range, stage: Stage) -> dict[str, Value]:
+    """The value whose data, or whose diff, each name shows once these layers have written it."""
+    values = [*slots.entering(layers), *slots.written_in(layers)]
+    if stage is Stage.FORWARD:
+        return {value.name: value for value in values if value.name and slots.writer[value] in layers}
+    computed = (value for value in reversed(values) if value in with_a_gradient)
+    return {value.name: value for value in computed if slots.diff(value).reader in layers}

@@ -11,7 +11,6 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from caffepy import net as compiled
 from caffepy.api import settings
 from caffepy.api.blob import Blob, ParameterBlob, Refused, Uncopied
 from caffepy.api.blobs import Blobs, Hook
@@ -27,6 +26,7 @@ from caffepy.layer_types import Layer, Parameter
 from caffepy.layer_types.data.memory import MemoryData
 from caffepy.layer_types.inputs import Input
 from caffepy.layer_types.python import Python
+from caffepy.net import Net as CompiledNet
 from caffepy.net.history import History
 from caffepy.net.loading import load_weights
 from caffepy.net.saving import save_weights
@@ -61,7 +61,7 @@ class Net(Uncopied):
         state = pb.NetState(phase=pb.TRAIN if phase == pb.TRAIN else pb.TEST, level=level, stage=stages)
         runtime = settings.new_runtime()
         graph = build_graph(read_net(os.fsdecode(network_file)), state, runtime.job)
-        net = compiled.Net(graph, folds=phase == pb.TEST).start(runtime)
+        net = CompiledNet(graph, folds=phase == pb.TEST).start(runtime)
         self._wrap(net, ParameterMirrors(runtime.memory), {})
         if weights is not None:
             self.copy_from(weights)
@@ -69,15 +69,13 @@ class Net(Uncopied):
         warn_of_mistakes(replace(self._unchecked, is_ready=False))
 
     @classmethod
-    def _around(
-        cls, net: compiled.Net, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]
-    ) -> "Net":
+    def _around(cls, net: CompiledNet, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]) -> "Net":
         wrapper = cls.__new__(cls)
         wrapper._wrap(net, mirrors, steps)
         wrapper._unchecked = None
         return wrapper
 
-    def _wrap(self, net: compiled.Net, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]) -> None:
+    def _wrap(self, net: CompiledNet, mirrors: ParameterMirrors, steps: Mapping[Parameter, Tensor]) -> None:
         """`steps` are the gradients that a solver stores."""
         self._net, self._parameter_mirrors, self._passes = net, mirrors, 0
         graph, layers = net.built, net.built.layers
@@ -92,7 +90,7 @@ class Net(Uncopied):
             for name in seen.names
         ]
         self._blobs_dict = ByName(zip(seen.names, self._blobs, strict=True), "blob")
-        self._blobs_dict.unlisted = partial(_split_blob, self._blobs_dict, graph)
+        self._blobs_dict.unlisted = partial(_split_blob, dict(self._blobs_dict), graph)
         parameters = list(map(self._blobs_of, layers))
         having = (pair for pair in zip(self._layer_names, parameters, strict=True) if pair[1])
         self._params_dict = ByName(having, "layer with blobs")
@@ -331,7 +329,7 @@ def _add_gradients(stored: Mapping[Parameter, Tensor], tracer: StretchTracer) ->
     tracer.backward(Gradients(tracer.graph, stored, adds=True))
 
 
-def _split_blob(blobs: ByName[Blob], graph: Graph, name: str) -> Blob | None:
+def _split_blob(blobs: dict[str, Blob], graph: Graph, name: str) -> Blob | None:
     """Caffe gives each reader of a blob a view of its own, named as in `conv1_relu1_0_split_1`."""
 
     def refuse() -> NoReturn:

@@ -58,10 +58,11 @@ class Device(ABC):
 def kernel_arguments(op: Kernel, address: Address) -> np.ndarray:
     """The kernel's C++ struct, which is the same on every device."""
     values = op.arguments | ({"workspace": op.workspace} if op.workspace else {})
+    bound = {name: _bound(value, address) for name, value in values.items()}
+    return op.signature.pack(bound, real_of(op.dtype))
 
-    def bound(value: object) -> object:
-        if isinstance(value, list):
-            return [bound(each) for each in value]
-        return address(value) if isinstance(value, Tensor) else value
 
-    return op.signature.pack({name: bound(value) for name, value in values.items()}, real_of(op.dtype))
+def _bound(value: object, address: Address) -> object:
+    if isinstance(value, list):
+        return [_bound(each, address) for each in value]
+    return address(value) if isinstance(value, Tensor) else value

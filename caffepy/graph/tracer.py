@@ -54,7 +54,8 @@ class NetTracer:
             parameters.begin(self.trace)
             top_gradients = [self.total_gradient(top) for top in node.tops]
             learns = any(map(parameters.learns, node.layer.parameters))
-            if any(top_gradients) and (learns or any(wanted)):
+            is_forced = self.graph.spec.force_backward and node.layer.runs_user_code and not node.tops
+            if (any(top_gradients) or is_forced) and (learns or any(wanted)):
                 self._backward_node(node, top_gradients, wanted, parameters)
             parameters.finish(node)
 

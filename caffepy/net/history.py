@@ -6,7 +6,8 @@ and weights of the time. Those are copied when something is about to overwrite t
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import cache
+from itertools import chain, groupby
 from weakref import WeakSet
 
 import numpy as np
@@ -29,12 +30,19 @@ RECENT_PASSES = 8
 
 @dataclass(eq=False)
 class _Record:
+    """A run, and what has happened to it since. Unless nothing has, backward must go layer by layer."""
+
     run: Run
     in_slots: set[Slot]  # those of its values and gradients that need no replay
     is_stepped: bool  # it updated the weights, so the ones that it used are the present ones plus the steps
-    overwritten: dict[Buffer, np.ndarray] = field(default_factory=dict)  # as bytes
-    is_edited: bool = False  # one of its values has been replaced
+    overwritten: dict[Buffer, np.ndarray] = field(default_factory=dict)  # the bytes that it read there
+    edited: set[Slot] = field(default_factory=set)  # by the script
+    is_partial: bool = False  # it broke off, or its first layers have run again
     replays: int = 0
+
+    @property
+    def is_intact(self) -> bool:
+        return not (self.is_stepped or self.overwritten or self.edited or self.is_partial)
 
 
 class History:
@@ -42,7 +50,7 @@ class History:
         """`steps` is where an update leaves what it took off each parameter."""
         self._net, self._slots, self._memory = net, net.slots, net.runtime.memory
         self.passes = self._layers_since_sweep = 0
-        self._steps = steps
+        self._steps = {parameter.data.buffer: (parameter.data, step) for parameter, step in steps.items()}
         self._filled_at: dict[Slot, int] = {}
         self._stepped = {x.buffer for parameter, step in steps.items() for x in (parameter.data, step)}
         # For each layer, the run that it last took part in.
@@ -70,12 +78,20 @@ class History:
         record = self._records[Stage.FORWARD][layers.start]
         if not record or record.run is not run:  # One run may be both passes.
             record = _Record(run, set(run.stretch.kept), is_stepped=run.compiled.updates_weights)
-        self._records[stage][layers.start : layers.stop] = [record] * len(layers)
-        self._filled_at |= dict.fromkeys(run.stretch.kept, self.passes)
-        if run.compiled not in self._listed:
-            self._listed.add(run.compiled)
-            for buffer in run.compiled.inputs | (self._stepped if record.is_stepped else set()):
-                self._dependants[buffer].add(layers)
+        self._file(record, stage)
+
+    def note_broken(self, run: Run) -> None:
+        """It can be replayed as far as it came. The net's outputs stay as they were."""
+        outputs = set(self._net.boundary(self._net.whole).kept)
+        self._file(_Record(run, outputs, is_stepped=False, is_partial=True), Stage.FORWARD)
+
+    def note_no_update(self) -> None:
+        for record in filter(None, chain(*self._records.values())):
+            record.is_stepped = False
+
+    def edited_in(self, layers: range) -> Iterator[Value]:
+        values = self._slots.written_in(layers)
+        return (value for value in values if (record := self._record_of(value)) and value in record.edited)
 
     def begin_pass(self, layers: range, has_backward: bool) -> None:
         self.passes += 1
@@ -83,7 +99,7 @@ class History:
         if self._layers_since_sweep >= len(self._net.whole):  # A sweep costs as much as a whole pass.
             self._sweep()
         if layers.stop < len(self._net.whole) and (record := self._records[Stage.FORWARD][layers.stop]):
-            record.is_edited |= record.run.stretch.layers.start < layers.stop
+            record.is_partial |= record.run.stretch.layers.start < layers.stop
         for stage in (Stage.FORWARD, Stage.BACKWARD) if has_backward else (Stage.FORWARD,):
             self._records[stage][layers.start : layers.stop] = [None] * len(layers)
 
@@ -94,7 +110,7 @@ class History:
         self._memory.write(self._slots.tensor(slot, values.shape), values)
         if record := self._record_of(slot):
             record.in_slots.add(slot)
-            record.is_edited = True
+            record.edited.add(slot)
 
     def recall(self, slots: Iterable[Slot]) -> None:
         """Makes sure that these slots hold what the latest runs gave them."""
@@ -120,9 +136,8 @@ class History:
         for record, group in groupby(reversed(layers), records.__getitem__):
             positions = list(group)
             run = record.run if record else None
-            is_intact = record and not (record.overwritten or record.is_edited or record.is_stepped)
             parts = [range(positions[-1], positions[0] + 1)]
-            if not is_intact or self._net.observer.is_layer_by_layer:
+            if not (record and record.is_intact) or self._net.observer.is_layer_by_layer:
                 self.recall(self._slots.written_in(parts[0]))
                 parts = [range(position, position + 1) for position in positions]
             for part in parts:
@@ -133,12 +148,22 @@ class History:
         parts = (
             records[layers.start : layers.stop] for records in self._records.values() for layers in ranges
         )
+        copy = cache(lambda buffer: self._memory.read(_as_bytes(buffer, buffer.nbytes)))  # one for all
         for record in filter(None, set[_Record | None]().union(*parts)):
+            inputs = record.run.compiled.inputs
             if record.is_stepped and not self._stepped.isdisjoint(buffers):
-                record.overwritten, record.is_stepped = self._as_it_was(record), False
-            for buffer in buffers & record.run.compiled.inputs:
-                if buffer not in record.overwritten:
-                    record.overwritten[buffer] = self._memory.read(_as_bytes(buffer, buffer.nbytes))
+                record.overwritten, record.is_stepped = self._as_it_was(record, inputs), False
+            for buffer in (buffers & inputs) - record.overwritten.keys():
+                record.overwritten[buffer] = copy(buffer)
+
+    def _file(self, record: _Record, stage: Stage) -> None:
+        layers, compiled = record.run.stretch.layers, record.run.compiled
+        self._records[stage][layers.start : layers.stop] = [record] * len(layers)
+        self._filled_at |= dict.fromkeys(record.run.stretch.kept, self.passes)
+        if compiled not in self._listed:
+            self._listed.add(compiled)
+            for buffer in compiled.inputs | (self._stepped if compiled.updates_weights else set()):
+                self._dependants[buffer].add(layers)
 
     def _sweep(self) -> None:
         """Frees the slots that nobody has wanted lately."""
@@ -157,12 +182,13 @@ class History:
         if slot in self._slots:
             self._memory.release(self._slots.tensor(slot).buffer)
 
-    def _as_it_was(self, record: _Record) -> dict[Buffer, np.ndarray]:
-        buffers = dict(record.overwritten)
-        for parameter, step in self._steps.items() if record.is_stepped else ():
-            new, taken = (self._memory.view(x.view(x.size)) for x in (parameter.data, step))
-            buffers[parameter.data.buffer] = (new + taken).view(dtypes.UINT8)
-        return buffers
+    def _as_it_was(self, record: _Record, buffers: Set[Buffer]) -> dict[Buffer, np.ndarray]:
+        """The bytes that the run found in those of the buffers that have changed since."""
+        found = {buffer: record.overwritten[buffer] for buffer in buffers & record.overwritten.keys()}
+        for buffer in buffers & self._steps.keys() if record.is_stepped else ():
+            new, taken = (self._memory.view(x.view(x.size)) for x in self._steps[buffer])
+            found[buffer] = (new + taken).view(dtypes.UINT8)
+        return found
 
     def _replay(self, record: _Record, missing: set[Slot]) -> None:
         slots, ran = self._slots, record.run.stretch
@@ -175,8 +201,12 @@ class History:
             layers = range(ran.layers.start, self._replayable.stop)
             seeds = frozenset(diff for diff in self._net.boundary(layers).returning if diff in slots)
             stretch = Stretch(layers, ran.entering, frozenset(missing), _without_learning, seeds)
-        old = {_as_bytes(buffer, data.size): data for buffer, data in self._as_it_was(record).items()}
-        self._net.replay(stretch, record.run, old)
+        compiled = self._net.programs.get(stretch._replace(is_replay=True))
+        old = self._as_it_was(record, compiled.inputs)
+        self._memory.announce_writes({slots.tensor(slot).buffer for slot in missing if slot in slots})
+        self._net.replay(
+            compiled, record.run, {_as_bytes(buffer, old[buffer].size): old[buffer] for buffer in old}
+        )
         record.in_slots |= missing
         self._filled_at |= dict.fromkeys(missing, self.passes)
 

@@ -1,7 +1,6 @@
 """The Net that every command and pycaffe runs."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -53,11 +52,21 @@ class Observer:
     def begin_pass(self, layers: range, has_backward: bool) -> None:
         """These layers are about to run again, so what they gave before is of no more use."""
 
+    def edited_in(self, layers: range) -> Iterable[Value]:
+        """The values that have been replaced since these layers wrote them."""
+        return ()
+
     def before(self, layers: range, stage: Stage) -> None:
         pass
 
     def after(self, run: Run, stage: Stage) -> None:
         pass
+
+    def broke_off(self, run: Run) -> None:
+        """In place of `after`, when the run has raised."""
+
+    def update_failed(self) -> None:
+        """The latest step has left the weights as they were."""
 
 
 class Net:
@@ -82,7 +91,7 @@ class Net:
         self._sources = {i: layer for i, layer in enumerate(built.layers) if isinstance(layer, DataLayer)}
         self._losses = [value for value in self.slots.writer if value.loss_weight]
         self._under_a_loss = values_under_a_loss(built)
-        self.boundary = cache(self._boundary)
+        self._boundaries: dict[range, Boundary] = {}
 
     def start(self, runtime: Runtime) -> "Net":
         """Gives the net's own parameters their first values, on the device where it is to run."""
@@ -151,19 +160,19 @@ class Net:
         """Replays as much of the layers' `forward` run as their backward pass needs, then runs that."""
         self.observer.before(layers, Stage.BACKWARD)
         stretch = self._stretch(layers, backward, is_replay=True)
-        stretch = stretch._replace(kept=frozenset(slot for slot in stretch.kept if isinstance(slot, Diff)))
+        diffs = frozenset(slot for slot in stretch.kept if isinstance(slot, Diff))
+        stretch = stretch._replace(kept=diffs, edited=frozenset(self.observer.edited_in(layers)))
         calls, state = (forward.host, forward.state) if forward else ({}, self._state(layers))
         host = {key: results for key, results in calls.items() if key[1] is Stage.FORWARD}
         with self.runtime.memory.holding(state):
             run = self._execute(stretch, host, state, execute)
         self.observer.after(run, Stage.BACKWARD)
 
-    def replay(self, stretch: Stretch, run: Run, overwritten: Mapping[Tensor, np.ndarray]) -> None:
+    def replay(self, compiled: Compiled, run: Run, overwritten: Mapping[Tensor, np.ndarray]) -> None:
         """Gives values of an earlier run again. `overwritten` is what it read that has changed since."""
-        executable = self._load(self.programs.get(stretch._replace(is_replay=True)))
         self.programs.host.results = run.host
-        with self.runtime.memory.holding({**overwritten, **run.state}):
-            executable.run()
+        with self.runtime.memory.holding({**overwritten, **run.state}), self.runtime.memory.unwatched():
+            self._load(compiled).run()
 
     def reshape(self) -> None:
         """Brings every value's shape in line with the inputs'."""
@@ -202,12 +211,17 @@ class Net:
                 total += value.loss_weight * float(terms.sum(dtype=float))
         return total
 
-    def _boundary(self, layers: range) -> Boundary:
+    def boundary(self, layers: range) -> Boundary:
+        if layers not in self._boundaries:
+            self._boundaries[layers] = self._find_boundary(layers)
+        return self._boundaries[layers]
+
+    def _find_boundary(self, layers: range) -> Boundary:
         slots = self.slots
         entering = slots.entering(layers)
         kept = {*filter(self.graph.is_observed, slots.written_in(layers)), *slots.leaving(layers)}
         diffs = (slots.diff(value, layers.stop) for value in {*entering, *kept})
-        returning = [diff for diff in diffs if diff.reader or not slots.readers[diff.value]]
+        returning = [diff for diff in diffs if diff.reader is not None or not slots.readers[diff.value]]
         if not self.graph.spec.force_backward:  # Caffe skips the layers that no loss depends on.
             returning = [diff for diff in returning if diff.value in self._under_a_loss]
         return Boundary(entering, frozenset(kept.difference(slots.given)), returning)
@@ -245,9 +259,15 @@ class Net:
         if self._folding:
             self._folding.refresh(self.runtime)
         self.programs.host.results = host
-        execute(self._load(compiled))
+        run = Run(stretch, compiled, host, state)
+        try:
+            execute(self._load(compiled))
+        except BaseException:
+            if not stretch.is_replay:
+                self.observer.broke_off(run)
+            raise
         self.slots.shapes.update(compiled.shapes)
-        return Run(stretch, compiled, host, state)
+        return run
 
     def _state(self, layers: range) -> dict[Tensor, np.ndarray]:
         runtime, own = self.runtime, self.graph.layers[layers.start : layers.stop]

@@ -76,4 +76,6 @@ class Slots:
 
     def leaving(self, layers: range) -> list[Value]:
         """The values that they write and later layers read."""
-        return [value for value in self.written_in(layers) if self.diff(value, layers.stop).reader]
+        return [
+            value for value in self.written_in(layers) if self.diff(value, layers.stop).reader is not None
+        ]

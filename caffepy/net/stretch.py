@@ -34,6 +34,7 @@ class Stretch(NamedTuple):
     backward: TraceBackward | None = None
     seeds: frozenset[Diff] = frozenset()  # the gradients that backward starts from, beside the losses
     is_replay: bool = False  # its forward pass has run before, and now only has to give the same values
+    edited: frozenset[Value] = frozenset()  # tops that backward takes from their slots instead
 
 
 class Surroundings(NamedTuple):
@@ -136,6 +137,10 @@ class StretchTracer(NetTracer):
         for top in node.tops:
             if (value := self._originals.get(top)) in self.stretch.kept:
                 self._keep(top, value)
+            elif value in self.stretch.edited and value is not None:
+                x, edited = self.values[top], self._slots.tensor(value)
+                if x.shape == edited.shape and not x.buffer.root()[0].persistent:  # not a view of a bottom
+                    self.trace.copy(edited, x)
 
     def backward(self, parameters: Gradients) -> None:
         for seed in self.stretch.seeds:

@@ -94,6 +94,15 @@ class Memory:
                     watcher.before_overwriting(set(filter(None, [twin()])))
 
     @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """For writes that leave every value as it was, in the end."""
+        watched, self.watchers, self._shared = (self.watchers, self._shared), WeakSet(), set()
+        try:
+            yield
+        finally:
+            self.watchers, self._shared = watched
+
+    @contextmanager
     def holding(self, values: Mapping[Tensor, np.ndarray]) -> Iterator[None]:
         """Gives tensors other values for a while. The watchers are not told."""
         present = {tensor: self.read(tensor) for tensor in values}

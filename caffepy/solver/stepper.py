@@ -229,6 +229,7 @@ class Stepper:
                     damage = "the weights have diverged"
                 self._go_back(iteration)
             self.losses.forget(iteration)
+        self._net.observer.update_failed()
         self.restart_at(iteration)
         self.damage, self._guard.error = damage, held
         self._world.activity.iteration = iteration

@@ -1,14 +1,16 @@
 """pycaffe keeps only the blobs that a script has touched. Any other must still read as its pass left it."""
 
+import gc
 import random
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import caffepy as caffe
 from caffepy.program.ops import Stage
-from tests.api.test_pycaffe import FC, INPUT, net_of
+from tests.api.test_pycaffe import FC, HERE, INPUT, net_of
 from tests.support.layers import layer
 from tests.support.mpi import run_ranks
 from tests.support.random_graphs import random_net
@@ -193,3 +195,84 @@ def test_a_net_without_parameters_takes_any_weights(tmp_path):
     net = net_of(tmp_path, INPUT + layer("ReLU"))
     net.copy_from(tmp_path / "fc.caffemodel")
     assert net.forward()["y"].shape == (2, 3, 4, 4)
+
+
+def late_and_held(folder, net, play):
+    """The blob y after `play`, read for the first time, and as a script that held it has it."""
+    late, held = (solver_of(folder, net) for _ in range(2))
+    y = held.net.blobs["y"].data
+    for solver in (late, held):
+        solver.net.blobs["x"].data[...] = np.random.default_rng(0).standard_normal((2, 3, 4, 4))
+        play(solver)
+    return late.net.blobs["y"].data, y
+
+
+def classifier(fields=""):
+    product = f'inner_product_param {{ num_output: 3 weight_filler {{ type: "xavier" }} {fields} }}'
+    net = INPUT + layer("Input", "input_param { shape { dim: 2 } }", "", "label", "labels")
+    net += layer("InnerProduct", product, "x", "first", "first")
+    net += layer("InnerProduct", product, "first", "y", "second")
+    return net + layer("SoftmaxWithLoss", "", "y label", "loss", "loss")
+
+
+def test_a_replay_that_rescales_weights_spoils_no_other(tmp_path):
+    def play(solver):
+        solver.step(1)
+        assert solver.net.blobs["first"].diff.any()
+
+    np.testing.assert_allclose(*late_and_held(tmp_path, classifier("normalize: true"), play), 1e-5)
+
+
+def test_a_failed_step_took_nothing_off_the_weights(tmp_path):
+    def play(solver):
+        solver.net.blobs["label"].data[0] = 3
+        with pytest.raises(caffe.UserError, match="label"):
+            solver.step(1)
+
+    np.testing.assert_allclose(*late_and_held(tmp_path, classifier(), play), 1e-5)
+
+
+def python_layer(name, bottoms, tops):
+    return layer("Python", f'python_param {{ module: "user_layers" layer: "{name}" }}', bottoms, tops, name)
+
+
+def test_the_blobs_before_an_exception_can_be_read(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    net = net_of(
+        tmp_path, INPUT + layer("Power", "power_param { shift: 2 }") + python_layer("Raises", "y", "z")
+    )
+    with pytest.raises(ZeroDivisionError):
+        net.forward()
+    np.testing.assert_array_equal(net.blobs["y"].data, 2)
+
+
+def test_a_python_layer_may_leave_its_top_to_the_script_or_have_none(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    text = python_layer("Idle", "", "x") + layer("Power", "power_param { scale: 3 }")
+    net = net_of(tmp_path, "force_backward: true " + text + python_layer("Pulls", "y", ""))
+    net.blobs["x"].data[...] = [1, 2]
+    net.forward()
+    net.backward()
+    assert net.blobs["x"].diff.tolist() == [9, 18]
+
+
+def test_units_that_a_script_switches_off_pass_no_gradient(tmp_path):
+    text = INPUT + layer("Power") + layer("ReLU", "", "y", "y", "relu") + layer("Power", "", "y", "z", "last")
+    net, ones = net_of(tmp_path, "force_backward: true " + text), np.ones((2, 3, 4, 4))
+    net.forward(x=ones)
+    net.blobs["y"].data[0] = 0
+    net.forward(start="last")
+    np.testing.assert_array_equal(net.backward(z=ones)["x"].mean((1, 2, 3)), [0, 1])
+
+
+def test_a_deleted_net_is_freed_at_once(tmp_path):
+    gc.disable()
+    try:
+        net = net_of(tmp_path, BLOCK)
+        net.forward()
+        assert net.blobs["conv"].data.shape and net.params["conv"][0].data.any()
+        memory = weakref.ref(net._net.runtime.memory)
+        del net
+        assert memory() is None
+    finally:
+        gc.enable()

@@ -71,3 +71,24 @@ class KeepHalf(caffe.Layer):
 class ClearsItsBottom(caffe.Layer):
     def forward(self, bottom, top):
         bottom[0].data[...] = 0
+
+
+class Raises(caffe.Layer):
+    def forward(self, bottom, top):
+        raise ZeroDivisionError
+
+
+class Idle(caffe.Layer):
+    def setup(self, bottom, top):
+        top[0].reshape(2)
+
+    def forward(self, bottom, top):
+        pass
+
+
+class Pulls(caffe.Layer):
+    def forward(self, bottom, top):
+        pass
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = bottom[0].data
