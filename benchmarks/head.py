@@ -1,6 +1,7 @@
 """Measures the fused classifier on the CPU, with SGD and momentum.
 
   speed    a step at 200,000 classes x 256 features and batch 512, taking turns with PyTorch
+  margins  the same step with AdaFace and with three sub-centres, taking turns with ArcFace
   memory   peak process memory for the same, beside BVLC Caffe and PyTorch, and at batch 4096
   ranks    two one-thread ranks beside one, on the same global batch
   scale    2,000,000 x 512 on 4 ranks, a snapshot, and a resume on 2; needs 12 GiB, and 8 GiB of disk
@@ -79,6 +80,21 @@ def print_table(heads: list[str], rows: list[list[object]]) -> None:
     print(flush=True)
 
 
+def take_turns(
+    entries: dict[str, tuple[str, Path]], args: argparse.Namespace
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each entry's median seconds a step, and its last loss."""
+    seconds: dict[str, list[float]] = {name: [] for name in entries}
+    with ExitStack() as stack:
+        peers = {name: stack.enter_context(Peer(*entry, args.threads)) for name, entry in entries.items()}
+        losses = {name: peer.step().losses[0] for name, peer in peers.items()}
+        for name in [*peers] * args.rounds:
+            time.sleep(REST_SECONDS)
+            steps = peers[name].step()
+            seconds[name], losses[name] = seconds[name] + steps.seconds, steps.losses[0]
+    return {name: statistics.median(times) for name, times in seconds.items()}, losses
+
+
 def speed(head: Head, folder: Path, args: argparse.Namespace) -> None:
     plain, margin = replace(head, fields=None).job(folder), replace(head, fields=ARCFACE).job(folder)
     entries = {
@@ -89,15 +105,7 @@ def speed(head: Head, folder: Path, args: argparse.Namespace) -> None:
     }
     if is_installed("torch"):
         entries |= {"PyTorch": ("torch", plain), "PyTorch, ArcFace": ("torch_arcface", margin)}
-    seconds: dict[str, list[float]] = {name: [] for name in entries}
-    with ExitStack() as stack:
-        peers = {name: stack.enter_context(Peer(*entry, args.threads)) for name, entry in entries.items()}
-        losses = {name: peer.step().losses[0] for name, peer in peers.items()}
-        for name in [*peers] * args.rounds:
-            time.sleep(REST_SECONDS)
-            steps = peers[name].step()
-            seconds[name], losses[name] = seconds[name] + steps.seconds, steps.losses[0]
-    median = {name: statistics.median(times) for name, times in seconds.items()}
+    median, losses = take_turns(entries, args)
     baselines = dict(zip(entries, ["PyTorch", "PyTorch", "PyTorch, ArcFace", "fused"], strict=False))
     rows: list[list[object]] = []
     for name in entries:
@@ -111,6 +119,20 @@ def speed(head: Head, folder: Path, args: argparse.Namespace) -> None:
         ratio = f"{median[other] / median[name]:.2f}x {other}" if other in median else ""
         rows.append([name, f"{median[name]:.3f}", ratio, f"{losses[name]:.4f}"])
     print_table(["head", "step s", "as fast as", "last loss"], rows)
+
+
+def margins(head: Head, folder: Path, args: argparse.Namespace) -> None:
+    fields = {
+        "ArcFace": ARCFACE,
+        "AdaFace": "margin_param { kind: ADAFACE }",
+        "ArcFace, three sub-centres": "margin_param { scale: 64 m2: 0.5 sub_centers: 3 }",
+    }
+    entries = {name: ("caffepy", replace(head, fields=each).job(folder)) for name, each in fields.items()}
+    median, _ = take_turns(entries, args)
+    rows: list[list[object]] = [
+        [name, f"{step:.3f}", f"{step / median['ArcFace']:.3f}x"] for name, step in median.items()
+    ]
+    print_table(["margin", "step s", "time over ArcFace's"], rows)
 
 
 def memory(head: Head, folder: Path, args: argparse.Namespace) -> None:
@@ -235,11 +257,11 @@ def as_rank(steps: int, saves_at: int | None = None, snapshot: str | None = None
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, memory, ranks, scale)}
+    parts = {part.__name__: part for part in (speed, margins, memory, ranks, scale)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--parts", nargs="+", choices=parts, default=["speed", "memory", "ranks"])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=["speed", "margins", "memory", "ranks"])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3, help="timed steps for each entry")
     parser.add_argument("--quick", action="store_true", help="a tenth of the classes")

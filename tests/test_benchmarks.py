@@ -47,7 +47,7 @@ def test_losses_agree(peer, tmp_path):
     ("command", "last_table"),
     [
         ("distillation.py --parts light teacher", "over their sum"),
-        ("head.py --parts ranks", "classes a rank"),
+        ("head.py --parts margins ranks", "classes a rank"),
         ("scaling_model.py", "GiB a GPU"),
         ("compare.py .", "other, MiB"),
         ("pycaffe.py --parts loop", "train, MiB"),

@@ -1,7 +1,7 @@
 // The solver's update, in one pass over a parameter, and the bookkeeping around it.
 #pragma once
 
-enum { kSgd, kNesterov, kAdaGrad, kRmsProp, kAdaDelta, kAdam, kAdamW };
+enum { kSgd, kNesterov, kAdaGrad, kRmsProp, kAdaDelta, kAdam, kAdamW, kTorchSgd };
 
 struct Rule {
   InOut<real> w, history, second_history;
@@ -23,6 +23,9 @@ struct Rule {
       V earlier = h;
       h = momentum * h + rate * g;
       step = type == kSgd ? h : (1 + momentum) * h - momentum * earlier;
+    } else if (type == kTorchSgd) {
+      h = momentum * h + g;
+      step = rate * h;
     } else if (type == kAdaGrad || type == kRmsProp) {
       h = type == kAdaGrad ? h + g * g : momentum2 * h + (1 - momentum2) * g * g;
       step = rate * g / (sqrt(h) + delta);
@@ -72,9 +75,9 @@ struct update_rows : Grid {
 struct clip_factor : Map, ByElement {
   In<real> sum_of_squares;
   Out<real> factor;
-  real limit;
+  real limit, eps;
   FN void at(i64) const {
-    real norm = sqrt(sum_of_squares[0]);
+    real norm = sqrt(sum_of_squares[0]) + eps;
     factor.set(0, norm > limit ? limit / norm : 1);
   }
 };

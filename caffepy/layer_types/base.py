@@ -207,7 +207,9 @@ class Layer:
         *,
         sharded: bool = False,
         statistic: bool = False,
+        row_group: int = 1,
     ) -> Parameter:
+        """If it is `sharded`, each `row_group` neighbouring rows stay on one rank."""
         if not isinstance(filler, pb.FillerParameter):
             filler = pb.FillerParameter(value=filler)
         self.require(
@@ -218,7 +220,13 @@ class Layer:
         with self.explaining():
             check_filler(filler, shape)
             parameter = self.context.parameters.declare(
-                self.spec, len(self.parameters), shape, filler, sharded=sharded, statistic=statistic
+                self.spec,
+                len(self.parameters),
+                shape,
+                filler,
+                sharded=sharded,
+                statistic=statistic,
+                row_group=row_group,
             )
         self.parameters.append(parameter)
         return parameter

@@ -37,8 +37,10 @@ class Parameter:
             self.touched = Tensor.allocate(f"{self.name} rows", rows, dtype, Role.SOLVER_STATE)
 
 
-def shard_rows(count: int, rank: int, ranks: int) -> range:
-    return range(count * rank // ranks, count * (rank + 1) // ranks)
+def shard_rows(count: int, rank: int, ranks: int, group: int = 1) -> range:
+    """Each `group` of neighbouring rows stays on one rank."""
+    groups = count // group
+    return range(groups * rank // ranks * group, groups * (rank + 1) // ranks * group)
 
 
 class ParameterTable:
@@ -66,12 +68,13 @@ class ParameterTable:
         *,
         sharded: bool,
         statistic: bool,
+        row_group: int = 1,
     ) -> Parameter:
         use = spec.param[index] if index < len(spec.param) else pb.ParamSpec()
         if use.name in self._by_name and (self._by_name[use.name].borrowed or spec.name not in self._lenders):
             parameter = self._share(self._by_name[use.name], use, shape)
         else:
-            parameter = self._create(spec, index, use, shape, filler, sharded)
+            parameter = self._create(spec, index, use, shape, filler, sharded, row_group)
             self.owned.append(parameter)
             if use.name:
                 self._by_name[use.name] = parameter
@@ -94,6 +97,7 @@ class ParameterTable:
         shape: Shape,
         filler: pb.FillerParameter,
         sharded: bool,
+        row_group: int,
     ) -> Parameter:
         name = f"{spec.name}/{index}"
         if spec.name in self._lenders:
@@ -105,7 +109,7 @@ class ParameterTable:
                 )
             return Parameter(name, shape, lent[index].data, filler, lent[index].rows, borrowed=True)
         job = self._job
-        rows = shard_rows(shape[0], job.rank, job.ranks) if sharded and job.ranks > 1 else None
+        rows = shard_rows(shape[0], job.rank, job.ranks, row_group) if sharded and job.ranks > 1 else None
         data = Tensor.allocate(
             name,
             shape if rows is None else (len(rows), *shape[1:]),

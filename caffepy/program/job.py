@@ -49,6 +49,7 @@ class Job:
     ranks: int = 1
     seed: int = 0
     dry: bool = False  # traced and planned, never run
+    rounds_sample_rates: bool = False  # to 1/n, in a run that began under version 0.1.0
     # (seed, forward passes so far, iteration), written before each pass.
     clock: Tensor = field(default_factory=lambda: _words("clock"))
     # (site, value, index) of the first failure; the site is a number in error_sites.

@@ -126,7 +126,7 @@ class NetParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., input: _Optional[_Iterable[str]] = ..., input_shape: _Optional[_Iterable[_Union[BlobShape, _Mapping]]] = ..., input_dim: _Optional[_Iterable[int]] = ..., force_backward: _Optional[bool] = ..., state: _Optional[_Union[NetState, _Mapping]] = ..., debug_info: _Optional[bool] = ..., layer: _Optional[_Iterable[_Union[LayerParameter, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[V1LayerParameter, _Mapping]]] = ..., mem_param: _Optional[_Union[MemoryOptimizationParameter, _Mapping]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., disable_pass: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SolverParameter(_message.Message):
-    __slots__ = ("net", "net_param", "train_net", "test_net", "train_net_param", "test_net_param", "train_state", "test_state", "test_iter", "test_interval", "test_compute_loss", "test_initialization", "base_lr", "display", "average_loss", "max_iter", "iter_size", "lr_policy", "gamma", "power", "momentum", "weight_decay", "regularization_type", "stepsize", "stepvalue", "clip_gradients", "snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "solver_mode", "device_id", "random_seed", "type", "delta", "momentum2", "rms_decay", "debug_info", "snapshot_after_train", "solver_type", "layer_wise_reduce", "weights", "comm_mode", "comm_batch_size", "comm_backend", "comm_timeout", "precision", "deterministic", "warmup_iter", "warmup_start_lr", "snapshot_keep", "tensorboard_dir", "metrics_file", "verification", "richness", "force_set_random_seed", "skip_weights", "origin")
+    __slots__ = ("net", "net_param", "train_net", "test_net", "train_net_param", "test_net_param", "train_state", "test_state", "test_iter", "test_interval", "test_compute_loss", "test_initialization", "base_lr", "display", "average_loss", "max_iter", "iter_size", "lr_policy", "gamma", "power", "momentum", "weight_decay", "regularization_type", "stepsize", "stepvalue", "clip_gradients", "snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "solver_mode", "device_id", "random_seed", "type", "delta", "momentum2", "rms_decay", "debug_info", "snapshot_after_train", "solver_type", "layer_wise_reduce", "weights", "comm_mode", "comm_batch_size", "comm_backend", "comm_timeout", "precision", "deterministic", "warmup_iter", "warmup_start_lr", "snapshot_keep", "tensorboard_dir", "metrics_file", "verification", "richness", "force_set_random_seed", "skip_weights", "origin", "clip_exclude")
     class SnapshotFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         HDF5: _ClassVar[SolverParameter.SnapshotFormat]
@@ -235,6 +235,7 @@ class SolverParameter(_message.Message):
     FORCE_SET_RANDOM_SEED_FIELD_NUMBER: _ClassVar[int]
     SKIP_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    CLIP_EXCLUDE_FIELD_NUMBER: _ClassVar[int]
     net: str
     net_param: NetParameter
     train_net: str
@@ -293,7 +294,8 @@ class SolverParameter(_message.Message):
     force_set_random_seed: bool
     skip_weights: _containers.RepeatedScalarFieldContainer[str]
     origin: _containers.RepeatedCompositeFieldContainer[FieldOrigin]
-    def __init__(self, net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., test_initialization: _Optional[bool] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., average_loss: _Optional[int] = ..., max_iter: _Optional[int] = ..., iter_size: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., regularization_type: _Optional[str] = ..., stepsize: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[_Iterable[int]] = ..., random_seed: _Optional[int] = ..., type: _Optional[str] = ..., delta: _Optional[float] = ..., momentum2: _Optional[float] = ..., rms_decay: _Optional[float] = ..., debug_info: _Optional[bool] = ..., snapshot_after_train: _Optional[bool] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., comm_mode: _Optional[_Union[SolverParameter.CommMode, str]] = ..., comm_batch_size: _Optional[float] = ..., comm_backend: _Optional[_Union[SolverParameter.CommBackend, str]] = ..., comm_timeout: _Optional[float] = ..., precision: _Optional[_Union[SolverParameter.Precision, str]] = ..., deterministic: _Optional[bool] = ..., warmup_iter: _Optional[int] = ..., warmup_start_lr: _Optional[float] = ..., snapshot_keep: _Optional[int] = ..., tensorboard_dir: _Optional[str] = ..., metrics_file: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[VerificationParameter, _Mapping]]] = ..., richness: _Optional[int] = ..., force_set_random_seed: _Optional[bool] = ..., skip_weights: _Optional[_Iterable[str]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ...) -> None: ...
+    clip_exclude: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., test_initialization: _Optional[bool] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., average_loss: _Optional[int] = ..., max_iter: _Optional[int] = ..., iter_size: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., regularization_type: _Optional[str] = ..., stepsize: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[_Iterable[int]] = ..., random_seed: _Optional[int] = ..., type: _Optional[str] = ..., delta: _Optional[float] = ..., momentum2: _Optional[float] = ..., rms_decay: _Optional[float] = ..., debug_info: _Optional[bool] = ..., snapshot_after_train: _Optional[bool] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., comm_mode: _Optional[_Union[SolverParameter.CommMode, str]] = ..., comm_batch_size: _Optional[float] = ..., comm_backend: _Optional[_Union[SolverParameter.CommBackend, str]] = ..., comm_timeout: _Optional[float] = ..., precision: _Optional[_Union[SolverParameter.Precision, str]] = ..., deterministic: _Optional[bool] = ..., warmup_iter: _Optional[int] = ..., warmup_start_lr: _Optional[float] = ..., snapshot_keep: _Optional[int] = ..., tensorboard_dir: _Optional[str] = ..., metrics_file: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[VerificationParameter, _Mapping]]] = ..., richness: _Optional[int] = ..., force_set_random_seed: _Optional[bool] = ..., skip_weights: _Optional[_Iterable[str]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., clip_exclude: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SolverState(_message.Message):
     __slots__ = ("iter", "learned_net", "history", "current_step", "run", "seal")
@@ -1606,16 +1608,46 @@ class VerificationParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., pairs: _Optional[str] = ..., images: _Optional[str] = ..., blob: _Optional[str] = ...) -> None: ...
 
 class MarginParameter(_message.Message):
-    __slots__ = ("scale", "m1", "m2", "m3")
+    __slots__ = ("scale", "m1", "m2", "m3", "kind", "straight_through", "sub_centers", "interclass_threshold", "running_rate", "quality_gain", "min_length", "max_length", "max_margin", "length_weight")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        COMBINED: _ClassVar[MarginParameter.Kind]
+        ADAFACE: _ClassVar[MarginParameter.Kind]
+        CURRICULAR: _ClassVar[MarginParameter.Kind]
+        MAGFACE: _ClassVar[MarginParameter.Kind]
+    COMBINED: MarginParameter.Kind
+    ADAFACE: MarginParameter.Kind
+    CURRICULAR: MarginParameter.Kind
+    MAGFACE: MarginParameter.Kind
     SCALE_FIELD_NUMBER: _ClassVar[int]
     M1_FIELD_NUMBER: _ClassVar[int]
     M2_FIELD_NUMBER: _ClassVar[int]
     M3_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STRAIGHT_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    SUB_CENTERS_FIELD_NUMBER: _ClassVar[int]
+    INTERCLASS_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_GAIN_FIELD_NUMBER: _ClassVar[int]
+    MIN_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    MAX_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    MAX_MARGIN_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     scale: float
     m1: float
     m2: float
     m3: float
-    def __init__(self, scale: _Optional[float] = ..., m1: _Optional[float] = ..., m2: _Optional[float] = ..., m3: _Optional[float] = ...) -> None: ...
+    kind: MarginParameter.Kind
+    straight_through: bool
+    sub_centers: int
+    interclass_threshold: float
+    running_rate: float
+    quality_gain: float
+    min_length: float
+    max_length: float
+    max_margin: float
+    length_weight: float
+    def __init__(self, scale: _Optional[float] = ..., m1: _Optional[float] = ..., m2: _Optional[float] = ..., m3: _Optional[float] = ..., kind: _Optional[_Union[MarginParameter.Kind, str]] = ..., straight_through: _Optional[bool] = ..., sub_centers: _Optional[int] = ..., interclass_threshold: _Optional[float] = ..., running_rate: _Optional[float] = ..., quality_gain: _Optional[float] = ..., min_length: _Optional[float] = ..., max_length: _Optional[float] = ..., max_margin: _Optional[float] = ..., length_weight: _Optional[float] = ...) -> None: ...
 
 class HardSoftSoftmaxParameter(_message.Message):
     __slots__ = ("loss_weight", "temprature", "sparse_label")
@@ -1896,20 +1928,22 @@ class FieldOrigin(_message.Message):
     def __init__(self, field: _Optional[str] = ..., place: _Optional[str] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss", "ranks")
+    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss", "ranks", "exact_sample_rates")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
     LAYER_FIELD_NUMBER: _ClassVar[int]
     RECENT_LOSS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    EXACT_SAMPLE_RATES_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     seed: int
     solver_type: str
     layer: _containers.RepeatedCompositeFieldContainer[LayerState]
     recent_loss: _containers.RepeatedScalarFieldContainer[float]
     ranks: int
-    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ..., ranks: _Optional[int] = ...) -> None: ...
+    exact_sample_rates: bool
+    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ..., ranks: _Optional[int] = ..., exact_sample_rates: _Optional[bool] = ...) -> None: ...
 
 class LayerState(_message.Message):
     __slots__ = ("net", "name", "position", "length", "array")

@@ -6,7 +6,7 @@ from typing import NoReturn
 from caffepy.errors import UserError, suggest
 from caffepy.schema import pb, where
 
-_POLICIES = ("fixed", "step", "multistep", "exp", "exp10", "inv", "poly", "sigmoid", "cosine")
+_POLICIES = ("fixed", "step", "multistep", "exp", "exp10", "inv", "poly", "sigmoid", "cosine", "linear")
 _NEEDS = {
     "step": ("stepsize", "gamma"),
     "multistep": ("gamma",),
@@ -14,6 +14,7 @@ _NEEDS = {
     "exp10": ("stepsize",),
     "poly": ("max_iter",),
     "cosine": ("max_iter",),
+    "linear": ("max_iter",),
 }
 
 
@@ -56,9 +57,16 @@ class RateSchedule:
             case "sigmoid":
                 return 1 / (1 + _power(math.e, -param.gamma * (iteration - param.stepsize)))
             case "cosine":
-                progress = (iteration - param.warmup_iter) / max(1, param.max_iter - param.warmup_iter)
-                return (1 + math.cos(math.pi * min(max(progress, 0.0), 1.0))) / 2
+                return (1 + math.cos(math.pi * self._progress(iteration))) / 2
+            case "linear":
+                return 1 - self._progress(iteration)
         return 1.0
+
+    def _progress(self, iteration: int) -> float:
+        """From 0 at the end of the warm-up to 1 at `max_iter`."""
+        param = self.param
+        share = (iteration - param.warmup_iter) / max(1, param.max_iter - param.warmup_iter)
+        return min(max(share, 0.0), 1.0)
 
 
 def _power(base: float, exponent: float) -> float:

@@ -21,7 +21,7 @@ from caffepy.solver.display import output_lines, scalars
 from caffepy.solver.memory import check_memory
 from caffepy.solver.saving import Saver
 from caffepy.solver.scores import Mean, Scores
-from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed_seed
+from caffepy.solver.snapshots import Snapshot, Snapshots, find_snapshot, resumed_seed, rounds_sample_rates
 from caffepy.solver.stepper import Stepper
 from caffepy.solver.testing import Tester
 from caffepy.solver.training import Training
@@ -54,6 +54,7 @@ class Solver:
         seed = resumed_seed(param, resumed)
         self.runtime = open_runtime(request, seed=seed if seed >= 0 else None, solver=param)
         self.job = self.runtime.job
+        self.job.rounds_sample_rates = rounds_sample_rates(resumed)
         self.training = guard.together(lambda: Training(param, self.job, shows_diffs=shows_diffs))
         guard.together(lambda: check_memory(self.training, self.runtime.device, self.world.local_size))
         self._graphs = [self.training.graph, *(test.graph for test in self.training.tests)]

@@ -68,7 +68,7 @@ class Step:
     def _choose_early_updates(self) -> set[Parameter]:
         """Those updated the moment their gradient is known, which then needs no lasting memory."""
         param, graph, is_alone = self._param, self._net.graph, self._job.ranks == 1
-        if param.clip_gradients >= 0 or param.iter_size > 1 or self._shows_diffs:
+        if param.iter_size > 1 or self._shows_diffs:
             return set()
         # An exception in a layer's backward must not find the step half applied, on any rank.
         in_backward = learning_values(graph) & values_under_a_loss(graph)
@@ -81,7 +81,10 @@ class Step:
         return {
             parameter
             for parameter, node in learned_parameters(graph).items()
-            if node in safe and users[parameter] == 1 and (is_alone or parameter.rows is not None)
+            if node in safe
+            and users[parameter] == 1
+            and (is_alone or parameter.rows is not None)
+            and not self.updater.is_clipped(parameter)
         }
 
     def _trace(self, tracer: StretchTracer, *, is_first: bool, clears: bool, updates: bool) -> None:

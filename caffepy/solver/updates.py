@@ -1,6 +1,7 @@
 """The solver types: their history, and the ops that apply them."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import reduce
 from math import sqrt
 from typing import Any
@@ -12,10 +13,19 @@ from caffepy.graph import Graph
 from caffepy.graph.gradients import learned_parameters
 from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.program import Buffer, Role, Tensor, Trace
-from caffepy.schema import pb
+from caffepy.schema import pb, where
 
 # In the order of the kernel's enum, with the number of history blobs that each keeps per parameter.
-HISTORY_BLOBS = {"SGD": 1, "Nesterov": 1, "AdaGrad": 1, "RMSProp": 1, "AdaDelta": 2, "Adam": 2, "AdamW": 2}
+HISTORY_BLOBS = {
+    "SGD": 1,
+    "Nesterov": 1,
+    "AdaGrad": 1,
+    "RMSProp": 1,
+    "AdaDelta": 2,
+    "Adam": 2,
+    "AdamW": 2,
+    "TorchSGD": 1,
+}
 
 
 class Updater:
@@ -23,6 +33,7 @@ class Updater:
         _check(param)
         self._param = param
         self._job = graph.context.job
+        self._unclipped = _excluded_from_clipping(param, graph)
         self.history_blobs = HISTORY_BLOBS[param.type]
         self.rates = Tensor.allocate("rates", (2,), self._job.target.precision.real, Role.SOLVER_STATE)
         # Frozen parameters have no entry; snapshots hold zeros for them.
@@ -30,6 +41,9 @@ class Updater:
             parameter: [_history_like(parameter) for _ in range(self.history_blobs)]
             for parameter in learned_parameters(graph)
         }
+
+    def is_clipped(self, parameter: Parameter) -> bool:
+        return self._param.clip_gradients >= 0 and parameter not in self._unclipped
 
     def rates_at(self, iteration: int, rate: float) -> np.ndarray:
         """What `self.rates` must hold for this iteration: the rate, and Adam's bias correction."""
@@ -50,6 +64,7 @@ class Updater:
     ) -> None:
         """Applies a gradient summed over ranks and passes. With `keep_step`, the step replaces it."""
         step = gradient if keep_step else None
+        clip = clip if self.is_clipped(parameter) else None
         operands = {"gradient": gradient, "step": step, "clip": clip, **self._rule(t, parameter)}
         if touched := parameter.touched:
             t.kernel("update_rows", gradient.view(touched.size, -1).shape, touched=touched, **operands)
@@ -84,15 +99,18 @@ class Updater:
         }
 
     def clip_factor(self, t: Trace, gradients: Mapping[Parameter, Tensor]) -> Tensor | None:
-        """What brings the norm of all gradients down to `clip_gradients`."""
-        if self._param.clip_gradients < 0 or not gradients:
+        """What brings the norm of the clipped gradients down to `clip_gradients`."""
+        gradients = {parameter: g for parameter, g in gradients.items() if self.is_clipped(parameter)}
+        if not gradients:
             return None
         whole = [t.sum(g, g) for parameter, g in gradients.items() if parameter.rows is None]
         sharded = [t.sum(g, g) for parameter, g in gradients.items() if parameter.rows is not None]
         total = reduce(t.add, [*whole, t.all_reduce(reduce(t.add, sharded))] if sharded else whole)
         factor = t.empty((), t.real)
-        limit = self._param.clip_gradients * self._job.ranks  # the gradients are still sums over the ranks
-        t.kernel("clip_factor", 1, sum_of_squares=total, factor=factor, limit=limit)
+        param, ranks = self._param, self._job.ranks  # The gradients are still sums over the ranks.
+        eps = 1e-6 if param.type == "TorchSGD" else 0  # PyTorch adds it to the norm.
+        limits = {"limit": param.clip_gradients * ranks, "eps": eps * ranks}
+        t.kernel("clip_factor", 1, sum_of_squares=total, factor=factor, **limits)
         return factor
 
 
@@ -101,6 +119,18 @@ def rule_constants(param: pb.SolverParameter) -> dict[str, float]:
     second = param.rms_decay if param.type == "RMSProp" else param.momentum2 if "Adam" in param.type else 0
     delta = param.delta if "Ada" in param.type or param.type == "RMSProp" else 0
     return {"momentum": param.momentum, "momentum2": second, "delta": delta}
+
+
+def _excluded_from_clipping(param: pb.SolverParameter, graph: Graph) -> set[Parameter]:
+    layers, excluded = [layer for layer in graph.layers if layer.parameters], set[Parameter]()
+    for pattern in param.clip_exclude:
+        matches = [layer for layer in layers if layer.name == pattern or fnmatchcase(layer.name, pattern)]
+        if not matches:
+            remedy = suggest(pattern, [layer.name for layer in layers]) or " Correct or remove it."
+            place = where(param, "clip_exclude") or "solver"
+            raise UserError(f"{place}: clip_exclude '{pattern}' matches no layer with weights.{remedy}")
+        excluded |= {parameter.owner for layer in matches for parameter in layer.parameters}
+    return excluded
 
 
 def _history_like(parameter: Parameter) -> Tensor:

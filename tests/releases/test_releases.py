@@ -51,6 +51,27 @@ def test_a_snapshot_resumes_as_it_did(release, case, expected):
     assert_same(readings.resumed(case), expected)
 
 
+@recorded("snapshot", only="sampled_adamw")
+def test_a_run_goes_on_rounding_its_sample_rate(release, case, expected, capsys):
+    """It rounded 0.28 to the 0.25 that it was recorded with."""
+    folder = Path("snapshots", case)
+    net = folder / "net.prototxt"
+    net.write_text(net.read_text().replace("sample_rate: 0.25", "sample_rate: 0.28"))
+    assert_same(readings.resumed(case), expected)
+
+    # Also through pycaffe, and after a snapshot of today's.
+    first, second = (caffepy.get_solver(str(folder / "solver.prototxt")) for _ in range(2))
+    first.step(1)
+    first.restore(folder / f"run_iter_{readings.SAVED_AT}.solverstate")
+    first.step(1)
+    first.snapshot()
+    second.restore(folder / f"run_iter_{first.iter}.solverstate")
+    second.step(readings.LAST_STEP - second.iter)
+    head = second.net.params["head"][0].data.ravel()
+    assert_same({"head": head}, {"head": expected[f"weights at {readings.LAST_STEP}"][-head.size :]})
+    assert "sample_rate 0.28 stays rounded to 1/4" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 @recorded("snapshot", only="companions")
 def test_a_snapshot_resumes_on_more_ranks(release, case, expected):

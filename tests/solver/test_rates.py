@@ -27,6 +27,7 @@ def schedule(text):
         ("lr_policy: 'cosine' max_iter: 3", [2, 1.5, 0.5, 0, 0]),
         ("lr_policy: 'fixed' warmup_iter: 2 warmup_start_lr: 1", [1, 1.5, 2, 2]),
         ("lr_policy: 'cosine' warmup_iter: 2 max_iter: 4", [0, 1, 2, 1, 0]),
+        ("lr_policy: 'linear' warmup_iter: 2 max_iter: 6", [0, 1, 2, 1.5, 1, 0.5, 0, 0]),
     ],
 )
 def test_policies(text, expected):

@@ -36,6 +36,7 @@ def solver_fields_that_need_others(subject: Subject) -> Iterator[Finding]:
     needs = {
         "warmup_start_lr": ("warmup_iter", param.warmup_iter),
         "regularization_type": ("weight_decay", param.weight_decay),
+        "clip_exclude": ("clip_gradients", param.clip_gradients >= 0),
         "average_loss": ("display", param.display),
         "debug_info": ("display", param.display),
         "metrics_file": ("display", is_recorded),
@@ -78,7 +79,7 @@ def update_that_cannot_work(subject: Subject) -> Iterator[Finding]:
     if param.type.startswith("Adam") and not param.HasField("momentum"):
         message = f"{param.type}'s beta1 is `momentum`, which is 0 unless set; 0.9 is usual"
         yield about_field(param, "type", message)
-    if param.type in ("SGD", "Nesterov") and param.momentum >= 1:
+    if param.type in ("SGD", "Nesterov", "TorchSGD") and param.momentum >= 1:
         yield about_field(param, "momentum", "a momentum of 1 or more never dies away; 0.9 is usual")
     if param.weight_decay < 0:
         yield about_field(param, "weight_decay", "a weight_decay below 0 makes weights grow; remove its sign")

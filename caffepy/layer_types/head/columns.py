@@ -1,6 +1,10 @@
 """The classes that one rank visits in one pass: all it holds, or a sample of them."""
 
 from dataclasses import dataclass
+from fractions import Fraction
+from math import ceil
+
+import numpy as np
 
 from caffepy.layer_types.head.sharding import Sharding
 from caffepy.program import Tensor, Trace, dtypes
@@ -21,17 +25,28 @@ def label_columns(t: Trace, sharding: Sharding, labels: Tensor) -> Tensor:
     return columns
 
 
+def block_length(rate: float, total: int, *, rounded: bool = False) -> Fraction:
+    """The mean number of classes of which one is drawn: 1 / rate, or the whole number nearest to it."""
+    whole = round(1 / rate)
+    is_whole = rounded or abs(whole * rate - 1) < 1e-6  # as 0.333333 is meant
+    as_written = Fraction(str(np.float32(rate)))
+    return Fraction(min(whole if is_whole else 1 / as_written, total))
+
+
 def sample_columns(
-    t: Trace, sharding: Sharding, labels: Tensor, total: int, block: int, purpose: str
+    t: Trace, sharding: Sharding, labels: Tensor, total: int, block: Fraction, purpose: str
 ) -> tuple[Columns, Tensor]:
     """One of each `block` of the `total` classes, and all that are labels. Also each label's column.
 
     Every rank makes the same draw from the whole batch's labels, so the rank count does not change it."""
     classes, own_count = sharding.classes, labels.size
-    replicated = sharding.shards == 1 and t.replicas > 1
-    labels = t.all_gather(labels) if replicated else labels
-    blocks = -(-classes.stop // block) - classes.start // block
-    draw = {"low": classes.start, "high": classes.stop, "total": total, "block": block, **t.random(purpose)}
+    labels = sharding.whole_batch(t, labels)
+    if block.denominator == 1:
+        blocks = ceil(classes.stop / block) - classes.start // block
+    else:  # wherever a pass puts their edges
+        blocks = ceil(len(classes) / block) + 1
+    draw = {"low": classes.start, "high": classes.stop, "total": total, **t.random(purpose)}
+    draw |= {"period": block.numerator, "parts": block.denominator}
     sampled = t.empty((min(blocks + labels.size, len(classes)),), dtypes.INT32)
     if sampled.size < len(classes):
         columns = t.like(labels)
@@ -48,6 +63,6 @@ def sample_columns(
         columns = label_columns(t, sharding, labels)
         t.kernel("mark_drawn", sampled.size, classes=sampled, **draw)
         t.kernel("mark_columns", columns.size if classes else 0, columns=columns, classes=sampled)
-    if replicated:
+    if labels.size > own_count:
         columns = columns.narrow(0, t.first_index(own_count), own_count)
     return Columns(sampled.size, sampled), columns

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from math import inf
 
+from caffepy.layer_types.head.margins import MarginArguments
 from caffepy.layer_types.head.sharding import Sharding
 from caffepy.layer_types.head.targets import Target, TileSource
 from caffepy.layer_types.head.tiles import Tile
 from caffepy.program import Tensor, Trace
-from caffepy.schema import pb
 
 _LARGEST_LOSS = 87.33654475055310898657  # of one sample, as in SoftmaxWithLoss
 
@@ -50,10 +50,10 @@ class HardEntropy(Entropy):
         labels: Tensor,
         target: Target,
         columns: Tensor,
-        margin: pb.MarginParameter | None,
+        margin: MarginArguments,
     ) -> None:
-        super().__init__(t, sharding, labels, target, sums=3)
-        self._margin, self._form = margin, {"columns": columns, "sharpness": self._sharpness}
+        super().__init__(t, sharding, labels, target, sums=4)
+        self._margin, self._form = margin, {"columns": columns, "sharpness": self._sharpness, **margin.wrong}
         t.kernel("start_logits", labels.size, seen=self._seen)
 
     def fold(self, t: Trace, tile: Tile, logits: Tensor) -> None:
@@ -63,9 +63,17 @@ class HardEntropy(Entropy):
         margin, hits = self._margin, t.empty(self._labels.shape, t.real)
         self._totals = {name: t.like(hits) for name in ("log_total", "true_slope")}
         self.hits = self._sharding.own_samples(t, hits)
-        form = {name: getattr(margin, name) for name in ("scale", "m1", "m2", "m3") if margin}
-        form |= {"sharpness": self._sharpness, "largest_loss": inf if margin else _LARGEST_LOSS}
-        return self._finish(t, "finish_logits", hits=hits, **self._totals, **form)
+        self._length_slope = margin.learned_lengths and t.like(hits)
+        form = {"sharpness": self._sharpness, "largest_loss": inf if margin.true else _LARGEST_LOSS}
+        results = {"hits": hits, "length_slope": self._length_slope, **self._totals}
+        return self._finish(t, "finish_logits", **results, **form, **margin.true)
+
+    def length_gradient(self, t: Trace) -> Tensor | None:
+        """This shard's part of the gradient of each feature's length, if the margin gives it one."""
+        if not (self._length_slope and self._margin.learned_lengths):
+            return None
+        gradient = t.multiply(t.multiply(self._length_slope, self._margin.learned_lengths), self._weights)
+        return t.scale(gradient, 1 / self._sharding.shards)  # Every shard has the same, and theirs are added.
 
     def gradient(self, t: Trace, tile: Tile, logits: Tensor) -> Tensor:
         dz = t.like(logits, reuse=True) if t.storage == logits.dtype else t.empty(logits.shape)

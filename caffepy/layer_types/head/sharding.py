@@ -17,10 +17,10 @@ class Sharding:
     gathered: bool
 
     @staticmethod
-    def of(t: Trace, weights: Parameter) -> "Sharding":
-        if weights.rows is None:
-            return Sharding(range(weights.shape[0]), 1, t.gathered)
-        return Sharding(weights.rows, t.job.ranks, t.gathered)
+    def of(t: Trace, weights: Parameter, sub_centers: int = 1) -> "Sharding":
+        if (rows := weights.rows) is None:
+            return Sharding(range(weights.shape[0] // sub_centers), 1, t.gathered)
+        return Sharding(range(rows.start // sub_centers, rows.stop // sub_centers), t.job.ranks, t.gathered)
 
     @property
     def _exchanges_samples(self) -> bool:
@@ -32,6 +32,10 @@ class Sharding:
     def all_samples_backward(self, t: Trace, gradient: Tensor) -> Tensor:
         """After a Gather, it is that layer which adds up the shards' gradients."""
         return t.reduce_scatter(gradient) if self._exchanges_samples else gradient
+
+    def whole_batch(self, t: Trace, seen: Tensor) -> Tensor:
+        """From values for the samples that the shard sees, those for the samples of all ranks."""
+        return t.all_gather(seen) if self.shards == 1 and t.replicas > 1 else seen
 
     def own_samples(self, t: Trace, values: Tensor) -> Tensor:
         if not self._exchanges_samples:

@@ -1,15 +1,17 @@
 """The fused classifier and softmax loss."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial, reduce
 from math import prod
 
 import numpy as np
 
 from caffepy.layer_types.base import Backward, Layer
-from caffepy.layer_types.head.columns import Columns, label_columns, sample_columns
+from caffepy.layer_types.head.columns import Columns, block_length, label_columns, sample_columns
 from caffepy.layer_types.head.entropy import Entropy, HardEntropy, SoftEntropy
+from caffepy.layer_types.head.margins import KINDS, Batch, Margin, MarginArguments
 from caffepy.layer_types.head.sharding import Sharding
+from caffepy.layer_types.head.sub_centers import MOST_SUB_CENTERS
 from caffepy.layer_types.head.targets import SoftSource, read_targets, soft_source
 from caffepy.layer_types.head.tiles import Classifier, Tile, TiledLogits
 from caffepy.layer_types.head.tops import gradient_of_total, loss_and_accuracy
@@ -17,9 +19,9 @@ from caffepy.layer_types.labels import Labels, check_labels, ignored_label
 from caffepy.layer_types.registry import register
 from caffepy.layer_types.rows import rescale_stored_rows
 from caffepy.program import Shape, Tensor, Trace, dtypes
+from caffepy.weights import StoredBlob
 
 MOST_CLASSES = 2**31 - 1  # labels are int32
-_SHARE_TOLERANCE = 0.05
 
 
 @register("InnerProductSoftmaxWithLoss")
@@ -33,6 +35,7 @@ class InnerProductSoftmaxWithLoss(Layer):
     is_loss = True
     own_fields = ("margin_param", "sample_rate", "hard_soft_softmax_param", "teacher_classifier_param")
     source: SoftSource | None = None
+    margin: Margin | None = None
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         spec, param = self.spec, self.spec.inner_product_param
@@ -43,52 +46,54 @@ class InnerProductSoftmaxWithLoss(Layer):
         self.require(
             0 < spec.sample_rate <= 1, f"sample_rate is above 0 and at most 1, not {spec.sample_rate:g}"
         )
+        sub_centers = spec.margin_param.sub_centers
+        most = min(MOST_SUB_CENTERS, MOST_CLASSES // param.num_output)
+        self.require(0 < sub_centers <= most, f"sub_centers must be from 1 to {most}, not {sub_centers}")
         width = prod(bottoms[0][self.axis(param.axis, bottoms[0]) :])
         add = partial(self.add_parameter, sharded=spec.need_model_parallel)
-        add((param.num_output, width), param.weight_filler)
-        if param.bias_term:
+        rows = add((param.num_output * sub_centers, width), param.weight_filler, row_group=sub_centers).rows
+        self.require(
+            not rows or rows.start % sub_centers == rows.stop % sub_centers == 0,
+            "it shares sharded weights with a layer that has other sub_centers; make them agree",
+        )
+        if spec.HasField("margin_param"):
+            self.require(
+                not param.bias_term,
+                "margin_param compares angles, which a bias would shift; set bias_term: false",
+            )
+            self.margin = KINDS[spec.margin_param.kind](self)
+        elif param.bias_term:
             add((param.num_output,), param.bias_filler)
         return self.setup_loss(bottoms)
 
     def setup_loss(self, bottoms: list[Shape]) -> list[Shape]:
         """The rest of `setup`, once the parameters exist."""
-        spec, (weights, *bias) = self.spec, self.parameters
+        spec, (weights, *others) = self.spec, self.parameters
         features = bottoms[0]
         self.matrix_shape = (
             prod(features[: self.axis(spec.inner_product_param.axis, features)]),
             weights.shape[1],
         )
+        self.class_count = spec.inner_product_param.num_output
         self._setup_targets(bottoms)
-        self.class_count = weights.shape[0]
-        self.margin = spec.margin_param if spec.HasField("margin_param") else None
         if self.margin:
-            self.require(
-                not bias, "margin_param compares angles, which a bias would shift; set bias_term: false"
+            self.classifier = Classifier(
+                weights, None, spec.margin_param.scale, spec.margin_param.sub_centers
             )
-            self.require(
-                self.margin.scale > 0 and self.margin.m1 > 0, "margin_param needs scale and m1 above 0"
-            )
-        self.classifier = Classifier(
-            weights, bias[0] if bias else None, self.margin.scale if self.margin else 0
-        )
-        self.block = min(round(1 / spec.sample_rate), weights.shape[0]) if self.training else 1
-        if self.block > 1:
-            for parameter in self.parameters:
+        else:
+            self.classifier = Classifier(weights, others[0] if others else None)
+        if self.training and spec.sample_rate < 1:
+            for parameter in filter(None, (weights, self.classifier.bias)):
                 parameter.update_touched_rows_only()
         return [()] * max(len(spec.top), 1)
-
-    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
-        asked = self.spec.sample_rate
-        if self.training and abs(asked * self.block - 1) > _SHARE_TOLERANCE:
-            yield (
-                f"it samples one class in every {self.block}, so sample_rate {asked:g} acts as "
-                f"{1 / self.block:.3g}; write that, or another rate of the form 1/n"
-            )
 
     def bottom_type(self, index: int, t: Trace) -> np.dtype | None:
         if self.hard and index == self.hard.bottom:
             return dtypes.INT32
         return t.real if index else t.storage
+
+    def adapt_blobs(self, blobs: Sequence[StoredBlob], path: str) -> Sequence[StoredBlob]:
+        return self.margin.adapt_blobs(blobs) if self.margin else blobs
 
     def prepare(self, t: Trace) -> None:
         if self.source:
@@ -98,28 +103,26 @@ class InnerProductSoftmaxWithLoss(Layer):
         spec, weights, saved = self.spec, self.classifier.weights, t.saved[self]
         if spec.inner_product_param.normalize:
             rescale_stored_rows(t, weights.data)
-        sharding = Sharding.of(t, weights)
+        sharding = self._sharding(t)
         if self.hard:
             ignored = ignored_label(spec.loss_param)
-            own = check_labels(t, self, bottoms[self.hard.bottom], weights.shape[0], ignored)
+            own = check_labels(t, self, bottoms[self.hard.bottom], self.class_count, ignored)
         else:
             own = Labels(t.full(self.matrix_shape[:1], 0, dtypes.INT32), None)
         labels = sharding.all_samples(t, own.classes)
-        if self.block > 1:
-            columns, true_columns = sample_columns(
-                t, sharding, labels, weights.shape[0], self.block, self.name
-            )
-        else:
-            columns, true_columns = Columns(len(sharding.classes)), label_columns(t, sharding, labels)
+        columns, true_columns = self._columns(t, sharding, labels)
+        x = sharding.all_samples(t, t.reshape(bottoms[0], self.matrix_shape))
+        saved.logits = TiledLogits(t, self.classifier, x, columns, spec.class_tile_param)
         saved.entropies = entropies = list[Entropy]()
         if self.hard:
-            entropies.append(HardEntropy(t, sharding, labels, self.hard, true_columns, self.margin))
+            margin = MarginArguments()
+            if self.margin:
+                margin = self.margin.arguments(t, Batch(saved.logits.unit_x, labels, sharding))
+            entropies.append(HardEntropy(t, sharding, labels, self.hard, true_columns, margin))
         if self.soft and self.source:
             given = sharding.all_samples(t, bottoms[self.soft.bottom])
             tiles = self.source.open(t, given, sharding.classes, columns)
             entropies.append(SoftEntropy(t, sharding, labels, self.soft, tiles, self.source.are_logits))
-        x = sharding.all_samples(t, t.reshape(bottoms[0], self.matrix_shape))
-        saved.logits = TiledLogits(t, self.classifier, x, columns, spec.class_tile_param)
         for tile, logits in saved.logits.forward(t):
             for entropy in entropies:
                 entropy.fold(t, tile, logits)
@@ -138,8 +141,25 @@ class InnerProductSoftmaxWithLoss(Layer):
             return saved.entropies[1].gradient(t, tile, logits, addend=dz) if self.hard and self.soft else dz
 
         dx = saved.logits.backward(t, b, gradient_of)
-        sharding = Sharding.of(t, self.classifier.weights)
-        return [dx and t.reshape(sharding.all_samples_backward(t, dx), b.x.shape)]
+        if dx and self.hard and (by_length := saved.entropies[0].length_gradient(t)):
+            dx = t.scale_rows(saved.logits.unit_x.values, by_length, addend=dx)
+        return [dx and t.reshape(self._sharding(t).all_samples_backward(t, dx), b.x.shape)]
+
+    def _sharding(self, t: Trace) -> Sharding:
+        return Sharding.of(t, self.classifier.weights, self.classifier.sub_centers)
+
+    def _columns(self, t: Trace, sharding: Sharding, labels: Tensor) -> tuple[Columns, Tensor]:
+        """The classes that a pass visits, and each label's column."""
+        rate, classes = self.spec.sample_rate if self.training else 1, self.class_count
+        block = block_length(rate, classes, rounded=t.job.rounds_sample_rates)
+        if block != block_length(rate, classes):
+            self.warn(
+                f"sample_rate {rate:g} stays rounded to 1/{block}, as it was when this run began; "
+                "for the exact rate, start a new run with --weights"
+            )
+        if block > 1:
+            return sample_columns(t, sharding, labels, classes, block, self.name)
+        return Columns(len(sharding.classes)), label_columns(t, sharding, labels)
 
     def _setup_targets(self, bottoms: list[Shape]) -> None:
         spec, samples = self.spec, self.matrix_shape[0]
@@ -151,4 +171,9 @@ class InnerProductSoftmaxWithLoss(Layer):
         needs_labels = len(spec.top) == 2 or spec.sample_rate < 1 or spec.loss_param.HasField("ignore_label")
         self.require(
             self.hard or not needs_labels, "accuracy, sample_rate and ignore_label need a bottom of labels"
+        )
+        changes_logits = spec.margin_param.kind or spec.margin_param.interclass_threshold
+        self.require(
+            self.hard or not changes_logits,
+            "margin_param's kind and interclass_threshold need a bottom of labels",
         )

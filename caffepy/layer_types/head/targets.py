@@ -11,6 +11,7 @@ from caffepy.layer_types.distillation.sparse import check_listing, is_sparse, sp
 from caffepy.layer_types.distillation.stored import check_origin
 from caffepy.layer_types.frozen import load_frozen
 from caffepy.layer_types.head.columns import Columns
+from caffepy.layer_types.head.margins import without_running_values
 from caffepy.layer_types.head.tiles import Classifier, Tile, TiledLogits
 from caffepy.layer_types.parameters import ParameterTable
 from caffepy.program import Shape, Tensor, Trace
@@ -64,7 +65,7 @@ def soft_source(
     layer: Layer, target: Target, bottoms: list[Shape], samples: int, lender: SoftSource | None
 ) -> SoftSource:
     """A `lender` is the source of the layer whose weights this one shares."""
-    spec, shape, classes = layer.spec, bottoms[target.bottom], layer.parameters[0].shape[0]
+    spec, shape, classes = layer.spec, bottoms[target.bottom], layer.class_count
     if spec.HasField("teacher_classifier_param") and shape[:1] == (samples,):
         wanted = (spec.teacher_classifier_param, prod(shape[1:]), spec.need_model_parallel)
         return (
@@ -117,7 +118,7 @@ class _Taught(SoftSource):
         layer.require(param.cosine_scale >= 0, "cosine_scale cannot be negative")
         self.made_for = (param, width, sharded)
         self._layer, self._path = layer, param.weights
-        job, classes = layer.context.job, layer.parameters[0].shape[0]
+        job, classes = layer.context.job, layer.class_count
         shapes = [(classes, width), (classes,)][: 1 if param.cosine_scale else 2]
         self._blobs = [] if job.dry else self._stored(param, shapes)
         table = ParameterTable(job, [], {})
@@ -146,6 +147,7 @@ class _Taught(SoftSource):
         if not (blobs := stored.get(param.layer)):
             remedy = suggest(param.layer, stored)
             raise self._layer.error(f"{param.weights} has no weights for a layer '{param.layer}'.{remedy}")
+        blobs = without_running_values(blobs) if param.cosine_scale else blobs
         self._layer.require(
             len(blobs) <= len(shapes) and all(map(StoredBlob.fits, blobs, shapes)),
             f"'{param.layer}' in {param.weights} has blobs of shapes {[blob.shape for blob in blobs]}, where "

@@ -6,6 +6,7 @@ from typing import Any
 
 from caffepy.layer_types.base import Backward
 from caffepy.layer_types.head.columns import Columns
+from caffepy.layer_types.head.sub_centers import Nearest, SubCenters
 from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.layer_types.rows import EPSILON, UnitRows
 from caffepy.program import Tensor, Trace
@@ -13,7 +14,7 @@ from caffepy.schema import pb
 
 _MOST_TILES = 256  # bounds the length of the program
 _TILE_STEP = 64
-_MASKED = -1e30  # the logit of an empty column, as in kernels/head.h
+_MASKED = -1e30  # the logit of an empty column, as in kernels/head_margins.h
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,15 @@ class Tile:
     start: int  # its first column
     size: int
     padded_size: int  # with the empty columns that bring its products to a size that the device likes
-    rows: Rows  # of the local weights
+    rows: Rows  # its classes among this rank's
 
 
-def cut_tiles(t: Trace, param: pb.ClassTileParameter, columns: Columns, features: Tensor) -> list[Tile]:
+def cut_tiles(
+    t: Trace, param: pb.ClassTileParameter, columns: Columns, features: Tensor, sub_centers: int
+) -> list[Tile]:
     target, (samples, width) = t.job.target, features.shape
     bytes_per_class = max(samples * t.real.itemsize, width * t.storage.itemsize, 1)  # its logits, or weights
-    fitting = target.tile_bytes // bytes_per_class
+    fitting = target.tile_bytes // (bytes_per_class * sub_centers)
     # An odd multiple of the step, as rows a power of two apart would compete for cache lines.
     size = param.classes or (max(fitting, columns.count // _MOST_TILES) // _TILE_STEP | 1) * _TILE_STEP
     size = max(size, columns.count // (4 * _MOST_TILES))
@@ -44,6 +47,7 @@ class Classifier:
     weights: Parameter
     bias: Parameter | None = None
     cosine_scale: float = 0  # if set, a logit is this times the cosine of feature and weights
+    sub_centers: int = 1  # neighbouring rows of weights for each class; its logit is the largest of theirs
 
 
 class TiledLogits:
@@ -52,26 +56,29 @@ class TiledLogits:
     def __init__(
         self, t: Trace, classifier: Classifier, x: Tensor, columns: Columns, param: pb.ClassTileParameter
     ) -> None:
-        self.tiles = cut_tiles(t, param, columns, x)
+        self.tiles = cut_tiles(t, param, columns, x, classifier.sub_centers)
         self._classifier = classifier
-        self._unit_x = UnitRows.of(t, t.cast(x, t.real)) if classifier.cosine_scale else None
-        self._x = t.cast(self._unit_x.values, t.storage) if self._unit_x else x
+        self.unit_x = UnitRows.of(t, t.cast(x, t.real)) if classifier.cosine_scale else None
+        self._x = t.cast(self.unit_x.values, t.storage) if self.unit_x else x
         self._alpha = classifier.cosine_scale or 1
-        self._kept: dict[Tile, Tensor] = {}
+        self._sub_centers = SubCenters(classifier.sub_centers)
+        self._sampled_rows = columns.sampled and self._sub_centers.rows_of(t, columns.sampled)
+        self._kept: dict[Tile, Nearest] = {}
         kept_bytes = param.kept_mb * 2**20 if param.HasField("kept_mb") else t.job.target.kept_tiles_bytes
-        self._kept_columns = kept_bytes / (max(x.shape[0], 1) * t.real.itemsize)
+        bytes_per_logit = t.real.itemsize + (classifier.sub_centers > 1)
+        self._kept_columns = kept_bytes / (max(x.shape[0], 1) * bytes_per_logit)
 
     def forward(self, t: Trace) -> Iterator[tuple[Tile, Tensor]]:
         """Each tile with its logits, which may be kept for `backward`."""
         for tile in self.tiles:
-            logits = self.logits(t, tile)
+            nearest = self._nearest(t, tile)
             if tile.start + tile.size <= self._kept_columns:
-                self._kept[tile] = logits
-            yield tile, logits
+                self._kept[tile] = nearest
+            yield tile, nearest.logits
 
     def logits(self, t: Trace, tile: Tile) -> Tensor:
         """Samples x the tile's padded size, as `real`. An empty column's logits are hugely negative."""
-        return self._product(t, tile, self._load(t, tile))
+        return self._nearest(t, tile).logits
 
     def backward(self, t: Trace, b: Backward, gradient_of: Callable[[Tile, Tensor], Tensor]) -> Tensor | None:
         """Passes on `gradient_of(tile, logits)`, which has the storage type, to the parameters a tile at
@@ -84,14 +91,14 @@ class TiledLogits:
 
         # Weights that have to be converted for the products are converted on the way to their update.
         learning_loads = b.learns(weights) and (self._classifier.cosine_scale or t.storage != t.real)
-        for tile in self.tiles:
-            w, logits = None, self._kept.get(tile)
-            if logits is None:
+        for classes in self.tiles:
+            w, tile, nearest = None, self._in_rows(classes), self._kept.get(classes)
+            if nearest is None:
                 w = self._load(t, tile)
-                logits = self._product(t, tile, w)
+                nearest = self._sub_centers.nearest(t, self._product(t, tile, w))
             elif needs_dx and not learning_loads:
                 w = self._load(t, tile)
-            dz = gradient_of(tile, logits)
+            dz = self._sub_centers.backward(t, nearest, gradient_of(classes, nearest.logits))
             if needs_dx and w:  # first, as the weights may be updated the moment their gradient is known
                 add_to_dx(tile, dz, w)
             if bias and b.learns(bias):
@@ -102,7 +109,19 @@ class TiledLogits:
             return None
         if not self.tiles:
             t.fill(dx)
-        return self._unit_x.backward(t, dx) if self._unit_x else dx
+        return self.unit_x.backward(t, dx) if self.unit_x else dx
+
+    def _nearest(self, t: Trace, classes: Tile) -> Nearest:
+        tile = self._in_rows(classes)
+        return self._sub_centers.nearest(t, self._product(t, tile, self._load(t, tile)))
+
+    def _in_rows(self, tile: Tile) -> Tile:
+        """The tile with a column for each sub-centre, as the methods below take it."""
+        if (count := self._sub_centers.count) == 1:
+            return tile
+        start, size, sampled = tile.start * count, tile.size * count, self._sampled_rows
+        rows = sampled.narrow(0, start, size) if sampled else range(start, start + size)
+        return Tile(start, size, tile.padded_size * count, rows)
 
     def _learn(self, t: Trace, b: Backward, tile: Tile, dz: Tensor, *, loads: bool) -> Tensor | None:
         """Hands on the gradient of the tile's weights. With `loads`, gives what `_load` would have."""

@@ -67,6 +67,7 @@ class Snapshots:
         run = pb.RunState(
             format_version=FORMAT_VERSION, seed=self._runtime.job.seed, solver_type=self._param.type
         )
+        run.exact_sample_rates = not self._runtime.job.rounds_sample_rates
         state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
         state.run.recent_loss.extend(losses)
         layer_state.capture(self._training, self._runtime, state.run)
@@ -89,6 +90,9 @@ class Snapshots:
             if tensor:
                 load_rows(self._runtime, blob, parameter, tensor)
 
+        if self._runtime.job.rounds_sample_rates != rounds_sample_rates(snapshot):
+            self._runtime.job.rounds_sample_rates = rounds_sample_rates(snapshot)
+            self._training.step.forget_programs()
         if not snapshot.state.HasField("run"):
             log.info("This snapshot is Caffe's and holds no data position, so the data starts again.")
             return
@@ -141,6 +145,11 @@ class Snapshots:
             f"{snapshot.path}: {problem}; resume with the net and type that were saved, "
             "or start a new run with --weights."
         )
+
+
+def rounds_sample_rates(snapshot: Snapshot | None) -> bool:
+    """Version 0.1.0 rounded them to 1/n, and a run that began under it goes on so."""
+    return bool(snapshot and snapshot.state.HasField("run") and not snapshot.state.run.exact_sample_rates)
 
 
 def resumed_seed(param: pb.SolverParameter, snapshot: Snapshot | None) -> int:

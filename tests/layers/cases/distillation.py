@@ -54,6 +54,13 @@ CASES = [
     soft_head("labels and dense targets", f"{RECOMPUTED} {BOTH} {IGNORING}", label=LABELS, soft=DENSE),
     soft_head("sparse targets and labels", f"{TILES} {BOTH}", soft=SPARSE, label=labels((SAMPLES,), CLASSES)),
     soft_head(
+        "sub-centres and dense targets",
+        f"{TILES} {BOTH} {IGNORING} margin_param {{ scale: 8 sub_centers: 2 }}",
+        NO_BIAS,
+        label=LABELS,
+        soft=DENSE,
+    ),
+    soft_head(
         "a margin and sparse targets",
         f"{RECOMPUTED} {BOTH} {IGNORING} margin_param {{ scale: 8 m2: 0.3 }}",
         NO_BIAS,

@@ -119,3 +119,22 @@ def test_head_with_a_teachers_classifier(tmp_path, teacher_fields, cosine_scale)
     teacher = f'teacher_classifier_param {{ weights: "{path}" layer: "big" cosine_scale: {cosine_scale} }}'
     case = soft_head("", f"{RECOMPUTED} {BOTH} {teacher}", label=np.abs(LABELS), features=(SAMPLES, 9))
     assert_like_torch(case, loss)
+
+
+def test_an_adaface_teacher_and_a_student_with_sub_centres(tmp_path):
+    fields = product(CLASSES, NO_BIAS) + "margin_param { kind: ADAFACE }"
+    teacher_head = layer("InnerProductSoftmaxWithLoss", fields, "x label", name="big")
+    labels = layer("Input", "input_param { shape { dim: 1 } }", "", "label", "labels")
+    write_teacher(tmp_path, source((1, 9), "x") + labels + teacher_head)
+    path = tmp_path / "teacher.caffemodel"
+
+    def loss(torch, x, label, features, w):
+        entropy, unit = torch.nn.functional.cross_entropy, torch.nn.functional.normalize
+        big, _, _ = (torch.tensor(blob.read()).double() for blob in read_weights(path)["big"])
+        taught = 16 * unit(features) @ unit(big).T
+        z = (8 * unit(x) @ unit(w).T).view(SAMPLES, CLASSES, 2).amax(2)
+        return 0.3 * entropy(z, label.long()) + 4 * entropy(z / 2, (taught / 2).softmax(1).detach())
+
+    teacher = f'teacher_classifier_param {{ weights: "{path}" layer: "big" cosine_scale: 16 }}'
+    fields = f"{TILES} {BOTH} {teacher} margin_param {{ scale: 8 sub_centers: 2 }}"
+    assert_like_torch(soft_head("", fields, NO_BIAS, label=np.abs(LABELS), features=(SAMPLES, 9)), loss)

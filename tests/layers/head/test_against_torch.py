@@ -17,7 +17,7 @@ def harness_for(m1, m2, m3):
 
 def with_angles(values, angles):
     """The features turned to lie at these angles from their classes' weights."""
-    (name,) = (name for name in values if name.startswith("blob"))
+    name = next(name for name in values if name.startswith("blob"))
     own, x = values[name][values["input label"].astype(int)], values["input x"]
     own = own / np.linalg.norm(own, axis=1, keepdims=True)
     across = x - own * np.sum(x * own, axis=1, keepdims=True)

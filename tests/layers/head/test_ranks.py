@@ -86,7 +86,12 @@ def results_of_tests():
 def all_results():
     results = {name: train(*training) for name, training in TRAININGS.items()}
     results["fewer classes than ranks"] = train(fused(SHARDED, classes=2), classes=2)
+    curricular = f"{SHARDED} margin_param {{ kind: CURRICULAR scale: 8 sub_centers: 2 }}"
+    results["the same, with sub-centres"] = train(fused(curricular, NO_BIAS, classes=2), classes=2, steps=5)
     results["the same, sampled"] = train(fused(f"{SHARDED} sample_rate: 0.5", classes=3), classes=3, steps=5)
+    results["many classes, sampled"] = train(
+        fused(f"{SHARDED} sample_rate: 0.37", classes=203), classes=203, steps=5
+    )
     return results | {"testing": results_of_tests()}
 
 
@@ -96,7 +101,17 @@ def results_on(ranks):
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.parametrize("name", [*TRAININGS, "fewer classes than ranks", "the same, sampled", "testing"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *TRAININGS,
+        "fewer classes than ranks",
+        "the same, with sub-centres",
+        "the same, sampled",
+        "many classes, sampled",
+        "testing",
+    ],
+)
 def test_the_rank_count_changes_nothing(name, ranks):
     assert_close(results_on(ranks)[name], results_on(1)[name], 1e-9)
 

@@ -21,6 +21,10 @@ HEADS = {
     "sampled": fused("sample_rate: 0.3"),
     "margin": fused(ARCFACE, NO_BIAS),
     "sampled margin": fused(f"{ARCFACE} sample_rate: 0.3", NO_BIAS),
+    "sub-centres": fused("margin_param { kind: ADAFACE scale: 8 sub_centers: 3 }", NO_BIAS),
+    "sampled sub-centres": fused(
+        "margin_param { kind: CURRICULAR scale: 8 sub_centers: 2 } sample_rate: 0.3", NO_BIAS
+    ),
 }
 WIDTH = 512
 
@@ -43,7 +47,7 @@ def test_an_update_that_takes_in_its_gradient_changes_nothing(name, precision):
     assert_close(on, off, 1e-12 if precision == "FP64" else 1e-6)
 
 
-@pytest.mark.parametrize("name", ["linear", "margin", "sampled margin"])
+@pytest.mark.parametrize("name", ["linear", "margin", "sampled margin", "sampled sub-centres"])
 def test_an_emulated_gpu_pads_and_trains_as_the_cpu_does(name, anywhere):  # noqa: F811
     on_gpu = train(HEADS[name], "precision: FP32", steps=2, device="gpu")
     assert_close(on_gpu, train(HEADS[name], "precision: FP32", steps=2), 1e-4)

@@ -30,8 +30,10 @@ SOLVERS = [
     'type: "AdaDelta" base_lr: 1',
     'type: "Adam"',
     'type: "AdamW"',
+    'type: "TorchSGD"',
     "iter_size: 3",
     "clip_gradients: 0.3",
+    'clip_gradients: 0.1 clip_exclude: "f?"',
 ]
 
 
@@ -77,6 +79,21 @@ def test_sampling_updates_one_class_of_each_block_and_the_labels(fields):
     assert len(draws[0] & draws[1]) < 25
 
 
+@pytest.mark.parametrize("rate", [0.3, 0.45, 0.9])
+def test_every_class_is_drawn_at_the_rate(rate):
+    """Every label is 0."""
+    classes, steps = 60, 300
+    solver = open_solver(solver_for(fused(f"sample_rate: {rate}", classes=classes), classes=1))
+    biases = [whole_weights(solver)["fc/1"]]
+    for _ in range(steps):
+        solver.stepper.advance()
+        biases.append(whole_weights(solver)["fc/1"])
+    drawn = np.diff(biases, axis=0)[:, 1:] != 0
+    assert np.abs(drawn.sum(axis=1) - rate * (classes - 1)).max() < 2
+    assert abs(drawn.mean() - rate) < 0.003
+    assert np.abs(drawn.mean(axis=0) - rate).max() < 4 * np.sqrt(rate * (1 - rate) / steps)
+
+
 def test_a_sampled_loss_is_the_softmax_over_the_updated_classes():
     param = solver_for(fused("sample_rate: 0.25"))
     param.net_param.mem_param.exclude_blob.extend(["feature", "label"])
@@ -108,11 +125,41 @@ def test_the_program_of_a_hundred_million_classes_stays_short():
     assert len(traced(large(100_000_000, "need_model_parallel: true"), 64, ranks=8).ops) < 3000
 
 
+def test_a_head_that_is_not_clipped_stores_no_gradient():
+    def stored(fields):
+        param = solver_for(
+            large(1000, "need_model_parallel: true").replace("InnerProductSoftmaxWithLoss", "head", 1), fields
+        )
+        step = Training(param, Job(CpuTarget(Precision.FP32), ranks=2, dry=True)).step
+        return {parameter.name for parameter in step.layout.gradients}
+
+    assert stored('clip_gradients: 5 clip_exclude: "head"') == {"embed/0", "embed/1"}
+    assert "head/0" in stored("clip_gradients: 5")
+    with pytest.raises(UserError, match=r"'haed' matches no layer with weights\. Did you mean 'head'"):
+        stored('clip_gradients: 5 clip_exclude: "haed"')
+
+
+@pytest.mark.parametrize("fields", ["", "snapshot_diff: true"], ids=["early", "stored"])
+def test_an_excluded_layer_is_neither_scaled_nor_counted(fields):
+    first = whole_weights(open_solver(solver_for(fused())))
+    free, clipped = (
+        train(fused(), f"{fields} {clipping} base_lr: 1 weight_decay: 0", steps=1)
+        for clipping in ("", 'clip_gradients: 0.125 clip_exclude: "fc"')
+    )
+    assert_close(clipped, {name: free[name] for name in ("fc/0", "fc/1")}, 1e-12)
+    step = np.concatenate([(clipped[name] - first[name]).ravel() for name in ("embed/0", "embed/1")])
+    assert np.linalg.norm(step) == pytest.approx(0.125)
+
+
 def test_unified_memory_covers_weights_and_history():
     training = open_solver(solver_for(fused("use_unify_mem: true"))).training
     history = training.step.updater.history
     managed = {p.name: (p.data.buffer.managed, history[p][0].buffer.managed) for p in history}
     assert managed["fc/0"] == (True, True) and managed["embed/0"] == (False, False)
+
+
+def margin(fields, classes=CLASSES):
+    return fused(f"margin_param {{ {fields} }}", "bias_term: false", classes=classes)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +169,17 @@ def test_unified_memory_covers_weights_and_history():
         (fused("sample_rate: nan"), "sample_rate is above 0"),
         (fused("margin_param { m2: 0.5 }"), "set bias_term: false"),
         (fused("margin_param { scale: 0 }", "bias_term: false"), "scale and m1 above 0"),
+        (margin("kind: ADAFACE m3: 0.2"), "kind ADAFACE has no use for m3; remove it"),
+        (margin("kind: MAGFACE straight_through: true"), "no use for straight_through"),
+        (margin("quality_gain: 0.3"), "kind COMBINED has no use for quality_gain"),
+        (margin("kind: CURRICULAR m2: 28"), "m2 must be from 0 to 1.5708, not 28"),
+        (margin("kind: ADAFACE running_rate: nan"), "running_rate must be from 0 to 1"),
+        (margin("kind: MAGFACE length_weight: inf"), "length_weight must be a finite number of 0 or more"),
+        (margin("kind: MAGFACE min_length: 200"), "max_length above that"),
+        (margin("interclass_threshold: 40"), "interclass_threshold must be from 0 to 1"),
+        (margin("sub_centers: 0"), "sub_centers must be from 1 to 256, not 0"),
+        (margin("sub_centers: 3", classes=2**30), "sub_centers must be from 1 to 1, not 3"),
+        (margin("sub_centers: 3", classes=20), "outside the range 0 to 19"),
         (fused("", "transpose: true"), "remove `transpose`"),
         (fused(classes=2**31), "from 1 to 2,147,483,647"),
         (fused(bottoms="feature x"), "needs 12 labels"),
