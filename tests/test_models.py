@@ -21,11 +21,12 @@ MODELS = {
     "resnet50": (3, 32, "logits", 25.53),
     "face20": (3, 32, "embedding", 24.51),
     "iresnet50": (3, 32, "embedding", 43.58),
+    "arcface_torch": (3, 32, "embedding", 43.58),
     "mobilefacenet": (3, 32, "embedding", 0.99),
     "orl": (1, 32, "embedding", 0.37),
     "omniglot": (1, 32, "embedding", 0.37),
 }
-LARGE = ("resnet50", "face20", "iresnet50", "mobilefacenet")
+LARGE = ("resnet50", "face20", "iresnet50", "arcface_torch", "mobilefacenet")
 
 
 def test_the_nets_are_current_and_wrapped(monkeypatch):

@@ -41,6 +41,7 @@ def settings(field: str) -> list[str]:
 class Net:
     """Each method adds layers, and gives the name of the resulting blob."""
 
+    conv_filler = MSRA
     no_decay = "param { decay_mult: 0 }"
     batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 }"
 
@@ -77,7 +78,7 @@ class Net:
         pad: int | None = None,
         group: int = 1,
         bias: bool = False,
-        filler: str = MSRA,
+        filler: str = "",
     ) -> str:
         pad = kernel // 2 if pad is None else pad
         fields = [
@@ -86,7 +87,7 @@ class Net:
             f"pad: {pad}" if pad else "",
             f"group: {group}" if group > 1 else "",
             "" if bias else "bias_term: false",
-            filler,
+            filler or self.conv_filler,
         ]
         return self.layer(
             name, "Convolution", [x], [name], f"convolution_param {{ {' '.join(filter(None, fields))} }}"

@@ -85,7 +85,7 @@ def face20(net: Net) -> None:
     net.margin_head(net.norm(net.dense("embedding", x, 512, bias=False)))
 
 
-def iresnet50(net: Net) -> None:
+def iresnet50_trunk(net: Net) -> str:
     x = net.faces(128)
     net.comment("Stem")
     x = net.prelu(net.norm(net.conv("stem", x, 64, 3)))
@@ -97,7 +97,24 @@ def iresnet50(net: Net) -> None:
             x = net.prelu(net.norm(net.conv(f"{block}a", net.norm(x, f"{block}_in"), channels, 3)))
             x = net.add(block, net.norm(net.conv(f"{block}b", x, channels, 3, stride)), skip)
     net.comment("Embedding")
-    net.margin_head(net.norm(net.dense("embedding", net.norm(x, "features"), 512, bias=False)))
+    return net.norm(x, "features")
+
+
+def iresnet50(net: Net) -> None:
+    net.margin_head(net.norm(net.dense("embedding", iresnet50_trunk(net), 512, bias=False)))
+
+
+def arcface_torch(net: Net) -> None:
+    """IResNet-50 as insightface's arcface_torch starts it and trains it."""
+    net.no_decay, net.conv_filler = "", 'weight_filler { type: "gaussian" std: 0.1 }'
+    x = iresnet50_trunk(net)
+    bound = f"{(512 * 7 * 7) ** -0.5:.5f}"  # as PyTorch starts a linear layer
+    uniform = f'{{ type: "uniform" min: -{bound} max: {bound} }}'
+    product = f"inner_product_param {{ num_output: 512 weight_filler {uniform} bias_filler {uniform} }}"
+    x = net.layer("embedding", "InnerProduct", [x], ["embedding"], product)
+    net.layer("embedding_bn", "BatchNorm", [x], [x], net.batch_norm_fields)
+    net.layer("embedding_scale", "Scale", [x], [x], "param { lr_mult: 0 } scale_param { bias_term: true }")
+    net.margin_head(x, margin="scale: 64 m2: 0.5 straight_through: true")
 
 
 def mobile_trunk(net: Net, x: str) -> str:
@@ -154,4 +171,15 @@ def omniglot(net: Net) -> None:
     net.margin_head(net.norm(net.dense("embedding", x, 128, bias=False)), 964, "scale: 16 m3: 0.2")
 
 
-MODELS = [quickstart, lenet, resnet20, resnet50, face20, iresnet50, mobilefacenet, orl, omniglot]
+MODELS = [
+    quickstart,
+    lenet,
+    resnet20,
+    resnet50,
+    face20,
+    iresnet50,
+    arcface_torch,
+    mobilefacenet,
+    orl,
+    omniglot,
+]
