@@ -29,6 +29,27 @@ def apply_state_flags(args: argparse.Namespace, state: "pb.NetState") -> "pb.Net
     return state
 
 
+def add_solver_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--solver", required=True, metavar="FILE", help="the solver's prototxt")
+    parser.add_argument("--weights", type=comma_list, metavar="A,B", help="caffemodels to start from")
+    parser.add_argument(
+        "--skip-weights", type=comma_list, default=[], metavar="A,B", help="layers not to take from them"
+    )
+
+
+def solver_from(args: argparse.Namespace) -> "pb.SolverParameter":
+    """The solver's file, with the flags of `add_solver_flags` and `add_state_flags` laid over it."""
+    from caffepy.schema import read_solver
+    from caffepy.text import decoded
+
+    param = read_solver(args.solver)
+    if args.weights:
+        param.weights[:] = map(decoded, args.weights)  # A field holds text, and a file's name need not be.
+    param.skip_weights.extend(args.skip_weights)
+    apply_state_flags(args, param.train_state)
+    return param
+
+
 def request_devices(args: argparse.Namespace, solver: "pb.SolverParameter") -> "DeviceRequest":
     """Started alone but given several GPUs, the command starts over with a rank for each."""
     from caffepy.comm.launcher import may_relaunch, relaunch

@@ -17,6 +17,7 @@ Indices = NDArray[np.int64]
 Label = int | float | Array
 
 MAX_RECORD_BYTES = 256 << 20
+FEW_SAMPLES = 48  # by which a whole source is judged
 _WARNINGS = 10
 
 
@@ -91,8 +92,8 @@ class Damage:
                     log.warning(message, every_rank=on_this_rank_alone)
 
 
-def spread_over(length: int, most: int = 48) -> Indices:
-    """Evenly spread indices, from the first to the last, by which to judge a whole source."""
+def spread_over(length: int, most: int = FEW_SAMPLES) -> Indices:
+    """Evenly spread indices, from the first to the last."""
     return np.unique(np.linspace(0, length - 1, min(length, most)).astype(np.int64))
 
 

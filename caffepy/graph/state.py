@@ -1,5 +1,7 @@
 """Which layers belong to a phase, level and set of stages."""
 
+from collections.abc import Iterable
+
 from caffepy.layer_types.base import layer_error
 from caffepy.schema import pb
 
@@ -9,7 +11,7 @@ def filter_net(net: pb.NetParameter, state: pb.NetState) -> pb.NetParameter:
     filtered.CopyFrom(net)
     filtered.state.CopyFrom(state)
     del filtered.layer[:]
-    filtered.layer.extend(layer for layer in net.layer if is_included(layer, state))
+    filtered.layer.extend(layer for layer in net.layer if _is_included(layer, state))
     return filtered
 
 
@@ -18,7 +20,15 @@ def named_stages(net: pb.NetParameter) -> frozenset[str]:
     return frozenset(stage for rule in rules for stage in (*rule.stage, *rule.not_stage))
 
 
-def is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
+def lost_in_test(
+    layers: Iterable[pb.LayerParameter], training: pb.NetState, testing: pb.NetState
+) -> list[pb.LayerParameter]:
+    """Those that a test net would have too, if it had the stages and level of training."""
+    wanted = pb.NetState(phase=testing.phase, level=training.level, stage=training.stage)
+    return [layer for layer in layers if _is_included(layer, wanted) and not _is_included(layer, testing)]
+
+
+def _is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
     if layer.include and layer.exclude:
         raise layer_error(layer, "use `include` rules or `exclude` rules, not both")
     if layer.include:

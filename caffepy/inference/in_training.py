@@ -9,6 +9,7 @@ from caffepy.errors import UserError
 from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.pairs import PairSet, read_pairs
+from caffepy.inference.scores import warn_of_too_few_pairs
 from caffepy.inference.verification import Embedder
 from caffepy.net.freezing import freeze
 from caffepy.runtime import Runtime
@@ -47,6 +48,7 @@ class Verifications:
     def read_sets(self) -> None:
         for entry, pairs in self._sets:
             self.embedders[entry.blob].check(pairs)
+            warn_of_too_few_pairs(entry.pairs, pairs.same)
 
     def table_bytes(self) -> int:
         """All the sets, and the most that one takes while it is verified. 0 if they cannot be read."""

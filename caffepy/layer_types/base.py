@@ -11,6 +11,7 @@ from typing import ClassVar, Literal, Protocol
 import numpy as np
 
 from caffepy import log
+from caffepy.data.samples import FEW_SAMPLES
 from caffepy.errors import UserError
 from caffepy.layer_types.affine_parts import Affine
 from caffepy.layer_types.fillers import check_filler
@@ -52,6 +53,9 @@ class NetContext:
     lenders: Mapping[str, "Layer"] = field(default_factory=dict)  # those whose weights it shares
     earlier: list["Layer"] = field(default_factory=list)  # its own layers, as far as they are set up
     files: NetFiles = field(default_factory=NetFiles)
+    # In a test net, the samples that the latest pass counted in a top that is a mean over only some.
+    counts: dict[str, Tensor] = field(default_factory=dict)
+    writes_files: bool = True  # False in a trial, whose layers must leave no outputs behind
 
 
 class ParameterGradients(Protocol):
@@ -285,8 +289,8 @@ class DataLayer(Layer):
         """False where a shape stands in for data that a dry run lacks."""
         return True
 
-    def preview(self, top: int) -> np.ndarray | None:
-        """A top's values for a few samples, if it can tell them without moving on."""
+    def preview(self, top: int, most: int = FEW_SAMPLES) -> np.ndarray | None:
+        """A top's values for at `most` so many samples, if it can tell them without moving on."""
         return None
 
     def feed(self, runtime: Runtime) -> None:

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from caffepy.layer_types.base import Layer, Records
-from caffepy.program import Shape, Tensor, Trace
+from caffepy.program import Role, Shape, Tensor, Trace
 from caffepy.program.tape import Rule
 from caffepy.schema import pb
 
@@ -78,10 +78,28 @@ def normalization(param: pb.LossParameter, default: Normalization = pb.LossParam
     return default
 
 
-def loss_share(t: Trace, mode: Normalization, outer: int, terms: int, counted: Tensor | None) -> Tensor:
+def note_count(t: Trace, layer: Layer, top: int, count: Tensor) -> None:
+    """Lets a test of a whole set weigh each batch's mean by the samples behind it."""
+    if layer.context.phase == pb.TEST and (name := "".join(layer.spec.top[top : top + 1])):
+        counts = layer.context.counts
+        if name not in counts or counts[name].shape != count.shape:
+            counts[name] = Tensor.allocate(f"{name} count", count.shape, t.real, Role.ACTIVATION)
+        t.copy(count, counts[name])
+
+
+def loss_share(
+    t: Trace,
+    mode: Normalization,
+    outer: int,
+    terms: int,
+    counted: Tensor | None,
+    of_top: tuple[Layer, int] | None = None,
+) -> Tensor:
     """The factor on each of this rank's `terms`, so that the ranks' mean is the whole batch's loss."""
     if mode == pb.LossParameter.VALID and counted:
         total, share = t.sum(counted), t.empty((), t.real)
+        if of_top:
+            note_count(t, *of_top, total)
         total = t.all_reduce(total) if t.replicas > 1 else total
         t.kernel("share_of_count", 1, total=total, share=share, numerator=t.replicas)
         return share
@@ -100,7 +118,9 @@ def class_loss(
     t: Trace, layer: Layer, samples: Shape, terms: Tensor, counted: Tensor | None, x: Tensor, gradient: Rule
 ) -> Tensor:
     """`total_loss`, normalised as loss_param says. `samples` has the axes before that of the classes."""
-    share = loss_share(t, normalization(layer.spec.loss_param), prod(samples), terms.size, counted)
+    share = loss_share(
+        t, normalization(layer.spec.loss_param), prod(samples), terms.size, counted, (layer, 0)
+    )
     return total_loss(t, terms, share, x, gradient)
 
 

@@ -166,7 +166,8 @@ class SigmoidCrossEntropyLoss(_Loss):
         terms = t.like(targets)
         operands = {"targets": targets, "ignores": ignored is not None, "ignored": ignored}
         t.kernel(self.kernel, x.size, x=x, y=terms, counted=counted, **operands)
-        share = loss_share(t, normalization(param, pb.LossParameter.BATCH_SIZE), shape[0], x.size, counted)
+        mode = normalization(param, pb.LossParameter.BATCH_SIZE)
+        share = loss_share(t, mode, shape[0], x.size, counted, (self, 0))
         return [total_loss(t, terms, share, x, partial(self.gradient, t, x.size, x, operands))]
 
 
@@ -206,7 +207,9 @@ class InfogainLoss(_Loss):
         gains = take_rows(t, _as_real(t, matrix, (classes, classes)), labels.classes)
         terms = t.empty((rows,), t.real)
         t.kernel(self.kernel, p.shape, x=p, y=terms, gains=gains)
-        share = loss_share(t, normalization(param), prod(shape[: self.along]), rows, labels.counted)
+        share = loss_share(
+            t, normalization(param), prod(shape[: self.along]), rows, labels.counted, (self, 0)
+        )
         loss = total_loss(t, terms, share, scores, partial(self.gradient, t, p.shape, p, {"gains": gains}))
         return [loss, t.from_rows(p, shape, self.along)] if len(self.spec.top) == 2 else [loss]
 

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 
 from caffepy.layer_types.base import Layer
-from caffepy.layer_types.labels import check_labels, class_axis, class_loss, ignored_label, loss_share
+from caffepy.layer_types.labels import (
+    check_labels,
+    class_axis,
+    class_loss,
+    ignored_label,
+    loss_share,
+    note_count,
+)
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
@@ -100,11 +107,13 @@ class Accuracy(Layer):
         )
         sign = -1 if param.min_is_better else 1
         t.kernel("top_k_hits", x.shape, x=x, labels=labels.classes, hits=hits, k=param.top_k, sign=sign)
-        accuracy = t.multiply(t.sum(hits), loss_share(t, pb.LossParameter.VALID, rows, rows, labels.counted))
+        share = loss_share(t, pb.LossParameter.VALID, rows, rows, labels.counted, (self, 0))
+        accuracy = t.multiply(t.sum(hits), share)
         if len(self.spec.top) == 1:
             return [accuracy]
         tallies, recall = t.empty((2, classes), t.real), t.empty((classes,), t.real)
         t.kernel("tally_classes", classes, labels=labels.classes, hits=hits, tallies=tallies, samples=rows)
+        note_count(t, self, 1, tallies.narrow(0, 1, 1).view(classes))
         tallies = t.all_reduce(tallies) if t.replicas > 1 else tallies
         t.kernel("class_recall", classes, tallies=tallies, recall=recall)
         return [accuracy, recall]

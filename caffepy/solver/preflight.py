@@ -38,14 +38,20 @@ def check_side_outputs(param: pb.SolverParameter) -> None:
             raise UserError(f"{field}: cannot write {path!r}: {obstacle}; choose another path.")
 
 
-def check_planned_run(training: Training, *, has_files: bool) -> None:
-    """What `train` finds out as it starts. Without `has_files`, the plan is for another machine."""
+def check_outputs(training: Training, *, has_files: bool = True) -> None:
     param = training.param
     if param.snapshot_after_train or 0 < param.snapshot <= param.max_iter:
         (check_snapshots if has_files else check_snapshot_names)(training)
+    if has_files:
+        check_side_outputs(param)
+
+
+def check_planned_run(training: Training, *, has_files: bool) -> None:
+    """What `train` finds out as it starts. Without `has_files`, the plan is for another machine."""
+    param = training.param
+    check_outputs(training, has_files=has_files)
     if not has_files:
         return
-    check_side_outputs(param)
     for net, batches in zip(training.tests, param.test_iter, strict=True):
         if batches == 0:
             plan_whole_test(net.graph)

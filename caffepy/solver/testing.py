@@ -4,6 +4,8 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
 from caffepy import comm, log
 from caffepy.comm.guard import Guard
 from caffepy.errors import UserError
@@ -55,16 +57,17 @@ class Tester:
                 positions = [(first + start) * source.batch_size for source in self.graph.data_layers]
                 scores = self._score(self._net, positions, first + start + world.rank, iteration)
                 if scores and is_counted:
-                    mean.add(scores, 1)
+                    mean.add(scores, 1, self._counts(self._net))
                     on_batch(start + world.rank, scores)
         if self._last and (world.rank == 0 or self._needs_all_ranks):
             positions = [self.batches * self._batch_size] * len(self.graph.data_layers)
             scores = self._score(self._last, positions, self.batches, iteration)
             if scores and world.rank == 0:
-                mean.add(scores, self.remainder / self._batch_size)
+                mean.add(scores, self.remainder / self._batch_size, self._counts(self._last))
                 on_batch(self.batches, scores)
         self._guard.agree()
-        return mean.over_ranks()
+        scores = mean.over_ranks()
+        return self._with_loss_of_outputs(scores) if self._covers_source else scores
 
     def try_a_batch(self, iteration: int) -> None:
         """Finds what would fail in any test. Python is not called, as what it does cannot be taken back."""
@@ -76,6 +79,18 @@ class Tester:
         if self._last:
             self._last.close()
         self._net.close()
+
+    def _counts(self, net: Net) -> dict[str, np.ndarray]:
+        """A test of some batches has none: as in Caffe, it gives the mean of their means."""
+        counts = net.graph.context.counts if self._covers_source else {}
+        return {name: net.runtime.memory.read(count) for name, count in counts.items()}
+
+    def _with_loss_of_outputs(self, scores: Scores) -> Scores:
+        """Where counts have weighed the losses, their total follows."""
+        losses = [top for node in self.graph.nodes for top in node.tops if top.loss_weight]
+        if not (self.graph.context.counts and all(top in self.graph.outputs for top in losses)):
+            return scores
+        return scores._replace(loss=sum(top.loss_weight * scores.outputs[top.name].sum() for top in losses))
 
     def _score(self, net: Net, positions: list[int], batch: int, iteration: int) -> Scores | None:
         """Rank r takes the r-th batch from each data layer's position. None after a failure."""

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from caffepy.errors import UserError
 from caffepy.graph import build_graph
+from caffepy.graph.state import lost_in_test
 from caffepy.inference.in_training import Verifications
 from caffepy.layer_types import Layer
 from caffepy.net import Net
@@ -32,10 +33,7 @@ class Training:
         self.graph = self.net.graph
         self.step = Step(param, self.net, shows_diffs=shows_diffs)
         self.verifications = Verifications(param, spec, self.graph)
-        self.tests = [
-            Net(build_graph(spec, state, job, weights_from=self.graph, sample_shape=sample_shape))
-            for spec, state in test_nets(param)
-        ]
+        self.tests = [self._test_net(spec, state) for spec, state in test_nets(param)]
 
     @cached_property
     def moved_by_steps(self) -> dict[Tensor, Layer]:
@@ -51,6 +49,18 @@ class Training:
     @cached_property
     def undo(self) -> Undo:
         return Undo(self.graph, self.moved_by_steps)
+
+    def _test_net(self, spec: pb.NetParameter, state: pb.NetState) -> Net:
+        sample_shape = self.graph.context.sample_shape
+        try:
+            return Net(build_graph(spec, state, self.job, weights_from=self.graph, sample_shape=sample_shape))
+        except UserError as error:
+            if not (lost := lost_in_test(spec.layer, self.graph.spec.state, state)):
+                raise
+            raise UserError(
+                f"{error}\nThe test net lacks layer '{lost[0].name}', as it does not get the stage and level "
+                "of training; give them in the solver's test_state."
+            ) from None
 
 
 def train_net(param: pb.SolverParameter) -> tuple[pb.NetParameter, pb.NetState]:

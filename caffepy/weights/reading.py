@@ -72,14 +72,16 @@ def _opened(path: StrPath, kind: str) -> Iterator[Buffer]:
             raise Malformed("it is empty")
         yield buffer
     except (Malformed, DecodeError, UnicodeDecodeError) as error:
-        reason = _mistaken_file(buffer[:256]) or f"{error}; check the path, or copy the file again"
+        reason = _mistaken_file(buffer[:256], kind) or f"{error}; check the path, or copy the file again"
         raise DamagedFile(f"{path}: not a readable {kind}: {reason}.") from None
 
 
-def _mistaken_file(start: bytes) -> str | None:
+def _mistaken_file(start: bytes, kind: str) -> str | None:
     for signature, reason in _OTHER_FILES.items():
         if start.lstrip().lower().startswith(signature):
             return reason
+    if kind == "caffemodel" and start[:1] == b"\x08":  # A number in field 1, where a net has its name.
+        return "it seems to be an ONNX model or a solver state; give the .caffemodel instead"
     if start.isascii() and "".join(start.decode().split()).isprintable() and start.strip():
         return "it is text, such as a prototxt; check the order of the arguments"
     return None

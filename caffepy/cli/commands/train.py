@@ -12,19 +12,15 @@ import argparse
 from contextlib import AbstractContextManager, closing
 
 from caffepy import log
-from caffepy.cli.flags import add_device_flags, comma_list
-from caffepy.cli.running import add_state_flags, apply_state_flags, request_devices
+from caffepy.cli.flags import add_device_flags
+from caffepy.cli.running import add_solver_flags, add_state_flags, request_devices, solver_from
 from caffepy.signals import Requests, Stopped
 
 _EFFECTS = ("stop", "snapshot", "none")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--solver", required=True, metavar="FILE", help="the solver's prototxt")
-    parser.add_argument("--weights", type=comma_list, metavar="A,B", help="caffemodels to start from")
-    parser.add_argument(
-        "--skip-weights", type=comma_list, default=[], metavar="A,B", help="layers not to take from them"
-    )
+    add_solver_flags(parser)
     parser.add_argument(
         "--snapshot",
         metavar="FILE|auto",
@@ -54,17 +50,11 @@ def run(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> None:
     from caffepy.diagnose.findings import Subject, warn_of_mistakes
     from caffepy.errors import UserError
-    from caffepy.schema import read_solver
     from caffepy.solver.solver import Solver
-    from caffepy.text import decoded
 
     if args.weights and args.snapshot and args.snapshot != "auto":
         raise UserError("give --snapshot to resume or --weights to fine-tune, but not both")
-    param = read_solver(args.solver)
-    if args.weights:
-        param.weights[:] = map(decoded, args.weights)  # A field holds text, and a file's name need not be.
-    param.skip_weights.extend(args.skip_weights)
-    apply_state_flags(args, param.train_state)
+    param = solver_from(args)
     request = request_devices(args, param)
     with closing(Solver(param, request, args.snapshot or None, requests=args.requests)) as solver:
         warn_of_mistakes(Subject.of_training(solver.training, solver.runtime))

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from caffepy.errors import UserError
     from caffepy.inference.pairs import read_pairs
+    from caffepy.inference.scores import warn_of_too_few_pairs
     from caffepy.inference.verification import Embedder
     from caffepy.net.loading import load_trained
     from caffepy.report.figures import check_picture_path, plot_roc
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> None:
             raise UserError(
                 f"{args.pairs}: all its pairs are of one kind, which gives no ROC curve; omit --plot"
             )
+    warn_of_too_few_pairs(args.pairs, pairs.same)
     runtime = open_runtime(request_devices(args, pb.SolverParameter()), seed=0)
     backbone = backbone_from(args, runtime.job)
     log.info(f"Preprocessing: {backbone.preprocessing.as_json()}")

@@ -27,13 +27,14 @@ def findings_by_rule(subject: Subject) -> dict[str, list[Finding]]:
 
 def warn_of_mistakes(subject: Subject) -> int:
     """Logs what this job has not been told yet, and gives the number of lines."""
-    told = subject.job.warned
-    alike = defaultdict(list)
-    for findings in findings_by_rule(subject).values():
+    told, now_told = subject.job.warned, set()
+    alike: dict[str, dict[str | None, Finding]] = defaultdict(dict)  # A layer may be in several nets.
+    for rule, findings in findings_by_rule(subject).items():
         for finding in findings:
-            if (key := f"{finding.layer}: {finding.message}") not in told:
-                told.add(key)
-                alike[finding.message].append(finding)
-    for findings in alike.values():
-        log.warning(worded(findings))
+            if (topic := f"{rule} {finding.place} {finding.layer}") not in told:
+                now_told.add(topic)
+                alike[finding.message].setdefault(finding.layer, finding)
+    told |= now_told
+    for by_layer in alike.values():
+        log.warning(worded(list(by_layer.values())))
     return len(alike)

@@ -14,6 +14,7 @@ from caffepy.layer_types import Parameter
 
 _FEWEST_TO_NORMALISE = 4
 _VALUES_READ = 1 << 16
+_SMALLEST_UPDATE, _LARGEST_UPDATE = 1e-8, 1  # as shares of the weights
 
 
 def out_of_the_gradients_reach(subject: Subject) -> Iterator[Finding]:
@@ -102,6 +103,30 @@ def _first_values(subject: Subject, parameter: Parameter) -> np.ndarray | None:
     return None if is_loaded else np.array([parameter.filler.value])
 
 
+def no_gradient_in_trial(subject: Subject) -> Iterator[Finding]:
+    reached = _nodes_with_a_gradient(subject.train) if subject.train and subject.step_sizes else set()
+    for node in subject.train.nodes if subject.train else ():
+        steps = subject.step_sizes.get(node.layer) if node in reached else None
+        # The other rules speak of weights that start at 0.
+        if steps and len(steps) > 1 and steps[0].weights and not any(step.gradient for step in steps):
+            remedy = "look for a ReLU that is always off, a saturated curve, or labels that are all ignored"
+            yield about_layer(node.layer, f"its gradient was 0 in all {len(steps)} steps; {remedy}")
+
+
+def updates_out_of_scale(subject: Subject) -> Iterator[Finding]:
+    is_warming_up = bool(subject.solver and subject.solver.warmup_iter)
+    for layer, steps in subject.step_sizes.items():
+        if not (steps[0].weights and steps[-1].gradient and layer.multiplies(0)):
+            continue
+        largest = max(step.update for step in steps) / steps[0].weights
+        if largest > _LARGEST_UPDATE:
+            remedy = "lower base_lr, warm it up, or scale the data down"
+            yield about_layer(layer, f"one update was larger than its weights; {remedy}")
+        elif largest < _SMALLEST_UPDATE and not is_warming_up:
+            remedy = "raise base_lr or its lr_mult, or check the fillers after it"
+            yield about_layer(layer, f"its updates are too small to change 32-bit weights; {remedy}")
+
+
 def too_few_to_normalise(subject: Subject) -> Iterator[Finding]:
     if not (graph := subject.train) or not graph.data_layers:
         return
@@ -118,4 +143,6 @@ RULES = (
     frozen_at_zero,
     statistics_missing,
     too_few_to_normalise,
+    no_gradient_in_trial,
+    updates_out_of_scale,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from caffepy.diagnose.findings.finding import Finding, about_field, about_layer
-from caffepy.diagnose.findings.subject import Subject
+from caffepy.diagnose.findings.subject import Subject, ignored_by
 
 
 def never_tested(subject: Subject) -> Iterator[Finding]:
@@ -26,6 +26,26 @@ def test_set_not_covered(subject: Subject) -> Iterator[Finding]:
             if batches and (tested := batches * layer.batch_size) % layer.length:
                 problem = f"a test takes {tested} samples from a set of {layer.length}"
                 yield about_layer(layer, f"{problem}; {remedy} would take each exactly once")
+
+
+def mean_of_unequal_batches(subject: Subject) -> Iterator[Finding]:
+    remedy = "test_iter: 0" if subject.solver else "--all"
+    for graph, batches in subject.tests:
+        for node in graph.nodes if graph.data_layers and batches and batches > 1 else ():
+            is_score = node.layer.class_count and not node.layer.is_loss
+            if is_score and (ignored_by(node.layer) is not None or len(node.tops) > 1):
+                problem = "its batches count unequal numbers of samples, and their scores are averaged alike"
+                yield about_layer(node.layer, f"{problem}; {remedy} would weigh them rightly")
+
+
+def fewer_samples_than_classes(subject: Subject) -> Iterator[Finding]:
+    for graph, batches in subject.tests:
+        for node in (node for node in graph.nodes if batches is not None and node.layer.class_count):
+            sizes = [layer.length for layer in subject.streams(graph)]
+            is_by_class = not node.layer.is_loss and len(node.tops) > 1 and len(node.bottoms[1].shape) == 1
+            if is_by_class and sizes and max(sizes) < node.layer.class_count:
+                problem = f"{max(sizes)} samples cannot score each of {node.layer.class_count} classes"
+                yield about_layer(node.layer, f"{problem}, and the rest show 0; test on more")
 
 
 def test_depends_on_the_batch(subject: Subject) -> Iterator[Finding]:
@@ -55,6 +75,8 @@ RULES = (
     never_tested,
     tested_only_before_training,
     test_set_not_covered,
+    mean_of_unequal_batches,
+    fewer_samples_than_classes,
     test_depends_on_the_batch,
     test_acts_as_in_training,
     test_mirrored_at_random,

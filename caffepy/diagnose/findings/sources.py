@@ -14,11 +14,11 @@ from caffepy.diagnose.findings.finding import Finding, about_field, about_layer
 from caffepy.diagnose.findings.subject import Subject, ignored_by
 from caffepy.errors import suggest
 from caffepy.graph import Graph, Node, Value
-from caffepy.graph.state import is_included
+from caffepy.graph.state import lost_in_test
 from caffepy.layer_types import Layer
 from caffepy.layer_types.data.images import SampleLayer
 from caffepy.layer_types.data.streamed import StreamedLayer
-from caffepy.schema import pb
+from caffepy.schema import where
 
 _TRANSFORMS = ("scale", "mean_value", "mean_file", "std_value", "rgb")
 _POSITIONS_COMPARED = 256
@@ -150,16 +150,13 @@ def prepared_otherwise_in_test(subject: Subject) -> Iterator[Finding]:
 def stage_missing_in_test(subject: Subject) -> Iterator[Finding]:
     if not (subject.train and subject.solver) or subject.solver.test_state:
         return
-    state = pb.NetState()
-    state.CopyFrom(subject.train.spec.state)
-    state.phase = pb.TEST
-    for graph in (test.graph for test in subject.tests):
-        names = {layer.name for layer in graph.layers}
-        for layer in subject.train.layers:
-            is_lost = is_included(layer.spec, state) and not is_included(layer.spec, graph.spec.state)
-            if is_lost and layer.name not in names:
+    trained = subject.train.spec
+    for tested in (test.graph.spec for test in subject.tests):
+        names = {layer.name for layer in tested.layer}
+        for layer in lost_in_test(trained.layer, trained.state, tested.state):
+            if layer.name not in names:
                 problem = "the test net lacks it, as it does not get the stage and level of training"
-                yield about_layer(layer, f"{problem}; give them in the solver's test_state")
+                yield Finding(where(layer), layer.name, f"{problem}; give them in the solver's test_state")
 
 
 def untrained_in_test(subject: Subject) -> Iterator[Finding]:
@@ -215,6 +212,22 @@ def ignored_by_one_reader(subject: Subject) -> Iterator[Finding]:
                 yield about_layer(layer, f"{problem}; set ignore_label here too")
 
 
+def classes_never_trained(subject: Subject) -> Iterator[Finding]:
+    whole = [census for census in subject.censuses if census.samples == census.source.length]
+    trained = [census for census in whole if census.source.training]
+    if len(trained) != 1 or not (classes := trained[0].class_count):
+        return
+    source, known = trained[0].source, trained[0].classes
+    if len(known) < classes:
+        first = np.setdiff1d(np.arange(len(known) + 1), known)[0]
+        problem = f"{classes - len(known):,} of the {classes:,} classes, such as {first}, have no sample"
+        yield about_layer(source, f"{problem}; number the classes from 0 without gaps, and fit num_output")
+    for census in (census for census in whole if census.class_count and not census.source.training):
+        if (unknown := np.setdiff1d(census.classes, known)).size:
+            problem = f"{unknown.size:,} of its test labels, such as {unknown[0]}, never occur in training"
+            yield about_layer(census.source, f"{problem}; number both sets alike")
+
+
 def stages_that_select_nothing(subject: Subject) -> Iterator[Finding]:
     for graph in subject.graphs:
         for stage in sorted(set(graph.spec.state.stage) - graph.known_stages):
@@ -233,4 +246,5 @@ RULES = (
     names_that_clash,
     weights_shared_with_nothing,
     ignored_by_one_reader,
+    classes_never_trained,
 )

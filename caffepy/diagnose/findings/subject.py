@@ -1,8 +1,8 @@
 """What the rules look at."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,6 +12,7 @@ import numpy as np
 from caffepy.data.sources.paths import expand
 from caffepy.graph import Graph, Node, Value
 from caffepy.layer_types import DataLayer, Layer
+from caffepy.layer_types.base import UNBOUNDED
 from caffepy.layer_types.data.images import SampleLayer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.labels import ignored_label
@@ -31,6 +32,30 @@ class Test(NamedTuple):
     batches: int | None = None  # 0 takes every sample once; None leaves it to a script
 
 
+class Census(NamedTuple):
+    """The labels that a top of a data layer gives."""
+
+    source: DataLayer
+    top: int
+    readers: list[Layer]
+    classes: np.ndarray  # in rising order, without those that are ignored
+    counts: np.ndarray  # of each of those
+    samples: int  # that were looked at
+
+    @property
+    def class_count(self) -> int:
+        """Those that all its readers have room for; 0 if none scores classes."""
+        return min((layer.class_count for layer in self.readers if layer.class_count), default=0)
+
+
+class Sizes(NamedTuple):
+    """Root mean squares over the blobs that a layer learns, in one step."""
+
+    weights: float
+    gradient: float
+    update: float
+
+
 @dataclass(frozen=True)
 class Subject:
     """The nets of a job, as built: with a node for each layer."""
@@ -41,6 +66,9 @@ class Subject:
     runtime: Runtime | None = None  # holds the weights that the job starts from
     is_ready: bool = True  # False while a script may still bring weights and data
     read_blob: BlobReader = lambda value: None  # gives a blob's values, where they are at hand
+    # What only `caffepy check` has.
+    censuses: Sequence[Census] = ()
+    step_sizes: Mapping[Layer, Sequence[Sizes]] = field(default_factory=dict)
 
     @classmethod
     def of_training(cls, training: Training, runtime: Runtime | None = None) -> Self:
@@ -79,6 +107,12 @@ class Subject:
             for index, value in enumerate(node.bottoms)
             if node.layer.bottom_type(index, t) == dtypes.INT32
         ]
+
+    @property
+    def targets(self) -> list[Value]:
+        """The labels, and the other blobs whose values the rules judge."""
+        bounded = (node.bottoms[-1] for node in self.nodes if node.layer.target_bounds != UNBOUNDED)
+        return [*(value for _, value in self.labels), *bounded]
 
     def streams(self, graph: Graph) -> list[StreamedLayer]:
         """The data layers whose samples may be counted and read now."""

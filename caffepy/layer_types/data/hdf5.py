@@ -7,7 +7,7 @@ import numpy as np
 from caffepy.data.loaders.tables import TableLoader
 from caffepy.data.order.orders import Order, Shuffled, Stored
 from caffepy.data.outputs.spool import RowSink
-from caffepy.data.samples import Field, spread_over
+from caffepy.data.samples import FEW_SAMPLES, Field, spread_over
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.registry import register
@@ -41,8 +41,8 @@ class HDF5Data(StreamedLayer):
         tops = [self.batch[str(top)] for top in range(len(self.spec.top))]
         return [t.cast(top, t.real) if top.dtype == dtypes.UINT8 else top for top in tops]
 
-    def preview(self, top: int) -> np.ndarray:
-        return self.loader.column(top, spread_over(len(self.loader)))
+    def preview(self, top: int, most: int = FEW_SAMPLES) -> np.ndarray:
+        return self.loader.column(top, spread_over(len(self.loader), most))
 
     def order(self, seed: int, global_batch: int) -> Order:
         length = len(self.loader)
@@ -95,4 +95,4 @@ class HDF5Output(Layer):
     def close(self) -> None:
         # After an error the other ranks would never join in, and half a run is not worth publishing.
         if self._sink and self._owns_sink:
-            self._sink.close(publish=sys.exception() is None)
+            self._sink.close(publish=self.context.writes_files and sys.exception() is None)

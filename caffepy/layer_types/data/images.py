@@ -11,7 +11,7 @@ from caffepy.data.images import Decoding, checked_size
 from caffepy.data.loaders.sample_loader import Form, SampleLoader
 from caffepy.data.order.orders import Order
 from caffepy.data.order.sampling import Sampling
-from caffepy.data.samples import Array, Damage, Field, spread_over
+from caffepy.data.samples import FEW_SAMPLES, Array, Damage, Field, spread_over
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
 from caffepy.layer_types.data.streamed import StreamedLayer
@@ -95,10 +95,12 @@ class SampleLayer(StreamedLayer):
         """A few image files, or arrays of values, as they are stored."""
         return [sample.content for sample in self.loader.dataset.first_samples(_PREVIEWED)]
 
-    def preview(self, top: int) -> np.ndarray | None:
+    def preview(self, top: int, most: int = FEW_SAMPLES) -> np.ndarray | None:
         dataset, form = self.loader.dataset, self.loader.form
+        if top == 1 and most >= len(dataset) > FEW_SAMPLES and not form.label.shape:
+            return dataset.labels()  # which are kept between runs
         if top == 1:
-            labels = dataset.labels_at(spread_over(len(dataset)))
+            labels = dataset.labels_at(spread_over(len(dataset), most))
             return np.array([each for each in labels if np.shape(each) == form.label.shape], form.label.dtype)
         images = (
             each for each in map(form.decoding, self.first_contents()) if each.shape == form.image.shape

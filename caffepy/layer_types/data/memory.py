@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffepy.data.samples import spread_over
+from caffepy.data.samples import FEW_SAMPLES, spread_over
 from caffepy.layer_types.base import DataLayer
 from caffepy.layer_types.registry import register
 from caffepy.program import Role, Shape, Tensor, Trace
@@ -37,10 +37,10 @@ class MemoryData(DataLayer):
         self.require(labels.size == len(data), f"there are {labels.size} labels for {len(data)} samples")
         self._arrays, self.length, self.position = [data, labels.reshape(-1)], len(data), 0
 
-    def preview(self, top: int) -> np.ndarray | None:
+    def preview(self, top: int, most: int = FEW_SAMPLES) -> np.ndarray | None:
         if not self._arrays:
             return None
-        return self._arrays[top][spread_over(self.length)].astype(self.tensors[top].dtype)
+        return self._arrays[top][spread_over(self.length, most)].astype(self.tensors[top].dtype)
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return self.tensors

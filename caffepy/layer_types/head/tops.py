@@ -11,10 +11,12 @@ def loss_and_accuracy(
 ) -> list[Tensor]:
     """`total` is the sum of this rank's losses, and `hits` has 1 for each of its samples that is right."""
     count = labels.classes.size
-    t.saved[head].share = loss_share(t, normalization(head.spec.loss_param), count, count, labels.counted)
+    t.saved[head].share = loss_share(
+        t, normalization(head.spec.loss_param), count, count, labels.counted, (head, 0)
+    )
     tops = [t.multiply(total, t.saved[head].share)]
     if hits and len(head.spec.top) == 2:
-        share = loss_share(t, pb.LossParameter.VALID, count, count, labels.counted)
+        share = loss_share(t, pb.LossParameter.VALID, count, count, labels.counted, (head, 1))
         tops.append(t.multiply(t.sum(hits), share))
     return tops
 
