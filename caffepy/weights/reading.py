@@ -1,5 +1,6 @@
 """Opens caffemodels, solver states and mean files, whichever format they are in."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,8 @@ _OTHER_FILES = {
     b"\x1f\x8b": "it is compressed with gzip; unpack it",
     b"\x93numpy": "it is a NumPy .npy file; convert it",
 }
+# Field 1 as a number, where a net has its name, and then a producer, a graph or a file's name.
+_NUMBER_THEN_BYTES = re.compile(rb"\x08[\x80-\xff]*[\x00-\x7f][\x12\x1a\x22\x32\x3a]")
 
 
 class StoredState(NamedTuple):
@@ -80,7 +83,7 @@ def _mistaken_file(start: bytes, kind: str) -> str | None:
     for signature, reason in _OTHER_FILES.items():
         if start.lstrip().lower().startswith(signature):
             return reason
-    if kind == "caffemodel" and start[:1] == b"\x08":  # A number in field 1, where a net has its name.
+    if kind == "caffemodel" and _NUMBER_THEN_BYTES.match(start):
         return "it seems to be an ONNX model or a solver state; give the .caffemodel instead"
     if start.isascii() and "".join(start.decode().split()).isprintable() and start.strip():
         return "it is text, such as a prototxt; check the order of the arguments"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from caffepy.inference.scores import distances, score
+from caffepy.inference.scores import distances, score, warn_of_too_few_pairs
 
 
 def pairs_at(cosines):
@@ -63,3 +63,13 @@ def test_the_roc_scores_are_those_of_the_whole_curve_with_its_ties(count):
     assert scores.tar_at_far == {f"{rate:g}": tar[far <= rate].max() for rate in (0.1, 0.01, 0.001)}
     assert set(zip(*scores.curve, strict=True)) <= set(zip(far, tar, strict=True))
     assert np.trapezoid(*reversed(scores.curve)) == pytest.approx(scores.auc, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("impostors", "expected"),
+    [(0, "of one kind"), (30, "a FAR of 0.01 or less"), (999, "a FAR of 0.001 or less"), (1000, "")],
+)
+def test_rates_that_too_few_pairs_cannot_measure(impostors, expected, capsys):
+    warn_of_too_few_pairs("pairs.txt", np.arange(impostors + 5) < 5)
+    said = capsys.readouterr().err
+    assert expected in said and bool(said) == bool(expected)

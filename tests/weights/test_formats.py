@@ -195,6 +195,7 @@ def test_a_mean_file_has_the_old_shape_fields(tmp_path):
         (modern(PLAIN)[:-3], "cut short"),
         (modern(SHAPE + field(5, bytes(8))), r"layer 'fc'.*\(2, 3\) holds 2 values"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"\x08\x08\x12\x07caffepy\x3a\x02\x0a\x00", "an ONNX model"),
         (b"\n<!DOCTYPE html><html>", "web page"),
         (b'name: "net"\nlayer {\n}\n', "prototxt"),
         (b"\x89HDF\r\n\x1a\n" + bytes(100), "HDF5 says"),

@@ -13,8 +13,10 @@ from caffepy.graph import Graph, Node, Value, trace_fill
 from caffepy.graph.gradients import Gradients
 from caffepy.graph.tracer import NetTracer
 from caffepy.layer_types import DataLayer, Layer, ParameterTable
+from caffepy.layer_types.data.images import SampleLayer
 from caffepy.program.error_sites import ErrorSites
 from caffepy.schema import pb
+from caffepy.urls import is_url
 
 # The graph reads these, whatever the layer's type.
 _WIRING = {"name", "type", "bottom", "top", "phase", "include", "exclude", "origin"}
@@ -29,7 +31,7 @@ def unread_fields(subject: Subject) -> Iterator[Finding]:
     for node in subject.nodes:
         layer = node.layer
         changed = tuple(_own_fields(layer.spec))
-        if not changed or (isinstance(layer, DataLayer) and not layer.has_source):
+        if not changed or _is_cut_short(layer):
             continue
         kind = (layer.spec.type, len(node.bottoms), len(node.tops), changed)
         if kind not in messages:
@@ -55,6 +57,13 @@ def fields_read(node: Node, wanted: Collection[FieldPath]) -> set[FieldPath]:
                         return read
                     trace(graph)
     return read
+
+
+def _is_cut_short(layer: Layer) -> bool:
+    """Whether a shape stands in for its source, and so it has not read the fields that open one."""
+    if not isinstance(layer, DataLayer) or layer.has_source:
+        return False
+    return not isinstance(layer, SampleLayer) or is_url(layer.param.source)
 
 
 def _own_fields(spec: pb.LayerParameter) -> Iterator[tuple[FieldPath, object]]:
