@@ -10,6 +10,7 @@ import numpy as np
 from caffepy import log
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.devices.cuda.device import CudaDevice
+from caffepy.errors import UserError
 from caffepy.program import Precision
 from caffepy.runtime.op_checks import CHECKS, TOLERANCES, error_against_cpu
 from caffepy.schema import parse_net, pb
@@ -58,7 +59,7 @@ def self_test(request: DeviceRequest) -> Iterator[Outcome]:
 def _outcome(name: str, measure: Callable[[], float], tolerance: float) -> Outcome:
     try:
         error = measure()
-    except RuntimeError as failure:
+    except (RuntimeError, UserError) as failure:
         return Outcome(name, False, str(failure))
     return Outcome(name, error <= tolerance, f"error {error:.1e}, limit {tolerance:.0e}")
 
