@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -14,12 +15,15 @@ from caffepy.side_output import SideOutput
 from caffepy.urls import without_secrets
 
 _PATIENCE_SECONDS = 1.0
+_SECONDS_BETWEEN_WAITS = 0.1
 _SECONDS_AT_EXIT = 5.0
 
 _muted = False
 _may_block = True
 _aside: SideOutput | None = None
 _lost_lines = 0
+_waited_at = 0.0
+_is_stuck = False  # the last wait was in vain
 
 
 def mute(muted: bool = True) -> None:
@@ -47,21 +51,32 @@ def never_blocking() -> Iterator[None]:
         yield
     finally:
         _may_block = before
+        catch_up()
 
 
 def show(write: Callable[[], object]) -> None:
     """Calls something that writes to stderr, in its turn among the log's lines."""
-    global _aside
-    if _aside and _aside.is_behind:
-        if not _aside.submit(write):
-            _count_lost_line()
-    elif _may_block:
-        with suppress(OSError):
-            write()
-    else:
-        _aside = _aside or SideOutput(on_failure=lambda error: None)
-        _aside.submit(write)
-        _aside.wait(_PATIENCE_SECONDS)
+    global _aside, _is_stuck
+    if not (_aside and _aside.is_behind):
+        _is_stuck = False
+        if _may_block:
+            with suppress(OSError):
+                write()
+            return
+    _aside = _aside or SideOutput(on_failure=lambda error: None)
+    if not _aside.submit(write):
+        _count_lost_line()
+    # A line should be out before a crash, but waiting for each one of a flood would slow training.
+    if time.monotonic() - _waited_at > _SECONDS_BETWEEN_WAITS:
+        catch_up()
+
+
+def catch_up() -> None:
+    """Waits a moment for what is still to be written, unless stderr is known to take nothing."""
+    global _is_stuck, _waited_at
+    if _aside and _aside.is_behind and not _is_stuck:
+        _is_stuck = not _aside.wait(_PATIENCE_SECONDS)
+        _waited_at = time.monotonic()
 
 
 def info(message: str) -> None:
@@ -76,6 +91,7 @@ def warning(message: str, *, every_rank: bool = False) -> None:
 
 def error(message: str) -> None:
     _write("E", message)
+    catch_up()
 
 
 def _write(severity: str, message: str) -> None:

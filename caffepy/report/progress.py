@@ -45,6 +45,7 @@ class ProgressBar:
         self._task = self._progress.add_task("", completed=start_iteration, total=max_iter)
         log.show(self._progress.start)
         log.show(self._progress.console.show_cursor)  # A killed job could not bring it back.
+        log.catch_up()  # From now on, stderr is the bar's.
 
     def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
         self._loss = self._loss if loss is None else loss
@@ -69,3 +70,4 @@ class ProgressBar:
 
     def close(self) -> None:
         log.show(self._progress.stop)
+        log.catch_up()

@@ -97,13 +97,19 @@ class Shrinking(caffepy.Layer):
 
 
 def run_pairs(pairs):
+    if comm.world().rank == 1:
+        arm("forward", 5, partial(throw, caffepy.UserError("no more")))
     return [run_both(*pair) for pair in pairs]
 
 
 def test_what_fails_on_one_rank_updates_nothing_on_the_other(tmp_path):
     python = layer("Python", f'python_param {{ module: "{__name__}" layer: "Shrinking" }}', "label", "ones")
     shrinking = WITH_BATCH_NORM + python + layer("Eltwise", "", "label ones", "sum")
-    cases = {"plain": (9, WITH_BATCH_NORM), "sharded": (9, SHARDED), "shapes": (0, shrinking)}
+    cases = {
+        "sharded": (0, SHARDED + layer("Python", TRIPWIRE, "label", "seen")),
+        "label": (9, WITH_BATCH_NORM),
+        "shapes": (0, shrinking),
+    }
     pairs = []
     for name, (label, body) in cases.items():
         (tmp_path / name).mkdir()
