@@ -25,7 +25,9 @@ LAST = 20
 # The iteration at which each phase is hit. Tests come every 4 iterations, and snapshots every 6.
 PHASES = {"start": 0, "forward": 3, "backward": 7, "test": 4, "verification": 8, "snapshot": 5}
 
+# Merged, these small updates would wait for the end of the step, unlike those of a real net.
 NET = """
+disable_pass: "merge_updates"
 layer {{ name: "data" type: "Data" top: "data" top: "label" include {{ phase: TRAIN }}
   transform_param {{ scale: 0.01 mirror: true }}
   data_param {{ source: "train_lmdb" batch_size: 4 shuffle: true }} }}

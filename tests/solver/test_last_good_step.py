@@ -24,6 +24,8 @@ TRIPWIRE = 'python_param { module: "tests.faults.harms" layer: "Tripwire" }'
 TRAPPED = WITH_BATCH_NORM.replace(
     'layer { name: "pool"', layer("Python", TRIPWIRE, "conv", "conv") + 'layer { name: "pool"'
 )
+# Merged, small updates wait for the end of the step, unlike those of a real classifier.
+UNMERGED = 'disable_pass: "merge_updates"'
 SHARDED = WITH_BATCH_NORM[: WITH_BATCH_NORM.index('layer { name: "fc"')] + layer(
     "InnerProductSoftmaxWithLoss",
     'need_model_parallel: true inner_product_param { num_output: 5 weight_filler { type: "xavier" } }',
@@ -106,7 +108,7 @@ def test_what_fails_on_one_rank_updates_nothing_on_the_other(tmp_path):
     python = layer("Python", f'python_param {{ module: "{__name__}" layer: "Shrinking" }}', "label", "ones")
     shrinking = WITH_BATCH_NORM + python + layer("Eltwise", "", "label ones", "sum")
     cases = {
-        "sharded": (0, SHARDED + layer("Python", TRIPWIRE, "label", "seen")),
+        "sharded": (0, SHARDED + layer("Python", TRIPWIRE, "label", "seen") + UNMERGED),
         "label": (9, WITH_BATCH_NORM),
         "shapes": (0, shrinking),
     }

@@ -7,7 +7,7 @@ import pytest
 import caffepy
 from tests.support import cli
 from tests.support.layers import layer
-from tests.support.training import BODY, messages, saved_iterations, write_job
+from tests.support.training import BODY, DATA, messages, saved_iterations, write_job
 
 NOISE = """layer {{ name: "data" type: "DummyData" top: "data" top: "label"
   dummy_data_param {{ shape {{ dim: [4, 3, 8, 8] }} shape {{ dim: 4 }} }} }}"""
@@ -106,6 +106,13 @@ def test_a_script_hears_of_a_snapshot_that_would_fail_before_it_steps(images, tm
     with pytest.raises(caffepy.UserError, match="/absent/volume does not exist"):
         solver.step(10)
     assert solver.iter == 2
+
+
+def test_a_spill_dir_that_only_looks_like_a_users_home(images, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = DATA.replace("shuffle: true", 'cache {{ name: "tilde" spill_dir: "~spill_area" }}')
+    cli.run("train", "--cpu", "--solver", write_job(tmp_path, images, data=data, max_iter=1))
+    assert (tmp_path / "~spill_area").is_dir()
 
 
 def test_weights_in_a_folder_whose_name_is_not_utf8(images, tmp_path):
