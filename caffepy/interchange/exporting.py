@@ -13,7 +13,7 @@ from caffepy.files import atomic_path
 from caffepy.graph import Graph, build_graph
 from caffepy.inference.backbone import Backbone
 from caffepy.interchange.model import Array, Model, Names, Step
-from caffepy.interchange.stock import activate_in_place, require_stock_layers, to_stock_layers
+from caffepy.interchange.stock import activate_in_place, to_stock_layers
 from caffepy.net import Net
 from caffepy.net.folding import Folding
 from caffepy.net.loading import load_trained
@@ -62,15 +62,9 @@ class Export:
         else:
             for inputs in self._trials:
                 inputs[first] = self._reader.normalised(inputs[first])
-        to_stock_layers(self._model)
-        if sum(4 * blob.size for step in self._model.steps for blob in step.blobs) > _LARGEST_FILE:
-            raise UserError(
-                "the weights would pass protobuf's limit of 2 GB; choose a --blob before the classifier"
-            )
 
     def write_caffe(self, caffemodel: Path, prototxt: Path) -> float:
-        require_stock_layers(self._model)
-        model = deepcopy(self._model)
+        model = self._rewritten(for_onnx=False)
         activate_in_place(model)
         net = without_origins(model.net())
         header = [
@@ -89,9 +83,10 @@ class Export:
         onnx, onnxruntime = require("onnx", extra="onnx"), require("onnxruntime", extra="onnx")
         from caffepy.interchange.onnx_graph import to_onnx
 
-        shapes = {name: value.shape for name, value in self._build(self._model.net()).blobs.items()}
+        model = self._rewritten(for_onnx=True)
+        shapes = {name: value.shape for name, value in self._build(model.net()).blobs.items()}
         metadata = {"preprocessing": self.preprocessing.as_json(), "preprocessing_steps": _STEPS}
-        translated = to_onnx(replace(self._model, shapes=shapes), metadata)
+        translated = to_onnx(replace(model, shapes=shapes), metadata)
         with atomic_path(path) as draft:
             model = translated.SerializeToString()
             draft.write_bytes(model)
@@ -109,6 +104,15 @@ class Export:
             except Exception as error:  # onnxruntime's errors have no common base.
                 raise _mismatch(f"cannot run a batch of another size in onnxruntime ({error})") from None
             return self._compare(results)
+
+    def _rewritten(self, *, for_onnx: bool) -> Model:
+        model = deepcopy(self._model)
+        to_stock_layers(model, for_onnx=for_onnx)
+        if sum(4 * blob.size for step in model.steps for blob in step.blobs) > _LARGEST_FILE:
+            raise UserError(
+                "the weights would pass protobuf's limit of 2 GB; choose a --blob before the classifier"
+            )
+        return model
 
     def _build(self, net: pb.NetParameter) -> Graph:
         return build_graph(net, pb.NetState(phase=pb.TEST), self._runtime.job, keep=[self._model.output])

@@ -92,9 +92,13 @@ def to_onnx(model: Model, metadata: Mapping[str, str]) -> onnx.ModelProto:
 _RULES: dict[str, Callable[[_Graph], object]] = {
     "AbsVal": lambda g: g.node("Abs", g.x),
     "BNLL": lambda g: g.node("Softplus", g.x),
+    "Clip": lambda g: g.node("Clip", g.x, g.layer.clip_param.min, g.layer.clip_param.max),
     "ELU": lambda g: g.node("Elu", g.x, alpha=g.layer.elu_param.alpha),
     "Flatten": lambda g: g.reshape(g.x, g.out_shape),
+    "HardSigmoid": lambda g: g.node("HardSigmoid", g.x, alpha=1 / 6),
+    "HardSwish": lambda g: g.node("Mul", g.x, g.node("HardSigmoid", g.x, alpha=1 / 6)),
     "MatMul": lambda g: g.node("MatMul", *g.layer.bottom),
+    "ReLU6": lambda g: g.node("Clip", g.x, 0, 6),
     "Reshape": lambda g: g.reshape(g.x, g.out_shape),
     "Sigmoid": lambda g: g.node("Sigmoid", g.x),
     "Softmax": lambda g: g.node("Softmax", g.x, axis=g.layer.softmax_param.axis),
@@ -234,6 +238,34 @@ def _attention(g: _Graph) -> None:
     weights = g.node("Softmax", g.affine(products, score_scale(param, width), 0), axis=3)
     mixed = g.node("MatMul", weights, part(2, [0, 2, 1, 3]))
     g.reshape(g.node("Transpose", mixed, perm=[0, 2, 1, 3]), g.out_shape)
+
+
+@_rule("ClassToken")
+def _class_token(g: _Graph) -> None:
+    samples = g.node("Gather", g.node("Shape", g.x), g.integers([0]))
+    tokens = g.node("Expand", g.blobs[0], g.node("Concat", samples, g.integers([1, 1]), axis=0))
+    g.node("Concat", tokens, g.x, axis=1)
+
+
+@_rule("LayerNorm")
+def _layer_norm(g: _Graph) -> None:
+    param = g.layer.layer_norm_param
+    axis = g.axis(param.axis)
+    scale, shift = (blob.reshape(-1, *[1] * (len(g.in_shape) - axis - 1)) for blob in g.blobs)
+    centred = g.node("Sub", g.x, g.node("ReduceMean", g.x, axes=[axis]))
+    variance = g.node("ReduceMean", g.node("Pow", centred, 2), axes=[axis])
+    standard = g.node("Div", centred, g.node("Sqrt", g.node("Add", variance, param.eps)))
+    g.node("Add", g.node("Mul", standard, scale), shift)
+
+
+@_rule("GELU")
+def _gelu(g: _Graph) -> None:
+    if g.layer.gelu_param.approximate:
+        cubic = g.node("Add", g.x, g.node("Mul", g.node("Pow", g.x, 3), 0.044715))
+        odd_part = g.node("Tanh", g.node("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        odd_part = g.node("Erf", g.node("Div", g.x, math.sqrt(2)))
+    g.node("Mul", g.node("Mul", g.x, g.node("Add", odd_part, 1)), 0.5)
 
 
 @_rule("Power")

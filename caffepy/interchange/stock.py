@@ -18,8 +18,9 @@ _UNCHANGED = {
     *("Power", "PReLU", "Reduction", "ReLU", "Reshape", "RNN", "Sigmoid", "Slice", "SPP", "TanH"),
     *("Threshold", "Tile"),
 }
-_FOR_ONNX_ONLY = {"Attention", "MatMul", "Permute"}  # They stay, with no stock layers to replace them.
-_IDENTITIES = {"Dropout", "Gather", "Scatter", "Split"}
+_FOR_ONNX_ONLY = {"Attention", "ClassToken", "GELU", "LayerNorm", "MatMul", "Permute"}
+_KEPT_FOR_ONNX = {*_FOR_ONNX_ONLY, "Clip", "HardSigmoid", "HardSwish", "ReLU6"}
+_IDENTITIES = {"Dropout", "DropPath", "Gather", "Scatter", "Split"}
 _IN_PLACE = {"ReLU", "PReLU", "ELU", "Sigmoid", "TanH"}
 _SHARE_THEIR_BOTTOM = {"Reshape", "Flatten", "Concat", "Slice"}
 _TRAINING_FIELDS = {"param", "propagate_down", "blobs", "engine"}
@@ -73,7 +74,7 @@ def _rule(*kinds: str) -> Callable[[Callable[[_Rewrite], object]], None]:
     return lambda rule: _RULES.update(dict.fromkeys(kinds, rule))
 
 
-def to_stock_layers(model: Model) -> None:
+def to_stock_layers(model: Model, *, for_onnx: bool) -> None:
     """The last layer of each replacement takes the name and the top of the layer that it replaces."""
     names = Names([*model.shapes, *(step.layer.name for step in model.steps)])
     for step in [step for step in model.steps if step.layer.type in _IDENTITIES]:
@@ -82,8 +83,10 @@ def to_stock_layers(model: Model) -> None:
     steps = []
     for step in model.steps:
         rewrite = _Rewrite(model, step, names)
-        if step.layer.type in _FOR_ONNX_ONLY:
+        if for_onnx and step.layer.type in _KEPT_FOR_ONNX:
             rewrite.steps.append(step)
+        elif step.layer.type in _FOR_ONNX_ONLY:
+            raise step.refuse("BVLC Caffe cannot compute it, so it needs an .onnx output")
         elif step.layer.type in _UNCHANGED:
             rewrite.keep()
         elif step.layer.type not in _RULES:
@@ -96,12 +99,6 @@ def to_stock_layers(model: Model) -> None:
         last.name, last.top[0] = step.layer.name, step.layer.top[0]
         steps += rewrite.steps
     model.steps = steps
-
-
-def require_stock_layers(model: Model) -> None:
-    for step in model.steps:
-        if step.layer.type in _FOR_ONNX_ONLY:
-            raise step.refuse("BVLC Caffe cannot compute it, so it needs an .onnx output")
 
 
 def activate_in_place(model: Model) -> None:
@@ -192,11 +189,26 @@ def _swish(r: _Rewrite) -> None:
 
 @_rule("Clip")
 def _clip(r: _Rewrite) -> None:
+    _held_between(r, r.bottoms[0], r.layer.clip_param.min, r.layer.clip_param.max)
+
+
+@_rule("ReLU6")
+def _relu6(r: _Rewrite) -> None:
+    _held_between(r, r.bottoms[0], 0, 6)
+
+
+@_rule("HardSigmoid", "HardSwish")
+def _hard_gate(r: _Rewrite) -> None:
+    gate = _held_between(r, r.power(r.bottoms[0], scale=1 / 6, shift=0.5), 0, 1)
+    if r.layer.type == "HardSwish":
+        r.add("Eltwise", [r.bottoms[0], gate], eltwise_param={"operation": "PROD"})
+
+
+def _held_between(r: _Rewrite, x: str, low: float, high: float) -> str:
     def larger(x: str, bound: float) -> str:
         return r.add("Eltwise", [x, r.power(x, scale=0, shift=bound)], eltwise_param={"operation": "MAX"})
 
-    raised = larger(r.bottoms[0], r.layer.clip_param.min)
-    r.power(larger(r.power(raised, scale=-1), -r.layer.clip_param.max), scale=-1)
+    return r.power(larger(r.power(larger(x, low), scale=-1), -high), scale=-1)
 
 
 @_rule("Axpy")

@@ -120,3 +120,54 @@ struct power_curve : Map {
         [&](auto x) { return factor * raise(scale * x + shift, factor == 0 ? 0 : power - 1); });
   }
 };
+
+struct gelu_curve : Map {
+  Curve curve;
+  template <class I> FN void at(I i) const {
+    auto x = curve.x[i];
+    auto density = real(0.3989422804014327) * exp(real(-0.5) * x * x);
+    Value<I> gate;  // the normal distribution's share below x
+    if constexpr (sizeof(real) == 8) {
+      gate = by_lane(i, [&](i64 j) { return real(0.5 * erfc(-0.7071067811865476 * curve.x[j])); });
+    } else {  // erfc has no SIMD form. Abramowitz and Stegun's formula 26.2.17 is within 1e-7.
+      auto s = real(1) / (real(1) + real(0.2316419) * abs(x));
+      auto high_terms = real(1.781477937) + s * (real(-1.821255978) + s * real(1.330274429));
+      auto tail = density * s * (real(0.319381530) + s * (real(-0.356563782) + s * high_terms));
+      gate = select(x < real(0), tail, real(1) - tail);
+    }
+    curve.apply(i, [&](auto x) { return x * gate; }, [&](auto x) { return gate + x * density; });
+  }
+};
+
+// (1 + tanh(u)) / 2 is logistic(2 u).
+struct tanh_gelu_curve : Map {
+  Curve curve;
+  template <class I> FN void at(I i) const {
+    constexpr real linear = real(2 * 0.7978845608028654), cubic = linear * real(0.044715);
+    auto x = curve.x[i];
+    auto gate = logistic(x * (linear + cubic * x * x));
+    auto gate_slope = gate * (real(1) - gate) * (linear + 3 * cubic * x * x);
+    curve.apply(i, [&](auto x) { return x * gate; }, [&](auto x) { return gate + x * gate_slope; });
+  }
+};
+
+template <class V> FN V hard_sigmoid(V x) {
+  return select(x < real(-3), real(0), select(x > real(3), real(1), x * real(1.0 / 6) + real(0.5)));
+}
+template <class V> FN V hard_sigmoid_slope(V x) { return select(abs(x) < real(3), real(1.0 / 6), real(0)); }
+
+struct hard_sigmoid_curve : Map {
+  Curve curve;
+  template <class I> FN void at(I i) const {
+    curve.apply(i, [](auto x) { return hard_sigmoid(x); }, [](auto x) { return hard_sigmoid_slope(x); });
+  }
+};
+
+struct hard_swish_curve : Map {
+  Curve curve;
+  template <class I> FN void at(I i) const {
+    curve.apply(
+        i, [](auto x) { return x * hard_sigmoid(x); },
+        [](auto x) { return hard_sigmoid(x) + x * hard_sigmoid_slope(x); });
+  }
+};

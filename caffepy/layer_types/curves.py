@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from math import log
-from typing import ClassVar
 
 from caffepy.layer_types.base import Layer
 from caffepy.layer_types.registry import register
@@ -28,7 +27,7 @@ def apply_curve(t: Trace, kernel: str, x: Tensor, dy: Tensor | None = None, **co
 
 class Curve(Layer):
     keeps_types = keeps_layouts = True
-    kernel: ClassVar[str]
+    kernel: str
 
     def constants(self) -> dict[str, float]:
         return {}
@@ -107,6 +106,39 @@ class Clip(Curve):
     def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
         if self.bounds[0] == self.bounds[1]:
             yield "min equals max, so it passes no signal; set them apart"
+
+
+@register("ReLU6")
+class ReLU6(Curve):
+    """x, held between 0 and 6."""
+
+    kernel = "clip_curve"
+
+    def constants(self) -> dict[str, float]:
+        return {"low": 0, "high": 6}
+
+
+@register("HardSigmoid")
+class HardSigmoid(Curve):
+    """x / 6 + 1 / 2, held between 0 and 1."""
+
+    kernel = "hard_sigmoid_curve"
+
+
+@register("HardSwish")
+class HardSwish(Curve):
+    """x times its HardSigmoid."""
+
+    kernel = "hard_swish_curve"
+
+
+@register("GELU")
+class GELU(Curve):
+    """x times the standard normal distribution's share below x."""
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        self.kernel = "tanh_gelu_curve" if self.spec.gelu_param.approximate else "gelu_curve"
+        return super().setup(bottoms)
 
 
 @register("Threshold")

@@ -1,4 +1,4 @@
-"""Dropout."""
+"""Dropping values, or whole samples, at random."""
 
 from math import prod
 
@@ -32,3 +32,21 @@ class Dropout(Layer):
         place = {"pixels": pixels, "first_index": t.first_index(x.size)}
         t.kernel("dropout", (x.size // cols, cols), x=x, y=y, ratio=self.ratio, **place, **random)
         return t.derive(y, (x, lambda dy: self._mask(t, dy)))
+
+
+@register("DropPath")
+class DropPath(Dropout):
+    """In training, zeroes a share of the samples and scales up the rest: stochastic depth."""
+
+    keeps_layouts = False  # so that each sample lies in one piece
+
+    def setup(self, bottoms: list[Shape]) -> list[Shape]:
+        self.axis(0, bottoms[0])
+        return super().setup(bottoms)
+
+    def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
+        x = bottoms[0]
+        if not self.training or not self.ratio or not x.size:
+            return [x]
+        factors = self._mask(t, t.full(x.shape[:1], 1, t.real))
+        return [t.scale_rows(x.view(x.shape[0], -1), factors).strided(x.shape, x.strides)]

@@ -99,6 +99,8 @@ OF_ONE_IMAGE = {
 }
 CASES = [
     *(Case(name, layers, IMAGE) for name, layers in OF_ONE_IMAGE.items()),
+    *(case for case in tokens.CASES if case.name in ("ReLU6", "HardSigmoid", "HardSwish")),
+    Case("drop path", layer("TanH", tops="z") + layer("DropPath", "", "z"), IMAGE),
     Case("maximum", layer("Eltwise", "eltwise_param { operation: MAX }", "x z"), TWO),
     Case("gate", layer("Scale", "scale_param { axis: 0 }", "x z"), IMAGE | {"z": (2, 6)}),
     Case("axpy", layer("Axpy", "", "a x z"), TWO | {"a": (2, 6, 1, 1)}),
@@ -110,7 +112,8 @@ CASES = [
 FOR_ONNX_ONLY = [
     case
     for case in tokens.CASES
-    if case.name.startswith(("Permute,", "Attention")) and "left out" not in case.name
+    if case.name.startswith(("Permute,", "Attention", "LayerNorm", "GELU", "ClassToken"))
+    and "left out" not in case.name
 ] + [
     Case("swap", layer("Permute", "permute_param { order: [0, 2] }"), IMAGE),
     Case("matmul", layer("MatMul", "", "x z"), IMAGE | {"z": (2, 1, 7, 3)}),

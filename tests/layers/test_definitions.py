@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 from caffepy.schema import pb
 from tests.support.layers import Case, Harness, all_cases, assert_close, cpu, layer
@@ -23,10 +24,23 @@ def attention(x, heads, scale):
     return mixed.reshape(*x.shape[:2], -1)
 
 
+def layer_norm(x, scale, shift, eps=1e-5):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps) * scale + shift
+
+
 # By the name of a case. The arguments are its inputs, then its blobs.
 DEFINITIONS = {
     "Swish": lambda x: x / (1 + np.exp(-1.5 * x)),
     "Clip": lambda x: np.clip(x, -0.5, 1),
+    "ReLU6": lambda x: np.clip(x, 0, 6),
+    "HardSigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
+    "HardSwish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "GELU": lambda x: x * ndtr(x),
+    "GELU, approximate": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+    "LayerNorm": layer_norm,
+    "LayerNorm, an image's width": layer_norm,
+    "LayerNorm, channels": lambda x, *blobs: layer_norm(x.swapaxes(1, 3), *blobs, 0.25).swapaxes(1, 3),
+    "ClassToken": lambda x, token: np.concatenate([np.tile(token, (3, 1, 1)), x], axis=1),
     "Flip": lambda x: x[:, :, ::-1, ::-1],
     "ShuffleChannel": lambda x: x[:, [i * 7 + j for j in range(7) for i in range(3)]],
     "Axpy": lambda a, x, z: a * x + z,
@@ -65,6 +79,14 @@ def test_channel_scale_can_be_switched_off():
     values, results = harness.values(), harness.run()
     assert_close(results, {"top y": values["input x"], "gradient of input x": values["seed y"]}, 0)
     assert "gradient of input z" not in results
+
+
+def test_drop_path_drops_whole_samples_in_training_only():
+    x, dropping = np.ones((4000, 2, 3, 2)), layer("DropPath", "dropout_param { dropout_ratio: 0.2 }")
+    samples = Harness(Case("train", dropping, {"x": x}), cpu()).run()["top y"].reshape(4000, -1)
+    np.testing.assert_allclose(np.unique(samples, axis=0), [[0] * 12, [1.25] * 12], rtol=1e-6)
+    assert np.mean(samples == 0) == pytest.approx(0.2, abs=0.02)
+    assert (Harness(Case("test", dropping, {"x": x}, pb.TEST), cpu()).run()["top y"] == 1).all()
 
 
 def test_stochastic_pooling_draws_in_proportion():

@@ -57,6 +57,7 @@ MISTAKES = [
     ("MatMul", "", X | {"z": (3, 4, 5)}, "their sizes must be equal or 1"),
     ("Attention", "num_heads: 5", {"x": (2, 4, 36)}, "and num_heads is 5"),
     ("Attention", "", X, "must be (samples, tokens, 3 x num_heads x a head's width)"),
+    ("ClassToken", "", X, "must be (samples, tokens, channels)"),
     ("Clip", "min: 2 max: 1", X, "min 2 is above max 1"),
     ("Clip", "", X, "set min and max"),
     ("Exp", "base: 0", X, "base must be positive"),

@@ -1,5 +1,7 @@
 """Layers for sequences of tokens, whose four axes are not those of an image."""
 
+import numpy as np
+
 from tests.support.layers import Case, layer
 
 
@@ -33,7 +35,23 @@ SPELLED_OUT_ATTENTION = (
     + reshape((0, 0, 12), "tokens", "y")
 )
 
+WIDE = np.linspace(-7.1, 7.2, 2 * 37).reshape(2, 37)  # past every bend of the curves
+
 CASES = [
+    *(case(kind, layer(kind), x=WIDE) for kind in ("GELU", "ReLU6", "HardSigmoid", "HardSwish")),
+    case("GELU, approximate", layer("GELU", "gelu_param { approximate: true }"), x=WIDE),
+    case("LayerNorm", layer("LayerNorm"), x=(2, 5, 37)),
+    case(
+        "LayerNorm, channels", layer("LayerNorm", "layer_norm_param { axis: 1 eps: 0.25 }"), x=(2, 19, 3, 4)
+    ),
+    case("LayerNorm, an image's width", layer("LayerNorm"), x=(2, 3, 4, 5)),
+    case(
+        "LayerNorm, after Permute",
+        permute((0, 2, 3, 1), "x", "z") + layer("LayerNorm", "", "z"),
+        x=(2, 6, 4, 5),
+    ),
+    case("ClassToken", layer("ClassToken"), x=(3, 4, 5)),
+    case("DropPath", layer("DropPath"), x=(9, 3, 4, 5)),
     case("Permute, channels last", permute((0, 2, 3, 1)), x=(2, 3, 4, 5)),
     case("Permute, axes left out", permute((2,)), x=(2, 3, 4, 5, 2)),
     case(
