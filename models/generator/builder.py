@@ -1,41 +1,10 @@
 """Builds the text of a net's prototxt."""
 
-import re
-from collections.abc import Iterable
+from caffepy.schema.wrapping import wrapped
 
-LINE_WIDTH = 110
 MSRA = 'weight_filler { type: "msra" }'
 XAVIER = 'weight_filler { type: "xavier" }'
 TRAIN, TEST = "include { phase: TRAIN }", "include { phase: TEST }"
-
-
-def filled(pieces: Iterable[str], indent: str) -> list[str]:
-    """As many pieces to a line as fit. Lines after the first are indented."""
-    first, *others = pieces
-    lines = [first]
-    for piece in others:
-        if len(longer := f"{lines[-1]} {piece}") <= LINE_WIDTH:
-            lines[-1] = longer
-        else:
-            lines.append(indent + piece)
-    return lines
-
-
-def wrapped(head: list[str], fields: list[str]) -> list[str]:
-    """The lines of a layer. One that is too long has its blobs first, and then its fields."""
-    if len(line := " ".join([*head, *fields, "}"])) <= LINE_WIDTH:
-        return [line]
-    *others, last = [head, *map(settings, fields)]
-    last[-1] += " }"
-    return [line for pieces in [*others, last] for line in filled(pieces, "  " if pieces is head else "    ")]
-
-
-def settings(field: str) -> list[str]:
-    """Cuts a field before each of its settings but the first, and never inside a nested message."""
-    unclosed = field.removesuffix(" }")
-    pieces = re.split(r"(?<=[^{ ]) (?=\w+(?::| \{))(?![^{]*\})", "  " + unclosed)
-    pieces[-1] += field.removeprefix(unclosed)
-    return pieces
 
 
 class Net:

@@ -1,0 +1,64 @@
+"""Prototxts for people to read: a layer takes one line if it fits, and otherwise a few."""
+
+import re
+from collections.abc import Iterable
+
+from google.protobuf import text_encoding, text_format
+
+from caffepy.proto import caffe_pb2 as pb
+
+LINE_WIDTH = 110
+
+
+def to_wrapped_text(net: pb.NetParameter) -> str:
+    """The net's name and layers. The layers' parameters may hold numbers and enums, but no text."""
+    lines = [_text_field("name", net.name), ""]
+    for layer in net.layer:
+        head = [f"layer {{ {_text_field('name', layer.name)}", _text_field("type", layer.type)]
+        head += [_text_field("bottom", blob) for blob in layer.bottom]
+        head += [_text_field("top", blob) for blob in layer.top]
+        others = [
+            (field.name, value) for field, value in layer.ListFields() if field.type != field.TYPE_STRING
+        ]
+        lines += wrapped(head, [_one_line(pb.LayerParameter(**{name: value})) for name, value in others])
+    return "\n".join(lines) + "\n"
+
+
+def _text_field(name: str, text: str) -> str:
+    return f'{name}: "{text_encoding.CEscape(text, as_utf8=True)}"'
+
+
+def _one_line(layer: pb.LayerParameter) -> str:
+    text = text_format.MessageToString(layer, as_one_line=True, use_short_repeated_primitives=True)
+    return re.sub(r"\[([^,\]]*)\]", r"\1", text)  # A list of one needs no brackets.
+
+
+def _filled(pieces: Iterable[str], indent: str) -> list[str]:
+    """As many pieces to a line as fit. Lines after the first are indented."""
+    first, *others = pieces
+    lines = [first]
+    for piece in others:
+        if len(longer := f"{lines[-1]} {piece}") <= LINE_WIDTH:
+            lines[-1] = longer
+        else:
+            lines.append(indent + piece)
+    return lines
+
+
+def wrapped(head: list[str], fields: list[str]) -> list[str]:
+    """The lines of a layer. One that is too long has its blobs first, and then its fields."""
+    if len(line := " ".join([*head, *fields, "}"])) <= LINE_WIDTH:
+        return [line]
+    *others, last = [head, *map(_settings, fields)]
+    last[-1] += " }"
+    return [
+        line for pieces in [*others, last] for line in _filled(pieces, "  " if pieces is head else "    ")
+    ]
+
+
+def _settings(field: str) -> list[str]:
+    """Cuts a field before each of its settings but the first, and never inside a nested message."""
+    unclosed = field.removesuffix(" }")
+    pieces = re.split(r"(?<=[^{ ]) (?=\w+(?::| \{))(?![^{]*\})", "  " + unclosed)
+    pieces[-1] += field.removeprefix(unclosed)
+    return pieces
