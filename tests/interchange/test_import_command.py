@@ -7,6 +7,7 @@ import caffepy
 from caffepy.schema import read_net
 from tests.interchange.runtimes import assert_matches, in_onnxruntime
 from tests.support.cli import refused, run
+from tests.support.paths import ROOT
 
 onnx = pytest.importorskip("onnx")
 
@@ -121,3 +122,13 @@ def test_an_edited_net_is_not_replaced(tmp_path):
     (tmp_path / "net.prototxt").write_text("mine")
     assert "net.prototxt: this file exists" in refused(*importing(write(tmp_path, "y = Relu(x)")))
     assert (tmp_path / "net.prototxt").read_text() == "mine"
+
+
+def test_a_state_dict_needs_a_net_and_a_whole_file(tmp_path):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    path, net = tmp_path / "model.safetensors", ROOT / "models/iresnet50/net.prototxt"
+    safetensors.save_file({"fc.weight": drawn(2, 3)}, path)
+    assert "--model" in run(*importing(path), status=2).stderr
+    assert "its keys ('fc.weight')" in refusal(path, "--model", net)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert "not a whole safetensors file" in refusal(path, "--model", net)

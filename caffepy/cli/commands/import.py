@@ -1,9 +1,14 @@
-"""Import an ONNX model as a prototxt and a caffemodel that can be trained.
+"""Import a model that was trained elsewhere, to fine-tune it.
 
-Nothing is written unless the net gives onnxruntime's results, at a batch size other than the file's.
+An ONNX file becomes a prototxt and a caffemodel. Nothing is written unless the net gives onnxruntime's
+results, at a batch size other than the file's.
+
+With --model, the file is a state dict of insightface's iresnet or of AdaFace's, and becomes a caffemodel for
+that net.
 
 Example:
   caffepy import resnet18.onnx --output resnet18
+  caffepy import backbone.pt --model models/iresnet50/net.prototxt --output start.caffemodel
 """
 
 import argparse
@@ -15,14 +20,22 @@ from caffepy.cli.flags import add_device_flags, sample_shape
 from caffepy.errors import UserError
 from caffepy.extras import require
 
+_STATE_DICTS = (".safetensors", ".pt", ".pth", ".ckpt")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, metavar="MODEL", help="an ONNX file")
     parser.add_argument(
-        "--output", required=True, metavar="NAME", help="writes NAME.prototxt and NAME.caffemodel"
+        "source", type=Path, metavar="FILE", help="an ONNX file, or a .safetensors or .pt file"
     )
     parser.add_argument(
-        "--shape", type=sample_shape, metavar="C,H,W", help="a sample's shape, if the file leaves it open"
+        "--output", required=True, metavar="NAME", help="writes NAME.caffemodel and, from ONNX, NAME.prototxt"
+    )
+    parser.add_argument("--model", metavar="NET", help="the prototxt of the iresnet that a state dict is for")
+    parser.add_argument(
+        "--shape",
+        type=sample_shape,
+        metavar="C,H,W",
+        help="a sample's shape, if an ONNX file leaves it open or a state dict's is not 3,112,112",
     )
     parser.add_argument(
         "--tolerance", type=float, default=1e-4, metavar="V", help="as a share of the largest output (1e-4)"
@@ -34,14 +47,27 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.program import Precision
     from caffepy.runtime.opening import device_request, open_runtime
 
-    require("onnx", extra="onnx")
-    require("onnxruntime", extra="onnx")
-    from caffepy.interchange.importing.writing import import_onnx
-
+    suffix = args.source.suffix.lower()
+    if suffix in _STATE_DICTS and not args.model:
+        args.usage_error(f"a {suffix} file holds weights alone; name their net with --model")
+    if suffix == ".onnx" and args.model:
+        args.usage_error("an ONNX file brings its own net; remove --model")
     runtime = open_runtime(replace(device_request(args.cpu, args.gpu), precision=Precision.FP32), seed=0)
     if runtime.job.rank > 0:
         return
     name = args.output.removesuffix(".prototxt").removesuffix(".caffemodel")
+    if args.model:
+        from caffepy.interchange.importing.iresnet import import_iresnet
+
+        caffemodel = _unused(f"{name}.caffemodel")
+        import_iresnet(args.source, args.model, caffemodel, runtime.job, args.shape)
+        log.info(f"Wrote {caffemodel}, with all layers up to the blob 'embedding'")
+        return
+
+    require("onnx", extra="onnx")
+    require("onnxruntime", extra="onnx")
+    from caffepy.interchange.importing.writing import import_onnx
+
     prototxt, caffemodel = _unused(f"{name}.prototxt"), _unused(f"{name}.caffemodel")
     difference = import_onnx(args.source, prototxt, caffemodel, runtime, args.shape, args.tolerance)
     log.info(
@@ -50,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _unused(name: str) -> Path:
-    """An imported net is there to be edited, so none is replaced."""
+    """An imported net is there to be edited and trained, so none is replaced."""
     if Path(name).exists():
         raise UserError(f"{name}: this file exists; remove it, or choose another --output")
     return Path(name)

@@ -9,9 +9,9 @@ import numpy as np
 
 from caffepy.interchange.importing import arithmetic
 from caffepy.interchange.importing.patterns import is_pytorchs
+from caffepy.interchange.importing.statistics import running_sums
 from caffepy.interchange.importing.translation import Rule, Translation
 from caffepy.interchange.importing.views import RESHAPES, slices
-from caffepy.interchange.model import Array
 from caffepy.layer_types.pooling import Window
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -96,12 +96,6 @@ def _batch_norm(t: Translation) -> str:
     fields = {"moving_average_fraction": fraction, "eps": _unless_default(t.setting("epsilon", 1e-5), 1e-5)}
     y = t.add("BatchNorm", [t.x], running_sums(mean, variance, fraction), batch_norm_param=fields)
     return t.add("Scale", [y], [scale, bias], aid=True, scale_param={"bias_term": True})
-
-
-def running_sums(mean: Array, variance: Array, fraction: float) -> list[Array]:
-    """BatchNorm's blobs, with the weight at which further batches continue PyTorch's moving average."""
-    weight = 1 / (1 - fraction)
-    return [mean * weight, variance * weight, np.array([weight])]
 
 
 @_rule("LayerNorm")

@@ -1,0 +1,172 @@
+"""Puts the state dict of insightface's iresnet, or of AdaFace's, into a net like models/iresnet50."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from caffepy import log
+from caffepy.errors import UserError
+from caffepy.graph import build_graph
+from caffepy.interchange.importing.state_dicts import read_state_dict
+from caffepy.interchange.importing.statistics import running_sums
+from caffepy.interchange.model import Array, Shape
+from caffepy.layer_types import Layer
+from caffepy.net.freezing import read_frozen
+from caffepy.net.loading import listed
+from caffepy.program import Job
+from caffepy.schema import pb, without_origins
+from caffepy.weights import write_caffemodel
+
+_BLOCK_LAYER = re.compile(r"res(\d+)_(\d+)(.*)")
+_OUTER_LAYERS = ("stem", "stem_bn", "stem_prelu", "features_bn", "embedding", "embedding_bn")
+_BLOCK_LAYERS = ("_in_bn", "a", "a_bn", "a_prelu", "b", "b_bn", "_skip", "_skip_bn")
+_USUAL_SAMPLE = (3, 112, 112)
+
+
+@dataclass(frozen=True)
+class _Family:
+    """The paths of its modules, in the order of the layers above."""
+
+    name: str
+    channel_order: str
+    outer: Sequence[str]
+    block: str
+    inner: Sequence[str]
+
+
+_FAMILIES = [
+    _Family(
+        "insightface",
+        "RGB",
+        ("conv1", "bn1", "prelu", "bn2", "fc", "features"),
+        "layer{stage}.{in_stage}",
+        ("bn1", "conv1", "bn2", "prelu", "conv2", "bn3", "downsample.0", "downsample.1"),
+    ),
+    _Family(
+        "AdaFace",
+        "BGR",
+        (
+            "input_layer.0",
+            "input_layer.1",
+            "input_layer.2",
+            "output_layer.0",
+            "output_layer.3",
+            "output_layer.4",
+        ),
+        "body.{in_net}",
+        (*(f"res_layer.{index}" for index in range(6)), "shortcut_layer.0", "shortcut_layer.1"),
+    ),
+]
+
+
+def import_iresnet(path: Path, prototxt: str, caffemodel: Path, job: Job, sample_shape: Shape | None) -> None:
+    frozen = read_frozen(prototxt, ["embedding"], pb.NetState())
+    spec = frozen.with_inputs([(1, *(sample_shape or _USUAL_SAMPLE))])
+    layers = [
+        layer for layer in build_graph(spec, pb.NetState(phase=pb.TEST), job).layers if layer.parameters
+    ]
+    transfer = _Transfer(path, [layer.name for layer in layers])
+    blobs = {layer.name: transfer.blobs_of(layer) for layer in layers}
+    if transfer.unused:
+        raise UserError(
+            f"{path}: {prototxt} has no place for {listed(transfer.unused, 5)}; give a net of the same depth"
+        )
+    write_caffemodel(caffemodel, without_origins(spec), blobs)
+    family, order = transfer.family, "RGB" if frozen.preprocessing.rgb else "BGR"
+    if frozen.knows_preprocessing and order != family.channel_order:
+        log.warning(
+            f"{family.name}'s own models take {family.channel_order}, but {prototxt} gives {order}; unless "
+            "yours was trained that way, change `rgb` in transform_param."
+        )
+
+
+class _Transfer:
+    def __init__(self, path: Path, layer_names: list[str]) -> None:
+        self._path = path
+        self.family, self.unused = _backbone(path, read_state_dict(path))
+        blocks = [found.group(1, 2) for name in layer_names if (found := _BLOCK_LAYER.fullmatch(name))]
+        self._modules = dict(zip(_OUTER_LAYERS, self.family.outer, strict=True))
+        for in_net, (stage, number) in enumerate(dict.fromkeys(blocks)):
+            block = self.family.block.format(stage=stage, in_stage=int(number) - 1, in_net=in_net)
+            for ending, module in zip(_BLOCK_LAYERS, self.family.inner, strict=True):
+                self._modules[f"res{stage}_{number}{ending}"] = f"{block}.{module}"
+
+    def blobs_of(self, layer: Layer) -> list[Array]:
+        # One module of PyTorch's is both a BatchNorm and its Scale.
+        module = self._modules.get(re.sub("_scale$", "_bn", layer.name))
+        layer.require(
+            module, "no module of an iresnet matches this name; name the layers as models/iresnet50 does"
+        )
+        shapes, kind = [parameter.shape for parameter in layer.parameters], layer.spec.type
+        if module == "body.0.shortcut_layer.0" and f"{module}.weight" not in self.unused:
+            self._add_plain_shortcut(layer)
+        if kind == "Scale" and module == self.family.outer[-1]:  # AdaFace's has no scale and no bias.
+            self.unused = {
+                f"{module}.weight": np.ones(shapes[0]),
+                f"{module}.bias": np.zeros(shapes[0]),
+            } | self.unused
+        if layer.name == "embedding" and len(shapes) == 1:
+            self._move_bias_to_batch_norm()
+
+        keys = ["running_mean", "running_var"] if kind == "BatchNorm" else ["weight", "bias"]
+        blobs = [
+            self._take(layer, f"{module}.{key}", shape) for key, shape in zip(keys, shapes, strict=False)
+        ]
+        if kind == "BatchNorm":
+            blobs = running_sums(blobs[0], blobs[1], layer.spec.batch_norm_param.moving_average_fraction)
+        return [np.asarray(blob, np.float32) for blob in blobs]
+
+    def _take(self, layer: Layer, key: str, shape: Shape) -> Array:
+        layer.require(key in self.unused, f"{self._path} has no '{key}' for it; give a net of the same depth")
+        values = self.unused.pop(key)
+        layer.require(
+            values.shape == shape,
+            f"it needs shape {shape}, but '{key}' in {self._path} has {values.shape}; check the net's depth "
+            "and widths, and --shape",
+        )
+        return values
+
+    def _move_bias_to_batch_norm(self) -> None:
+        """The BatchNorm that follows takes any bias away again, so its mean can stand in for one."""
+        *_, linear, norm = self.family.outer
+        if f"{norm}.running_mean" in self.unused:
+            mean, bias = self.unused[f"{norm}.running_mean"], self.unused.pop(f"{linear}.bias", 0)
+            self.unused[f"{norm}.running_mean"] = mean - bias
+
+    def _add_plain_shortcut(self, layer: Layer) -> None:
+        """AdaFace's first shortcut only takes every second pixel. These weights do just that."""
+        outputs, inputs, *_ = layer.parameters[0].shape
+        ones, zeros = np.ones(outputs), np.zeros(outputs)
+        variance = ones - pb.BatchNormParameter().eps
+        plain = {"0.weight": np.eye(outputs, inputs)[:, :, None, None], "1.weight": ones, "1.bias": zeros}
+        plain |= {"1.running_mean": zeros, "1.running_var": variance}
+        self.unused |= {f"body.0.shortcut_layer.{key}": values for key, values in plain.items()}
+        layer.warn(
+            "AdaFace has no weights here, so it got ones that change nothing. To train as AdaFace does, "
+            "replace it, its BatchNorm and its Scale with a Pooling layer of "
+            "kernel_size: 1 stride: 2 round_mode: FLOOR"
+        )
+
+
+def _backbone(path: Path, stored: dict[str, Array]) -> tuple[_Family, dict[str, Array]]:
+    """Its keys lose what a wrapper has put before them, such as `module.`. A head is left out."""
+    for family in _FAMILIES:
+        first_block = family.block.format(stage=1, in_stage=0, in_net=0)
+        landmark = f"{first_block}.{family.inner[3]}.weight"  # a PReLU, which other ResNets lack
+        prefixes = [key.removesuffix(landmark) for key in stored if key.endswith(landmark)]
+        if len(prefixes) > 1:
+            raise UserError(f"{path}: it holds several backbones, under {listed(prefixes)}; save one alone")
+        if prefixes:
+            own = {
+                key.removeprefix(prefixes[0]): stored[key] for key in stored if key.startswith(prefixes[0])
+            }
+            return family, {
+                key: own[key] for key in own if not re.match(r"head\.|.*num_batches_tracked", key)
+            }
+    raise UserError(
+        f"{path}: its keys ({listed(stored, 3)}) are not those of insightface's iresnet or of AdaFace's; "
+        "export the model to ONNX, and import that"
+    )
