@@ -12,7 +12,7 @@ from caffepy.extras import require
 from caffepy.files import atomic_path
 from caffepy.graph import Graph, build_graph
 from caffepy.inference.backbone import Backbone
-from caffepy.interchange.model import Array, Model, Names, Step
+from caffepy.interchange.model import LARGEST_FILE, Array, Model, Names, Step
 from caffepy.interchange.stock import activate_in_place, to_stock_layers
 from caffepy.net import Net
 from caffepy.net.folding import Folding
@@ -23,7 +23,6 @@ from caffepy.runtime import Runtime
 from caffepy.schema import pb, read_net, to_text, without_origins
 from caffepy.weights import write_caffemodel
 
-_LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the layers.
 _STEPS = "resize, crop the centre to the input's size, order the channels, then (x - mean) / std * scale"
 
 
@@ -108,7 +107,7 @@ class Export:
     def _rewritten(self, *, for_onnx: bool) -> Model:
         model = deepcopy(self._model)
         to_stock_layers(model, for_onnx=for_onnx)
-        if sum(4 * blob.size for step in model.steps for blob in step.blobs) > _LARGEST_FILE:
+        if sum(4 * blob.size for step in model.steps for blob in step.blobs) > LARGEST_FILE:
             raise UserError(
                 "the weights would pass protobuf's limit of 2 GB; choose a --blob before the classifier"
             )

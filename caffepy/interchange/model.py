@@ -1,4 +1,4 @@
-"""The form in which a net is rewritten for export."""
+"""The form in which a net is rewritten for export, and collected on import."""
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
@@ -15,6 +15,8 @@ from caffepy.schema import pb, where
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+
+LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the layers.
 
 
 @dataclass

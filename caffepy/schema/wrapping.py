@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
-from google.protobuf import text_encoding, text_format
+from google.protobuf import text_format
 
 from caffepy.proto import caffe_pb2 as pb
 
@@ -12,11 +13,11 @@ LINE_WIDTH = 110
 
 def to_wrapped_text(net: pb.NetParameter) -> str:
     """The net's name and layers. The layers' parameters may hold numbers and enums, but no text."""
-    lines = [_text_field("name", net.name), ""]
+    lines = [_text(name=net.name), ""]
     for layer in net.layer:
-        head = [f"layer {{ {_text_field('name', layer.name)}", _text_field("type", layer.type)]
-        head += [_text_field("bottom", blob) for blob in layer.bottom]
-        head += [_text_field("top", blob) for blob in layer.top]
+        head = [f"layer {{ {_text(name=layer.name)}", _text(type=layer.type)]
+        head += [_text(bottom=[blob]) for blob in layer.bottom]
+        head += [_text(top=[blob]) for blob in layer.top]
         others = [
             (field.name, value) for field, value in layer.ListFields() if field.type != field.TYPE_STRING
         ]
@@ -24,8 +25,8 @@ def to_wrapped_text(net: pb.NetParameter) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _text_field(name: str, text: str) -> str:
-    return f'{name}: "{text_encoding.CEscape(text, as_utf8=True)}"'
+def _text(**fields: Any) -> str:
+    return text_format.MessageToString(pb.LayerParameter(**fields), as_one_line=True, as_utf8=True)
 
 
 def _one_line(layer: pb.LayerParameter) -> str:

@@ -25,6 +25,7 @@ MODELS = {
         torch_models.ViT,
         {"Attention": 3, "LayerNorm": 3, "GELU": 1, "ClassToken": 1, "Permute": 1, "Reshape": 2, "Bias": 1},
     ),
+    "biased attention": (torch_models.BiasedAttention, {"Attention": 0, "MatMul": 2}),
     "convnext": (torch_models.ConvNeXt, {"LayerNorm": 2, "GELU": 1, "Permute": 2, "Power": 0, "Bias": 0}),
 }
 EXPORTERS = {
@@ -105,3 +106,18 @@ def test_layers_have_their_modules_names_and_train_as_they_do(options, tmp_path)
         np.stack([mean, variance]) / weight,
         np.stack([model.features.running_mean, model.features.running_var]),
     )
+
+
+def test_opset_11_with_a_batch_axis_that_was_only_renamed(tmp_path):
+    """As insightface's script writes a model: the Reshapes still hold the batch of 1."""
+    onnx = pytest.importorskip("onnx")
+    parts = [torch.nn.Flatten(1, 2), torch.nn.Linear(16, 12), torch.nn.LayerNorm(12), torch.nn.Hardswish()]
+    model = torch_models.randomised(lambda: torch.nn.Sequential(*parts, torch_models.FaceAttention()))
+    path = torch_models.export(model, tmp_path / "model.onnx", 1, dynamo=False, opset_version=11)
+    renamed = onnx.load(path)
+    renamed.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "None"
+    onnx.save(renamed, path)
+    run("import", "--cpu", path, "--output", tmp_path / "net")
+    assert [layer.type for layer in read_net(tmp_path / "net.prototxt").layer] == [
+        *("Input", "Reshape", "InnerProduct", "LayerNorm", "HardSwish", "InnerProduct", "Attention")
+    ]

@@ -118,6 +118,14 @@ def test_damaged_files(tmp_path):
         assert "not a whole ONNX model" in refusal(path)
 
 
+def test_weights_past_the_limit_are_refused_unread(tmp_path):
+    path = write(tmp_path, "y = Conv(x, w)", w=drawn(20, 4, 3, 3))
+    model = onnx.load(path)
+    model.graph.initializer[0].dims[0] = 2**24
+    onnx.save(model, path, save_as_external_data=True)
+    assert "limit of 2 GB" in refusal(path)
+
+
 def test_an_edited_net_is_not_replaced(tmp_path):
     (tmp_path / "net.prototxt").write_text("mine")
     assert "net.prototxt: this file exists" in refused(*importing(write(tmp_path, "y = Relu(x)")))

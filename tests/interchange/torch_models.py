@@ -53,6 +53,18 @@ class FaceAttention(nn.Module):
         return (weights @ parts[2]).transpose(1, 2).reshape(samples, tokens, channels)
 
 
+class BiasedAttention(nn.Module):
+    """Our Attention layer has no bias for the scores."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.bias = nn.Linear(16, 24), nn.Parameter(torch.zeros(2, 48, 48))
+
+    def forward(self, x):
+        q, k, v = self.qkv(x.flatten(1, 2)).reshape(-1, 48, 3, 2, 4).permute(2, 0, 3, 1, 4).unbind(0)
+        return ((q @ k.transpose(-2, -1) + self.bias).softmax(-1) @ v).transpose(1, 2).flatten(2)
+
+
 class SeparateAttention(nn.Module):
     """With PyTorch's function, and a Linear each for q, k and v."""
 

@@ -7,6 +7,8 @@ import numpy as np
 from caffepy.interchange.importing.translation import Translation
 from caffepy.interchange.model import Array, Shape
 
+REDUCTIONS = {"ReduceMean": "MEAN", "ReduceSum": "SUM", "ReduceSumSquare": "SUMSQ", "ReduceL2": "SUMSQ"}
+
 
 def binary(t: Translation) -> str:
     """Add, Sub, Mul and Div."""
@@ -59,16 +61,15 @@ def _of_two_blobs(t: Translation) -> str:
 
 
 def repeated(t: Translation, x: str, shape: Shape) -> str:
-    """The blob, broadcast to the node's output."""
+    """The blob, repeated to fill the node's output."""
     t.require(len(shape) == len(t.y_shape), "that adds axes")
     for axis, (size, wanted) in enumerate(zip(shape, t.y_shape, strict=True)):
         if size != wanted:
-            x = t.add("Tile", [x], aid=True, tile_param={"axis": axis, "tiles": wanted})
+            x = t.add("Tile", [x], aid=True, tile_param={"axis": axis, "tiles": wanted // size})
     return x
 
 
 def reduction(t: Translation) -> str:
-    """ReduceMean, ReduceSum and ReduceL2."""
     x, shape = t.x, t.x_shape
     axes = sorted(axis % len(shape) for axis in t.setting("axes") or [0])
     t.require(0 not in axes, "over the batch")
@@ -78,8 +79,7 @@ def reduction(t: Translation) -> str:
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if kept[-1] > axes[0]:
         x = t.add("Permute", [x], aid=True, permute_param={"order": kept + axes})
-    operation = {"ReduceMean": "MEAN", "ReduceSum": "SUM", "ReduceL2": "SUMSQ"}[t.node.op]
-    y = t.add("Reduction", [x], reduction_param={"operation": operation, "axis": len(kept)})
-    if operation == "SUMSQ":
+    y = t.add("Reduction", [x], reduction_param={"operation": REDUCTIONS[t.node.op], "axis": len(kept)})
+    if t.node.op == "ReduceL2":
         y = t.add("Power", [y], aid=True, power_param={"power": 0.5})
     return t.reshape(y, tuple(shape[axis] for axis in kept), t.y_shape)

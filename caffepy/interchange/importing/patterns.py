@@ -14,6 +14,7 @@ _SETTINGS = {
     "ReduceL2": ["axes"],
     "ReduceMean": ["axes"],
     "ReduceSum": ["axes"],
+    "ReduceSumSquare": ["axes"],
     "Slice": ["starts", "ends", "axes", "steps"],
 }
 _KEEP_VALUES = {"CastLike", "Dropout", "Expand", "Identity", "Pad", "Reshape"}  # if they keep the shape
@@ -51,10 +52,9 @@ def _unchanged(graph: Graph, node: Node) -> str | None:
     """The input of a node that changes nothing at inference."""
     if found := match(graph, ("Where", ("IsNaN", "x"), 0, "x"), node):  # for attention's fully masked rows
         return found["x"]
-    if found := match(graph, ("Add", "x", "MASK"), node):  # Attention gets one even where it has no mask.
-        is_scores = (writer := graph.writers.get(found["x"])) and writer.op == "MatMul"
-        if is_scores and writer and graph.constants.keys().isdisjoint(writer.inputs):
-            return None if graph.constants[found["MASK"]].any() else found["x"]
+    masked = match(graph, ("Add", ("MatMul", "q", "k"), "MASK"), node)
+    if masked and not graph.constants[masked["MASK"]].any():  # Attention may get zeros in place of no mask.
+        return masked.nodes[1].outputs[0]
     is_plain = node.op in _KEEP_VALUES or (node.op == "Cast" and node.attributes["to"] == TensorProto.FLOAT)
     keeps_shape = is_plain and graph.shapes.get(node.inputs[0]) == graph.shapes[node.outputs[0]]
     return node.inputs[0] if keeps_shape else None

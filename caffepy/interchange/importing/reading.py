@@ -2,6 +2,7 @@
 
 from ast import literal_eval
 from collections.abc import Collection, Iterable
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from caffepy import comm
 from caffepy.errors import UserError
 from caffepy.files import open_input
 from caffepy.interchange.importing.graph import Graph, Node
-from caffepy.interchange.model import Array, Names, Shape
+from caffepy.interchange.model import LARGEST_FILE, Array, Names, Shape
 
 _TRIALS = 3
 
@@ -57,9 +58,7 @@ class Source:
             ) from None
 
         self.inputs = {name: np.concatenate([trial[name] for trial in trials]) for name in shapes}
-        self.expected: list[Array] = [
-            np.vstack([np.atleast_2d(y) for y in ys]) for ys in zip(*results, strict=True)
-        ]
+        self.expected: list[Array] = [np.stack(outputs) for outputs in zip(*results, strict=True)]
         shapes |= {
             name: tuple(found[each].tolist()) for name, each in zip(computed, shape_names, strict=True)
         }
@@ -90,6 +89,10 @@ def _load(path: Path) -> onnx.ModelProto:
             model = onnx.ModelProto()
     if not model.graph.output:
         raise UserError(f"{path}: this is not a whole ONNX model; copy or export it again")
+    if sum(4 * prod(each.dims) for each in model.graph.initializer) > LARGEST_FILE:
+        raise UserError(
+            f"{path}: its weights pass protobuf's limit of 2 GB; export it without its classifier"
+        )
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, ValueError) as error:

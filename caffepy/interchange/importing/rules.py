@@ -19,12 +19,12 @@ _LOPSIDED = "with more padding on one side than on the other"
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), arithmetic.binary),
-    **dict.fromkeys(("ReduceL2", "ReduceMean", "ReduceSum"), arithmetic.reduction),
+    **dict.fromkeys(arithmetic.REDUCTIONS, arithmetic.reduction),
     **dict.fromkeys(RESHAPES, lambda t: t.reshape(t.x, t.x_shape, t.y_shape, aid=False)),
+    **dict.fromkeys(("Expand", "Tile"), lambda t: arithmetic.repeated(t, t.x, t.x_shape)),
     "Abs": lambda t: t.add("AbsVal", [t.x]),
     "Elu": lambda t: t.add("ELU", [t.x], elu_param={"alpha": t.setting("alpha")}),
     "Exp": lambda t: t.add("Exp", [t.x]),
-    "Expand": lambda t: arithmetic.repeated(t, t.x, t.x_shape),
     "HardSwish": lambda t: t.add("HardSwish", [t.x]),
     "LeakyRelu": lambda t: t.add("ReLU", [t.x], relu_param={"negative_slope": t.setting("alpha", 0.01)}),
     "Log": lambda t: t.add("Log", [t.x]),
