@@ -92,7 +92,6 @@ def _batch_norm(t: Translation) -> str:
     t.require(not t.setting("training_mode"), "in training mode, as model.eval() was not called")
     scale, bias, mean, variance = t.weights()
     fraction = t.setting("momentum", 0.9)
-    fraction = fraction if 0 <= fraction < 1 else 0.9  # The new exporter writes 1 for a model in eval mode.
     fields = {"moving_average_fraction": fraction, "eps": _unless_default(t.setting("epsilon", 1e-5), 1e-5)}
     y = t.add("BatchNorm", [t.x], running_sums(mean, variance, fraction), batch_norm_param=fields)
     return t.add("Scale", [y], [scale, bias], aid=True, scale_param={"bias_term": True})
