@@ -82,10 +82,10 @@ class Export:
         onnx, onnxruntime = require("onnx", extra="onnx"), require("onnxruntime", extra="onnx")
         from caffepy.interchange.onnx_graph import to_onnx
 
-        model = self._rewritten(for_onnx=True)
-        shapes = {name: value.shape for name, value in self._build(model.net()).blobs.items()}
+        rewritten = self._rewritten(for_onnx=True)
+        shapes = {name: value.shape for name, value in self._build(rewritten.net()).blobs.items()}
         metadata = {"preprocessing": self.preprocessing.as_json(), "preprocessing_steps": _STEPS}
-        translated = to_onnx(replace(model, shapes=shapes), metadata)
+        translated = to_onnx(replace(rewritten, shapes=shapes), metadata)
         with atomic_path(path) as draft:
             model = translated.SerializeToString()
             draft.write_bytes(model)

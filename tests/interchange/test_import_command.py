@@ -1,5 +1,7 @@
 """What `import` does with files that no exporter of today wrote, and what it refuses."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,13 @@ def test_names_stay_as_they_were_written(tmp_path):
     onnx.save(model, path)
     run(*importing(path))
     assert [layer.top[0] for layer in read_net(tmp_path / "net.prototxt").layer] == ["x", "a", name]
+
+
+def test_file_names_need_not_be_utf8(tmp_path):
+    name = os.fsdecode("modèle".encode("latin-1"))
+    path = write(tmp_path, "y = Relu(x)").rename(tmp_path / f"{name}.onnx")
+    run("import", "--cpu", path, "--output", tmp_path / name)
+    assert read_net(tmp_path / f"{name}.prototxt").layer[1].type == "ReLU"
 
 
 def test_all_that_is_missing_is_named_at_once(tmp_path):

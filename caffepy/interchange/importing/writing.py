@@ -41,10 +41,11 @@ def import_onnx(
     graph = source.graph
     join_functions(graph, source.opset)
     join_attention(graph)
+    net_name = prototxt.stem.encode(errors="replace").decode()  # A file's name need not be UTF-8.
     translation = Translation(graph, source.output_names)
     try:
         translation.run(RULES)
-        model = Model(prototxt.stem, graph.inputs, source.output_names[0], translation.steps, graph.shapes)
+        model = Model(net_name, graph.inputs, source.output_names[0], translation.steps, graph.shapes)
         net = model.net()
         text = _HEADER + to_wrapped_text(net)
         with atomic_path(prototxt) as net_draft, atomic_path(caffemodel) as weights_draft:
