@@ -12,7 +12,7 @@ from caffepy.extras import require
 from caffepy.files import atomic_path
 from caffepy.graph import Graph, build_graph
 from caffepy.inference.backbone import Backbone
-from caffepy.interchange.model import LARGEST_FILE, Array, Model, Names, Step
+from caffepy.interchange.model import LARGEST_FILE, Array, Model, Names, Step, Wiring
 from caffepy.interchange.stock import activate_in_place, to_stock_layers
 from caffepy.net import Net
 from caffepy.net.folding import Folding
@@ -132,7 +132,7 @@ class Export:
         model, gain, mean = self._model, self._reader.gain, self._reader.mean
         raw = model.inputs[0]
         name = Names([*model.shapes, *(step.layer.name for step in model.steps)]).fresh(f"{raw}_normalised")
-        model.rename(raw, name)
+        Wiring(model).rename(raw, name)
         model.shapes[name] = model.shapes[raw]
         shape = mean.shape if self.preprocessing.mean_file else mean.shape[:1]
         layer = pb.LayerParameter(name=name, type="Scale", bottom=[raw], top=[name])

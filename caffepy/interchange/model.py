@@ -1,5 +1,6 @@
 """The form in which a net is rewritten for export, and collected on import."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -77,17 +78,6 @@ class Model:
         shapes = {name: value.shape for value, name in names.items()}
         return cls(graph.spec.name, inputs, names[graph.blob(output)], steps, shapes)
 
-    def readers(self, blob: str) -> int:
-        return sum(list(step.layer.bottom).count(blob) for step in self.steps) + (blob == self.output)
-
-    def writer(self, blob: str) -> Step | None:
-        return next((step for step in self.steps if blob in step.layer.top), None)
-
-    def rename(self, old: str, new: str) -> None:
-        for step in self.steps:
-            for blobs in (step.layer.bottom, step.layer.top):
-                blobs[:] = [new if blob == old else blob for blob in blobs]
-
     def net(self) -> pb.NetParameter:
         net = pb.NetParameter(name=self.name or None)
         name = Names(step.layer.name for step in self.steps).fresh("input")
@@ -103,3 +93,30 @@ class Model:
             for step in self.steps
             if step.blobs
         }
+
+
+class Wiring:
+    """Finds the steps at a blob without a search. It follows only the renamings that it makes itself."""
+
+    def __init__(self, model: Model) -> None:
+        self._output = model.output
+        self._steps_at: dict[str, dict[int, Step]] = defaultdict(dict)  # by their positions
+        for position, step in enumerate(model.steps):
+            for blob in (*step.layer.bottom, *step.layer.top):
+                self._steps_at[blob][position] = step
+
+    def readers(self, blob: str) -> int:
+        reads = sum(list(step.layer.bottom).count(blob) for step in self._steps_at[blob].values())
+        return reads + (blob == self._output)
+
+    def writer(self, blob: str) -> Step | None:
+        return next(
+            (step for _, step in sorted(self._steps_at[blob].items()) if blob in step.layer.top), None
+        )
+
+    def rename(self, old: str, new: str) -> None:
+        steps = self._steps_at.pop(old, {})
+        self._steps_at[new] |= steps
+        for step in steps.values():
+            for blobs in (step.layer.bottom, step.layer.top):
+                blobs[:] = [new if blob == old else blob for blob in blobs]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from caffepy.interchange.model import Array, Model, Names, Step
+from caffepy.interchange.model import Array, Model, Names, Step, Wiring
 from caffepy.interchange.windows import pooling_window, rounded_up_size
 from caffepy.layer_types.rows import EPSILON
 from caffepy.schema import pb
@@ -77,9 +77,8 @@ def _rule(*kinds: str) -> Callable[[Callable[[_Rewrite], object]], None]:
 def to_stock_layers(model: Model, *, for_onnx: bool) -> None:
     """The last layer of each replacement takes the name and the top of the layer that it replaces."""
     names = Names([*model.shapes, *(step.layer.name for step in model.steps)])
-    for step in [step for step in model.steps if step.layer.type in _IDENTITIES]:
-        _bypass(model, step)
-        model.steps = [other for other in model.steps if other is not step]
+    _remove_identities(model)
+    wiring = Wiring(model)
     steps = []
     for step in model.steps:
         rewrite = _Rewrite(model, step, names)
@@ -91,7 +90,7 @@ def to_stock_layers(model: Model, *, for_onnx: bool) -> None:
             rewrite.keep()
         elif step.layer.type not in _RULES:
             raise step.refuse("BVLC Caffe has nothing that computes it at inference")
-        elif any(model.readers(top) for top in step.layer.top[1:]):
+        elif any(wiring.readers(top) for top in step.layer.top[1:]):
             raise step.refuse("only its first top can be")
         else:
             _RULES[step.layer.type](rewrite)
@@ -103,21 +102,30 @@ def to_stock_layers(model: Model, *, for_onnx: bool) -> None:
 
 def activate_in_place(model: Model) -> None:
     """Saves Caffe a blob for each activation. Afterwards blobs are no longer written once."""
-    for step in list(model.steps):
-        if step.layer.type in _IN_PLACE and model.readers(step.layer.bottom[0]) == 1:
-            before = model.writer(step.layer.bottom[0])
+    wiring = Wiring(model)
+    for step in model.steps:
+        if step.layer.type in _IN_PLACE and wiring.readers(step.layer.bottom[0]) == 1:
+            before = wiring.writer(step.layer.bottom[0])
             if before and before.layer.type not in _SHARE_THEIR_BOTTOM:
-                model.rename(step.layer.bottom[0], step.layer.top[0])
+                wiring.rename(step.layer.bottom[0], step.layer.top[0])
 
 
-def _bypass(model: Model, step: Step) -> None:
+def _remove_identities(model: Model) -> None:
+    wiring = Wiring(model)
+    for step in model.steps:
+        if step.layer.type in _IDENTITIES:
+            _bypass(model, wiring, step)
+    model.steps = [step for step in model.steps if step.layer.type not in _IDENTITIES]
+
+
+def _bypass(model: Model, wiring: Wiring, step: Step) -> None:
     for position, top in enumerate(list(step.layer.top)):
         bottom = step.layer.bottom[min(position, len(step.layer.bottom) - 1)]
         if bottom in model.inputs and top == model.output:
             raise step.refuse("nothing is computed between the input and its top")
         # The later name is the one that an in-place layer's blob had in the prototxt.
         keeps_top = top == model.output or (len(step.layer.top) == 1 and bottom not in model.inputs)
-        model.rename(*((bottom, top) if keeps_top else (top, bottom)))
+        wiring.rename(*((bottom, top) if keeps_top else (top, bottom)))
 
 
 def _strip(message: Message) -> None:
