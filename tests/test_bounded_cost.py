@@ -34,7 +34,7 @@ LOSS = layer("SoftmaxWithLoss", "", "fc label", "loss")
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        prototxt, "MAX_BYTES", 10_000
+        prototxt, "MAX_BYTES", 30_000
     )  # Reading reserves this much, which would hide any peak.
 
 
@@ -107,6 +107,20 @@ def test_the_dry_run_counts_the_table_of_images_per_class():
         return planned_and_real(layer("Data", source, "", "data label") + product(2) + LOSS)
 
     assert_planned(slope(cost, 300_000, 900_000))
+
+
+def test_the_dry_run_counts_the_index_of_a_source():
+    write_pairs(2)
+
+    def cost(samples):
+        Path("list").write_text("".join(f"photos/{n % 10}.png {n % 2}\n" for n in range(samples)))
+        source = "image_data_param { source: 'list' batch_size: 4 }"
+        return planned_and_real(layer("ImageData", source, "", "data label") + product(2) + LOSS)
+
+    tables, peak, host_peak, _, real = slope(cost, 1000, 4000)
+    assert (
+        tables == peak == host_peak < real < 3 * tables
+    )  # A list this short is indexed again for the checks.
 
 
 def test_the_dry_run_counts_the_embeddings_of_verification():
@@ -194,3 +208,46 @@ def test_new_shapes_leave_no_error_sites_behind(monkeypatch):
     net.blobs["label"].data[0] = 7
     with pytest.raises(UserError, match="label 7"):
         net.forward()
+
+
+def write_deep_net(depth):
+    text = layer("Input", "input_param { shape { dim: [2, 4] } shape { dim: 2 } }", "", "x0 label")
+    for n in range(depth):
+        text += layer("InnerProduct", "inner_product_param { num_output: 4 }", f"x{n}", f"y{n}", f"fc{n}")
+        text += layer("ReLU", "", f"y{n}", f"z{n}", f"relu{n}")
+        text += layer("Dropout", "", f"z{n}", f"x{n + 1}", f"drop{n}")
+        text += layer("SoftmaxWithLoss", "", f"y{n} label", f"loss{n}", f"loss{n}")
+    Path("net").write_text(text)
+    Path("solver").write_text("net: 'net' base_lr: 0 lr_policy: 'fixed' iter_size: 2")
+
+
+def plan(_):
+    return calls(run, "dry-run", "--cpu", "--solver", "solver")
+
+
+def export(depth):
+    caffe.Net("net", caffe.TEST).save("weights")
+    words = f"export --cpu --model net --weights weights --blob x{depth} --output out{depth}.caffemodel"
+    return calls(run, *words.split())
+
+
+def forward_layer_by_layer(_):
+    net = caffe.Net("net", caffe.TEST)
+
+    def one_pass():
+        for name in net.layer_dict:
+            net.forward(start=name, end=name)
+
+    one_pass()
+    return calls(one_pass)
+
+
+@pytest.mark.parametrize("job", [plan, export, forward_layer_by_layer])
+def test_a_layer_costs_the_same_in_a_deep_net(job):
+    def cost(depth):
+        write_deep_net(depth)
+        return job(depth)
+
+    cost(1)  # imports
+    shallow, middling, deep = map(cost, (5, 10, 40))
+    assert (deep - middling) / 30 < 1.02 * (middling - shallow) / 5

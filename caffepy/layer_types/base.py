@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import takewhile
 from math import inf
 from typing import ClassVar, Literal, Protocol
 
@@ -150,6 +149,11 @@ class Layer:
         self.parameters: list[Parameter] = []
         self.state: dict[str, Tensor] = {}  # persistent tensors that a resumed run needs, equal on all ranks
         self.given: dict[int, Tensor] = {}  # tops that no pass computes, so that the caller can write them
+        self._earlier_count = len(context.earlier)
+        self._earlier_data_layers: tuple[DataLayer, ...] = ()
+        for last in context.earlier[-1:]:
+            own = (last,) if isinstance(last, DataLayer) else ()
+            self._earlier_data_layers = last._earlier_data_layers + own
 
     @classmethod
     def is_source(cls, spec: pb.LayerParameter) -> bool:
@@ -237,14 +241,15 @@ class Layer:
 
     def source_of(self, bottom: int) -> "Layer | None":
         """The layer that writes a bottom."""
-        earlier = takewhile(lambda layer: layer is not self, self.context.earlier)
-        return [None, *(layer for layer in earlier if self.spec.bottom[bottom] in layer.spec.top)][-1]
+        nearest_first = reversed(self.context.earlier[: self._earlier_count])
+        return next((layer for layer in nearest_first if self.spec.bottom[bottom] in layer.spec.top), None)
 
     def records_before(self) -> Records | None:
         """Those of the last data layer before this one that may give labels, or else of the first."""
         parts = self.name.split("+")  # A fused layer is named after those that it replaces.
-        earlier = takewhile(lambda layer: layer is not self and layer.name not in parts, self.context.earlier)
-        found = [layer.records for layer in earlier if isinstance(layer, DataLayer) and layer.records]
+        replaced = (layer for layer in self.context.earlier if layer.name in parts)
+        first = next(replaced, self) if len(parts) > 1 else self
+        found = [layer.records for layer in first._earlier_data_layers if layer.records]
         return [None, *found[:1], *(records for records in found if records.may_hold_labels)][-1]
 
     def error(self, message: str) -> UserError:
