@@ -3,6 +3,7 @@
 import gc
 import gzip
 import os
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from caffepy.data.convert import Destination, Recoding, convert
 from caffepy.data.images import Decoding
 from caffepy.data.outputs.soft_targets import DATASET, Provenance, TargetFile
 from caffepy.data.samples import Damage, Sample
+from caffepy.data.sources.changes import Watch
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.datum import serialize_datum
 from caffepy.data.store import kept
@@ -85,23 +87,21 @@ CHANGES = {
     "overwritten": lambda path: Path(path).write_bytes(bytes(os.path.getsize(path))),
     "removed": os.remove,
 }
+WATCHED = [
+    *[(kind, "db") for kind in ("webdataset", "gzip", "recordio", "mxrecord", "hdf5", "chunked", "text")],
+    ("lmdb", "db/data.mdb"),
+    ("leveldb", "db/CURRENT"),
+    ("mxrecord", "db.idx"),
+    ("ImageData", "db/list.txt"),
+    ("ImageData", "db/3.png"),
+    *[(kind, path) for kind in ("HDF5Data", "WindowData") for path in ("db", "list")],
+]
 
 
 @pytest.mark.parametrize(
     ("change", "fields"), [("cut", "skip_bad: true"), ("overwritten", ""), ("removed", "cache {}")]
 )
-@pytest.mark.parametrize(
-    ("kind", "path"),
-    [
-        *[(kind, "db") for kind in ("webdataset", "gzip", "recordio", "mxrecord", "hdf5", "chunked", "text")],
-        ("lmdb", "db/data.mdb"),
-        ("leveldb", "db/CURRENT"),
-        ("mxrecord", "db.idx"),
-        ("ImageData", "db/list.txt"),
-        ("ImageData", "db/3.png"),
-        *[(kind, path) for kind in ("HDF5Data", "WindowData") for path in ("db", "list")],
-    ],
-)
+@pytest.mark.parametrize(("kind", "path"), WATCHED)
 def test_a_change_under_a_net_is_one_error_that_names_the_file(kind, path, change, fields, capsys):
     text = net_reading(kind, fields)
     os.utime(path, (0, 0))  # The file system's clock is coarse.
@@ -114,6 +114,33 @@ def test_a_change_under_a_net_is_one_error_that_names_the_file(kind, path, chang
             for _ in range(6):  # Batches that were read before the change are good.
                 net.layer.feed(net.runtime)
     assert "Skipping" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("kind", "path"), WATCHED)
+def test_a_touch_or_an_identical_copy_is_no_change(kind, path):
+    text = net_reading(kind, "cache {}" if kind == "ImageData" else "")
+    net = DataNet(text)
+    with closing(net.graph):
+        net.layer.feed(net.runtime)
+        os.utime(path, (5, 5))
+        for _ in range(6):
+            net.layer.feed(net.runtime)
+        os.replace(shutil.copyfile(path, "copy"), path)
+        delivered = net.take(6)["data"]
+    expected = DataNet(text).take(13)["data"]
+    np.testing.assert_array_equal(delivered, expected[-len(delivered) :])
+
+
+def test_a_large_file_is_compared_in_places_and_says_so(capsys):
+    Path("db").write_bytes(bytes(5 << 20))
+    watch = Watch("db")
+    os.utime("db", (5, 5))
+    watch.check()
+    watch.check()
+    assert capsys.readouterr().err.count("db: it has a new time") == 1
+    Path("db").write_bytes(bytes((5 << 20) - 1) + b"1")
+    with pytest.raises(UserError, match="db: it changed while in use"):
+        watch.check()
 
 
 def test_an_lmdb_that_is_being_written_even_if_its_time_stays():
@@ -152,7 +179,8 @@ def test_soft_targets_that_change():
 def test_a_conversion_whose_source_changes_writes_nothing():
     class Interfering(Recoding):
         def __call__(self, content, lossless):
-            os.utime("db", (0, 0))
+            with open("db", "ab") as file:
+                file.write(b"more")
             return super().__call__(content, lossless)
 
     dataset = Dataset.open(write_dataset("db", IMAGES, LABELS, "recordio"), damage=Damage(skip=True))
