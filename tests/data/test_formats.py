@@ -69,6 +69,7 @@ def test_every_format_gives_the_same_batches_with_and_without_the_cache(backend,
 
 def test_ways_to_name_shards():
     beside = ["s/a-09.parquet", "s/a-09.rec~", "s/README", "s/Thumbs.db", "s/classes.txt", "s/_SUCCESS"]
+    beside.append("s/~$labels.xlsx")
     for name in ["s/a-10.rec", "s/a-09.rec", "s/a-09.idx", "s/a-08.rec", "s/.hidden", "odd {1,2}*", *beside]:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
@@ -247,6 +248,19 @@ def test_the_webdataset_projects_own_sample():
     with tarfile.open(path) as tar:
         labels = [int(tar.extractfile(member).read()) for member in tar if member.name.endswith(".cls")]
     assert read_all(path)["label"].tolist() == labels
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_label_saved_on_windows(encoding):
+    members = [("a.png", PNG), ("a.cls", "3\r\n".encode(encoding))]
+    assert read_all(write_tar("a", members))["label"].tolist() == [3]
+
+
+def test_a_tar_beside_its_packed_self_gets_a_warning(capsys):
+    for name, mode in [("a.tar", "w"), ("a.tar.gz", "w:gz")]:
+        write_tar(name, [("a.png", PNG), ("a.cls", b"3")], mode)
+    assert len(Dataset.open("a.tar*")) == 2
+    assert "a.tar.gz is read beside its unpacked copy" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])

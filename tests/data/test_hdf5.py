@@ -190,3 +190,20 @@ def test_hdf5_output_of_a_script_that_simply_ends():
     subprocess.run([sys.executable, "-c", script], check=True)
     with h5py.File("out.h5") as file:
         assert file["x"][:].tolist() == [[7] * 3] * 2
+
+
+@pytest.mark.parametrize(("name", "message"), [("./a.h5", "would replace ./a.h5"), ("db", "db is a folder")])
+def test_hdf5_output_that_would_cost_an_input_or_the_whole_run(name, message):
+    with pytest.raises(UserError, match=f"layer 'out': .*{message}"):
+        DataNet(hdf5_data() + OUTPUT.replace("out.h5", name).replace('"label"', '"index"'))
+
+
+@pytest.mark.parametrize(
+    ("labels", "fields", "warns"),
+    [(np.sort(LABELS), "", True), (np.sort(LABELS), "shuffle: true", False), (np.arange(23), "", False)],
+)
+def test_hdf5_data_that_is_sorted_by_class(labels, fields, warns, capsys):
+    with h5py.File("sorted.h5", "w") as file:
+        file.update(data=BLOBS, label=labels)
+    DataNet(hdf5_data(fields, "sorted.h5", ("data", "label"))).take(1)
+    assert ("sorted.h5 is sorted by label" in capsys.readouterr().err) == warns

@@ -7,7 +7,7 @@ import numpy as np
 from caffepy import log
 from caffepy.data.order.hashing import below, hashed
 from caffepy.data.order.orders import Balanced, Order, Shuffled, Stored, Windowed
-from caffepy.data.samples import BadRecord, blocks, spread_over
+from caffepy.data.samples import Array, BadRecord, blocks, spread_over
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 
@@ -57,7 +57,7 @@ class Sampling:
         if self.shuffle:
             return Shuffled(length, seed)
         if self.training and length > global_batch and _is_sorted_by_label(dataset):
-            log.warning(f"{dataset.name} is sorted by label, so a batch holds few classes; set shuffle: true")
+            warn_of_sorted(dataset.name)
         return Stored(length, below(max(1, self.rand_skip), hashed(seed, "rand_skip")).item())
 
     def _balanced(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
@@ -80,10 +80,18 @@ def _is_streamed(dataset: Dataset) -> bool:
 
 
 def _is_sorted_by_label(dataset: Dataset) -> bool:
-    """Judges by evenly spread samples, which are in order by chance too seldom to matter."""
     try:
         labels = [np.ravel(label)[0] for label in dataset.labels_at(spread_over(len(dataset)))]
     except BadRecord:
         return False
-    steps = np.diff(labels)
+    return is_sorted(np.array(labels))
+
+
+def warn_of_sorted(source: str) -> None:
+    log.warning(f"{source} is sorted by label, so a batch holds few classes; set shuffle: true")
+
+
+def is_sorted(labels: Array) -> bool:
+    """Judges by evenly spread samples, which are in order by chance too seldom to matter."""
+    steps = np.diff(labels.astype(np.float64))
     return bool(len(steps) >= 11 and steps.any() and ((steps >= 0).all() or (steps <= 0).all()))

@@ -26,6 +26,7 @@ from caffepy.files import on_disk, open_input
 from caffepy.urls import without_secrets
 
 _BYTES_OF_A_SHARD = 5000  # Its Python objects, measured.
+_PACKED = (".gz", ".bz2", ".xz")
 _INDEXING_THREADS = 8  # They mostly wait: for the disk, the network, a decompressor or another rank.
 
 
@@ -171,6 +172,10 @@ class Dataset:
             pool.shutdown(cancel_futures=True)
         if doubts := [doubt for shard in shards for doubt in shard.doubts()]:
             log.warning(doubts[0] + (f" ({len(doubts)} shards are in doubt)" if len(doubts) > 1 else ""))
+        if twins := [
+            name for name in names if Path(name).suffix in _PACKED and name.rpartition(".")[0] in tasks
+        ]:
+            log.warning(f"{twins[0]} is read beside its unpacked copy, so its samples come twice; remove one")
         self._starts = np.cumsum([0, *map(len, shards)]).tolist()
         if not self._starts.pop():
             raise UserError(f"{self.name}: it holds no samples; check the source.")

@@ -26,7 +26,7 @@ _ARCHIVE = re.compile(r"\.(tar|tgz|tar\.\w+|rec|recordio|h5|hdf5)$")
 _NOTE = re.compile(r"\.(txt|csv|tsv|log|ya?ml|py|sh|md5|sha\d+)$")
 _CLUTTER = re.compile(
     r"(^|/)((__MACOSX|@eaDir|\.ipynb_checkpoints|\.git)(/|$)"
-    r"|(\._[^/]*|\.DS_Store|\.directory|\.git\w+|Thumbs\.db"
+    r"|((\._|~\$)[^/]*|\.DS_Store|\.directory|\.git\w+|Thumbs\.db"
     r"|[dD]esktop\.ini|(README|LICEN[CS]E)(\.md|\.txt)?|_SUCCESS|(MD5|SHA\d+)SUMS)$)"
 )
 

@@ -2,7 +2,7 @@
 
 import array
 import re
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ _REMARK = re.compile(r'"?#(?![A-Z/0]+[!?]|N/A)')  # A spreadsheet's #REF! is a b
 _THOUSANDS_SPACE = re.compile(r"(?<=[0-9])[\xa0\u202f\u2009](?=[0-9]{3}\b)")
 _SNIFFED = 1 << 20
 _MISSING = ("na", "n/a", "nan", "null", "none", "inf")
-_LABEL_NAMES = ("label", "labels", "class", "target", "y")
+_LABEL_NAMES = ("label", "labels", "class", "class_id", "cls", "category", "target", "y")
 _PLAIN_CHARACTERS = {0xFEFF: None, 0x200B: None, 0x2212: "-"}
 
 
@@ -50,10 +50,11 @@ class TextShard(IndexedShard):
         table = np.frombuffer(values, np.float32).reshape(len(numbers), width)
         labels = np.zeros(len(numbers), np.float32)
         if self.choices.labelled and numbers:
-            comment = text[:_SNIFFED].partition("\n")[0].lstrip("# ")  # NumPy writes its header as one.
-            self._check_names(dialect.names(header or comment), width)
+            for _, line in takewhile(lambda above: above[0] < first, lines(text[:_SNIFFED])):
+                self._check_names(line, dialect, width)
             table, labels = np.delete(table, self._label_column, axis=1), table[:, self._label_column]
-        if len(table) > 4 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all():
+        counts_rows = len(table) > 4 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all()
+        if counts_rows or header.startswith("Unnamed: 0"):  # pandas' name for row numbers that it read back
             self._doubt = ": its first feature counts the rows; if those are row numbers, remove the column"
         names = np.array(dialect.names(header), str)
         return {"rows": table, "labels": labels, "lines": np.array(numbers), "names": names}
@@ -93,7 +94,7 @@ class TextShard(IndexedShard):
                 is_header = "." in "".join(dialect.cells(next(rest, (0, ""))[1]))
                 outcome = "left out; write 0.0 for a sample" if is_header else "read; remove it if it is one"
                 self._doubt = f":{number}: this line looks like pandas' header, and is {outcome}"
-                return number + is_header, ""
+                return (number + 1, line) if is_header else (number, "")
             else:
                 return number, header
         return number + 1, header
@@ -103,7 +104,11 @@ class TextShard(IndexedShard):
         if any(re.search(r"\.(jpe?g|png|bmp|h5|hdf5)\b", cell, re.IGNORECASE) for cell in row):
             raise UserError(f"{self.name}: this lists files; read it with an ImageData or HDF5Data layer.")
         others = [cell for cell in row if not _NUMBER.fullmatch(cell) and cell.lower() not in _MISSING]
-        is_words = 2 * len(others) > len(row) and any(map(str.isalpha, "".join(others)))
+        # pandas numbers the columns of an array, and a label that is added to them has a name.
+        numbered = [cell for cell in row if cell not in others]
+        is_numbered = len(numbered) > 1 and numbered == [str(column) for column in range(len(numbered))]
+        is_named = is_numbered and any(cell.lower() in _LABEL_NAMES for cell in others)
+        is_words = is_named or (2 * len(others) > len(row) and any(map(str.isalpha, "".join(others))))
         if row[:1] == [""] and (is_words or row[1:3] == ["0", "1"]):
             raise UserError(
                 f"{self.name}:{number}: the first column has no name, as with row numbers; "
@@ -111,18 +116,20 @@ class TextShard(IndexedShard):
             )
         return is_words
 
-    def _check_names(self, names: list[str], width: int) -> None:
-        """Refuses to take the last column as the label where the header says otherwise."""
-        names = [name.lower() for name in names]
+    def _check_names(self, line: str, dialect: "_Dialect", width: int) -> None:
+        """Speaks up if a line above the samples puts the label elsewhere than in the last column."""
+        names = dialect.names(line.lower().lstrip("# "))  # NumPy writes its header as a comment.
         named = [column for column, name in enumerate(names) if name in _LABEL_NAMES]
         if "x" in names:  # Then y is a coordinate.
             named = [column for column in named if names[column] != "y"]
-        is_header = len(names) == width
-        if self.choices.label_column is None and is_header and named and named[-1] != len(names) - 1:
-            raise UserError(
-                f"{self.name}: its header calls column {named[0]} '{names[named[0]]}', but the label is by "
-                f"default the last; set label_column to {named[0]}, or to -1 for the last."
+        if self.choices.label_column is None and len(names) == width and named and named[-1] != width - 1:
+            self._doubt = (
+                f": its header calls column {named[0]} '{names[named[0]]}', but the label is by default "
+                f"the last; set label_column to {named[0]}, or to -1 for the last"
             )
+            # A feature may well have one of the other names, and a comment may be prose.
+            if names[named[0]] in ("label", "labels") and not _REMARK.match(line):
+                raise UserError(f"{self.name}{self._doubt}.")
 
     def _check_label(self, row: list[float]) -> None:
         if not self.choices.labelled:
@@ -156,7 +163,8 @@ class _Dialect(NamedTuple):
         """Whether each row starts with its name, and how many numbers it must have, if the header tells."""
         names, row = self.names(header), self.cells(first_line)
         # R starts each row with a quoted name, for which its header has no column.
-        has_row_names = len(row) == len(names) + 1 and bool(re.fullmatch(r'"[^"]*"[^"]+', first_line))
+        is_quoted = header.startswith('"') and bool(re.fullmatch(r'"[^"]*"[^"]+', first_line))
+        has_row_names = is_quoted and len(row) == len(names) + 1
         # Names may hold spaces, so only a separator lets them be counted.
         is_counted = len(names) > 1 and (self.separator or "\t" in header)
         return has_row_names, len(names) if is_counted and len(row) != len(self.cells(header)) else 0

@@ -28,6 +28,7 @@ from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
 from caffepy.errors import UserError
 from caffepy.files import open_input
+from caffepy.text import as_written
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -165,7 +166,8 @@ def _number(text: bytes, field: str, json_key: str) -> int | float | None:
     """The label in a field, or None if it is JSON without that key."""
     try:
         if not json_key:
-            return class_id(int(text)) if text.strip().lstrip(b"+-").isdigit() else _finite(float(text))
+            written = as_written(text).strip()
+            return class_id(int(written)) if written.lstrip("+-").isdigit() else _finite(float(written))
         value = json.loads(text)
         for step in json_key.split("."):
             if step not in value:

@@ -1,13 +1,16 @@
 """HDF5Data and HDF5Output."""
 
+import math
+import os
 import sys
 
 import numpy as np
 
 from caffepy.data.loaders.tables import TableLoader
 from caffepy.data.order.orders import Order, Shuffled, Stored
+from caffepy.data.order.sampling import is_sorted, warn_of_sorted
 from caffepy.data.outputs.spool import RowSink
-from caffepy.data.samples import FEW_SAMPLES, Field, spread_over
+from caffepy.data.samples import FEW_SAMPLES, BadRecord, Field, spread_over
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.registry import register
@@ -46,7 +49,21 @@ class HDF5Data(StreamedLayer):
 
     def order(self, seed: int, global_batch: int) -> Order:
         length = len(self.loader)
-        return Shuffled(length, seed) if self._shuffles else Stored(length)
+        if self._shuffles:
+            return Shuffled(length, seed)
+        if self.training and length > global_batch and self._is_sorted_by_class():
+            warn_of_sorted(self.loader.name)
+        return Stored(length)
+
+    def _is_sorted_by_class(self) -> bool:
+        if len(self.spec.top) < 2 or math.prod(self.loader.fields["1"].shape) > 1:
+            return False
+        try:
+            labels = self.preview(1).ravel()
+        except BadRecord:
+            return False
+        # The second top may as well be an id or a time, which does not repeat.
+        return 2 * len(np.unique(labels)) <= len(labels) and is_sorted(labels)
 
 
 @register("HDF5Output")
@@ -62,6 +79,8 @@ class HDF5Output(Layer):
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         path = self.spec.hdf5_output_param.file_name
         self.require(path, "set file_name in hdf5_output_param")
+        if os.path.exists(path):
+            self._check_replaceable(path)
         self.require(
             all(shape and shape[0] == bottoms[0][0] for shape in bottoms),
             f"its bottoms need one row for each sample, but their shapes are {', '.join(map(str, bottoms))}",
@@ -80,6 +99,13 @@ class HDF5Output(Layer):
         else:
             self._sink = None if self.context.job.dry else RowSink(path, self._fields)
         return []
+
+    def _check_replaceable(self, path: str) -> None:
+        self.require(not os.path.isdir(path), f"{path} is a folder; set file_name to a file")
+        streams = [each for each in self.context.earlier if isinstance(each, StreamedLayer)]
+        inputs = (file for each in streams if each.has_source for file in each.loader.files())
+        is_input = os.path.realpath(path) in map(os.path.realpath, inputs)
+        self.require(not is_input, f"its output would replace {path}, which the net reads; change file_name")
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         records = self.records_before()
