@@ -241,8 +241,8 @@ class Solver:
     def _display(self, iteration: int) -> float:
         """Logs the iteration just done, and gives its smoothed loss."""
         self.stepper.check()
-        own = Scores(self.stepper.losses.smoothed(iteration), self.training.net.outputs())
-        loss, outputs = Mean(own).over_ranks()
+        loss = self.stepper.losses.smoothed(iteration)
+        outputs = Mean(Scores(loss, self.training.net.outputs())).over_ranks().outputs
         (last_iteration, last_time), now = self._displayed, time.perf_counter()
         self._displayed = (iteration, now)
         seconds = now - last_time
@@ -260,8 +260,7 @@ class Solver:
     def _conclude(self) -> None:
         with self._checkpoint():
             if self._is_due(self.param.display):
-                own = self.stepper.losses.smoothed(self.iteration, self.stepper.forward())
-                loss = Mean(Scores(own, {})).over_ranks().loss
+                loss = self.stepper.losses.smoothed(self.iteration, self.stepper.forward())
                 log.info(f"Iteration {self.iteration}, loss = {loss:g}")
             if self._is_due(self.param.test_interval):
                 self.test()
