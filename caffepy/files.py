@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -97,6 +97,11 @@ def require_writable(path: str) -> None:
         raise UserError(f"{path}: cannot be written: {obstacle}; write elsewhere.")
     if not Path(path).parent.is_dir():
         raise UserError(f"{path}: the folder {Path(path).parent} does not exist; create it.")
+
+
+def refuse_to_replace(output: str, inputs: Iterable[StrPath]) -> None:
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise UserError(f"{output}: the output would replace one of the inputs; choose another name.")
 
 
 def write_text(path: StrPath, text: str) -> None:

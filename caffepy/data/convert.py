@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -86,6 +86,7 @@ def convert(
     lossless = writer_type.holds_files and (keep_files or writer_type.prefers_files)
     indices = np.arange(len(dataset)) if order is None else order
     shapes: set[tuple[int, ...]] = set()
+    _warn_of_lost_values(dataset, recode, lossless)
 
     def prepare(number: int) -> tuple[Sample, tuple[int, ...]] | BadRecord:
         try:
@@ -122,6 +123,20 @@ def convert(
     skipped = f"; {dataset.damage.count} bad records skipped" if dataset.damage.count else ""
     log.info(f"Wrote {written} samples to {destination.path}{skipped}")
     return written
+
+
+def _warn_of_lost_values(dataset: Dataset, recode: Recoding, lossless: bool) -> None:
+    """Judges by the first image. Whoever reads the result can no longer tell."""
+    with suppress(BadRecord):
+        file = dataset.read(0).content
+        if not isinstance(file, bytes) or recode(file, lossless)[0] is file:
+            return
+        if images.is_deep(file):
+            remedy = "to keep them all, store the values in HDF5 yourself"
+            log.warning(f"{dataset.place(0)}: it has over 8 bits a channel, which are cut to 8; {remedy}")
+        if images.has_palette(file) and recode.decoding.channels == 1:
+            remedy = "if its numbers are classes, save the masks as grey images"
+            log.warning(f"{dataset.place(0)}: the brightness of its palette's colours is stored; {remedy}")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Runs a net over its data, with the batches divided among the ranks, and stores chosen blobs."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from caffepy.data.outputs.row_file import row_file
 from caffepy.data.progress import with_progress
 from caffepy.data.samples import Field, Sample, channels_last
 from caffepy.errors import UserError
+from caffepy.files import refuse_to_replace
 from caffepy.graph import build_graph
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.net import Net
@@ -84,8 +84,7 @@ class Extractor:
 
     def refuse_to_replace_input(self, path: str) -> None:
         inputs = [*self._weights, *(file for layer in self._streams for file in layer.loader.files())]
-        if os.path.realpath(path) in map(os.path.realpath, inputs):
-            raise UserError(f"{path}: the output would replace one of the inputs; choose another name.")
+        refuse_to_replace(path, inputs)
 
     def close(self) -> None:
         self.graph.close()

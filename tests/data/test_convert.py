@@ -185,6 +185,21 @@ def test_the_mean_image():
     assert f"mean_value channel [2]: {IMAGES[..., 2].mean():g}" in log
 
 
+def test_the_mean_does_not_replace_its_source():
+    convert_imageset("db.h5", "--backend", "hdf5")
+    assert "would replace one of the inputs" in refused("compute_image_mean", "db.h5", "db.h5")
+    np.testing.assert_array_equal(read_all("db.h5")["image"], IMAGES)
+
+
+def test_values_that_a_conversion_loses_get_a_warning():
+    assert "bits" not in convert_imageset("plain").stderr
+    cv2.imwrite("images/0.png", IMAGES[0].astype(np.uint16) * 200)
+    assert "over 8 bits a channel" in convert_imageset("deep").stderr
+    assert "bits" not in convert_imageset("kept", "--encoded").stderr
+    pytest.importorskip("PIL.Image").fromarray(IMAGES[0]).convert("P").save("images/0.png")
+    assert "palette" in convert_imageset("masks", "--gray").stderr
+
+
 @pytest.mark.slow
 def test_under_mpirun_one_rank_converts():
     spawn("convert_imageset", "images/", "images/list.txt", "db", ranks=2)

@@ -192,7 +192,7 @@ def test_hdf5_output_of_a_script_that_simply_ends():
         assert file["x"][:].tolist() == [[7] * 3] * 2
 
 
-@pytest.mark.parametrize(("name", "message"), [("./a.h5", "would replace ./a.h5"), ("db", "db is a folder")])
+@pytest.mark.parametrize(("name", "message"), [("./a.h5", "would replace one"), ("db", "db is a folder")])
 def test_hdf5_output_that_would_cost_an_input_or_the_whole_run(name, message):
     with pytest.raises(UserError, match=f"layer 'out': .*{message}"):
         DataNet(hdf5_data() + OUTPUT.replace("out.h5", name).replace('"label"', '"index"'))

@@ -26,15 +26,16 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.data.samples import Damage
     from caffepy.data.sources.base import Choices
     from caffepy.data.sources.dataset import Dataset
-    from caffepy.files import require_writable
+    from caffepy.files import refuse_to_replace, require_writable
     from caffepy.weights import write_blob
 
     if not conversion.is_first_rank():
         return
-    if args.output:
-        require_writable(str(args.output))
     choices = Choices(args.image_field, args.label_field, args.label_column)
     dataset = Dataset.open(args.source, args.backend, choices, Damage(option=None))
+    if args.output:
+        require_writable(args.output)
+        refuse_to_replace(args.output, (shard.path for shard in dataset.shards))
     mean = mean_image(dataset, conversion.decoding(args), len(usable_cores()))
     if args.output:
         log.info(f"Write to {args.output}")

@@ -11,6 +11,7 @@ from caffepy.data.order.orders import Order, Shuffled, Stored
 from caffepy.data.order.sampling import is_sorted, warn_of_sorted
 from caffepy.data.outputs.spool import RowSink
 from caffepy.data.samples import FEW_SAMPLES, BadRecord, Field, spread_over
+from caffepy.files import refuse_to_replace
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.registry import register
@@ -103,9 +104,10 @@ class HDF5Output(Layer):
     def _check_replaceable(self, path: str) -> None:
         self.require(not os.path.isdir(path), f"{path} is a folder; set file_name to a file")
         streams = [each for each in self.context.earlier if isinstance(each, StreamedLayer)]
-        inputs = (file for each in streams if each.has_source for file in each.loader.files())
-        is_input = os.path.realpath(path) in map(os.path.realpath, inputs)
-        self.require(not is_input, f"its output would replace {path}, which the net reads; change file_name")
+        with self.explaining():
+            refuse_to_replace(
+                path, (file for each in streams if each.has_source for file in each.loader.files())
+            )
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         records = self.records_before()
