@@ -18,6 +18,7 @@ struct nearest_sub_center : Map {
   Out<real> logits;
   Out<u8> nearest;
   i64 sub_centers;
+  FN bool is_usual() const { return sub_centers == 3; }
   template <class I> FN void at(I i) const {
     auto product = [&](i64 k) { return by_lane(i, [&](i64 group) { return products[group * sub_centers + k]; }); };
     Value<I> best = product(0), place = real(0);
@@ -36,9 +37,10 @@ struct nearest_sub_center_backward : Map, ByElement {
   In<u8> nearest;
   Out<T> gradient;
   i64 sub_centers;
+  FN bool is_usual() const { return sub_centers == 3; }
   FN void at(i64 i) const {
-    real value = dz[i];
-    i64 place = nearest[i];
-    for (i64 k = 0; k < sub_centers; ++k) gradient.set(i * sub_centers + k, value * real(k == place));
+    // Two writes cost less than a comparison whose outcome a CPU cannot predict.
+    for (i64 k = 0; k < sub_centers; ++k) gradient.set(i * sub_centers + k, real(0));
+    gradient.set(i * sub_centers + nearest[i], dz[i]);
   }
 };
