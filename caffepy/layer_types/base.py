@@ -132,9 +132,10 @@ class Layer:
     uses_batch_statistics = False  # a sample's result depends on the rest of its batch
     shares_statistics = False  # they are taken over all ranks
 
-    # What the search for likely mistakes asks. `setup` may set all but the first two.
+    # What the search for likely mistakes asks. `setup` may set all but the first three.
     takes: ClassVar[Meaning | None] = None  # what the first bottom must hold
     rearranges: ClassVar[bool] = False  # its top is its bottom's values in another shape or order
+    compares_samples: ClassVar[bool] = False  # so that a batch needs several of one class
     interpolates = False  # its top blends neighbouring values of its bottom
     bounds = UNBOUNDED  # of the first top's values
     has_unit_length = False  # each sample of the first top

@@ -36,6 +36,7 @@ class Shard:
 
     streamed: ClassVar[bool] = False  # Whether such shards are meant to be read front to back.
     holds_datums: ClassVar[bool] = False
+    leaves_open: ClassVar[tuple[str, ...]] = ()  # The choices of image and label that it follows.
 
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
         self.name = name  # For messages.

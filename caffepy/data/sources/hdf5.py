@@ -117,6 +117,8 @@ class Table:
 
 
 class Hdf5Shard(Shard):
+    leaves_open = ("image_field", "label_field")
+
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
         super().__init__(name, path, choices)
         labels = [choices.label_field or "label"] if choices.labelled else []

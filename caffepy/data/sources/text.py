@@ -28,6 +28,8 @@ _PLAIN_CHARACTERS = {0xFEFF: None, 0x200B: None, 0x2212: "-"}
 
 
 class TextShard(IndexedShard):
+    leaves_open = ("label_column",)
+
     def scan(self, problems: list[str]) -> Arrays:
         text = read_text(self.path, MAX_TEXT_BYTES).translate(_PLAIN_CHARACTERS)
         dialect = _Dialect.of(text)

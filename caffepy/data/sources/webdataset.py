@@ -49,6 +49,7 @@ Row = tuple[int, int, float, int]
 
 class WebDatasetShard(IndexedShard):
     streamed = True
+    leaves_open = ("image_field", "label_field")
     row_type = np.dtype([("offset", "<u8"), ("size", "<u8"), ("label", "<f8"), ("flags", "u1")])
 
     def __init__(self, name: str, path: Path, choices: Choices) -> None:

@@ -1,7 +1,6 @@
 """Set-ups that are legal but seldom meant. Each module holds the rules for one kind of mistake."""
 
 from collections import defaultdict
-from contextlib import suppress
 
 from caffepy import log
 from caffepy.data.samples import BadRecord
@@ -17,11 +16,15 @@ RULES = [rule for kind in _KINDS for rule in kind.RULES]
 
 
 def findings_by_rule(subject: Subject) -> dict[str, list[Finding]]:
-    found = defaultdict(list)
+    found = {}
     for rule in RULES:
-        with suppress(UserError, BadRecord):  # Data that cannot be read is the run's to report.
-            for finding in rule(subject):
-                found[rule.__name__].append(finding)
+        try:
+            if findings := list(rule(subject)):
+                found[rule.__name__] = findings
+        except (UserError, BadRecord, OSError):  # Data that cannot be read is the run's to report.
+            continue
+        except Exception as error:  # A user's layer may use the name of a question for something else.
+            found[rule.__name__] = [Finding("", None, f"The rule {rule.__name__} was skipped: {error!r}")]
     return found
 
 

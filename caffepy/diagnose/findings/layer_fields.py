@@ -110,6 +110,17 @@ def _messages(layer: Layer, unread: list[FieldPath], read: set[FieldPath]) -> li
     return list(dict.fromkeys(messages))
 
 
+def fields_for_another_format(subject: Subject) -> Iterator[Finding]:
+    for layer in (layer for graph in subject.graphs for layer in subject.streams(graph)):
+        shards = layer.loader.dataset.shards if isinstance(layer, SampleLayer) else []
+        followed = {field for shard in shards for field in shard.leaves_open}
+        for field in filter(layer.spec.data_param.HasField, ("image_field", "label_field", "label_column")):
+            if shards and field not in followed:
+                yield about_layer(
+                    layer, f"{field} has no effect on the format of {shards[0].name}; remove it"
+                )
+
+
 def idle_net_fields(subject: Subject) -> Iterator[Finding]:
     blobs = {name for graph in subject.graphs for name in graph.blobs}
     for spec in (graph.spec for graph in subject.graphs):
@@ -129,4 +140,4 @@ def gradient_asked_for_labels(subject: Subject) -> Iterator[Finding]:
             yield about_layer(node.layer, message)
 
 
-RULES = (unread_fields, idle_net_fields, gradient_asked_for_labels)
+RULES = (unread_fields, fields_for_another_format, idle_net_fields, gradient_asked_for_labels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import compress
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -50,10 +50,30 @@ def weights_all_alike(subject: Subject) -> Iterator[Finding]:
     for node in reversed(graph.nodes):
         if node not in products and not feeds_alike.isdisjoint(node.tops):
             feeds_alike.update(node.bottoms)
-    for node in alike:
+    told = {finding.layer for finding in rectified_from_zero(subject)}
+    for node in (node for node in alike if node.layer.name not in told):
         if node.layer.parameters[0].owner in learned and not feeds_alike.isdisjoint(node.tops):
             problem = "its weights and the next layer's start all alike, so they will not learn"
             yield about_layer(node.layer, f'{problem}; add weight_filler {{ type: "msra" }} to both')
+
+
+def rectified_from_zero(subject: Subject) -> Iterator[Finding]:
+    """A rectifier has no slope at 0."""
+    if not (subject.solver and (graph := subject.train)):
+        return
+    readers = graph.readers()
+    for node in (node for node in graph.nodes if node.layer.parameters and len(node.tops) == 1):
+        followers = readers[node.tops[0]]
+        is_rectified = followers and all(each.layer.bounds == (0, inf) for each in followers)
+        blobs = [each for each in node.layer.parameters if not each.is_statistic]
+        if (
+            is_rectified
+            and blobs
+            and len(node.bottoms) == 1
+            and all(_is_zero(subject, each) for each in blobs)
+        ):
+            problem = "its weights start at 0, where the rectifier after it passes no gradient"
+            yield about_layer(node.layer, f"{problem}; give them a filler, such as msra")
 
 
 def _starts_alike(subject: Subject, weights: Parameter) -> bool:
@@ -64,13 +84,12 @@ def _starts_alike(subject: Subject, weights: Parameter) -> bool:
 def frozen_at_zero(subject: Subject) -> Iterator[Finding]:
     if not (subject.solver and (graph := subject.train)):
         return
-    for layer in graph.layers:
-        frozen = layer.parameters and not any(
-            each.owner.lr_mult or each.is_statistic for each in layer.parameters
-        )
-        if frozen and layer.multiplies(0) and _is_zero(subject, layer.parameters[0]):
+    for layer in (layer for layer in graph.layers if layer.parameters):
+        affine = layer.as_affine()
+        factor = affine.gamma if affine else layer.parameters[0] if layer.multiplies(0) else None
+        if factor and not factor.owner.lr_mult and _is_zero(subject, factor):
             problem = "its weights are frozen at 0, so it passes no signal"
-            yield about_layer(layer, f"{problem}; load weights for it, or give it a weight_filler")
+            yield about_layer(layer, f"{problem}; load weights for it, or give them a filler")
 
 
 def statistics_missing(subject: Subject) -> Iterator[Finding]:
@@ -128,18 +147,24 @@ def updates_out_of_scale(subject: Subject) -> Iterator[Finding]:
 
 
 def too_few_to_normalise(subject: Subject) -> Iterator[Finding]:
-    if not (graph := subject.train) or not graph.data_layers:
+    if not (graph := subject.train):
         return
     for node in (node for node in graph.nodes if node.layer.uses_batch_statistics):
-        ranks = graph.context.replicas if node.layer.shares_statistics else 1
-        if (samples := prod(node.bottoms[0].shape[:1]) * ranks) < _FEWEST_TO_NORMALISE:
-            remedy = "raise batch_size, or set sync: true or use_global_stats: true"
+        shape, ranks = node.bottoms[0].shape, graph.context.replicas if node.layer.shares_statistics else 1
+        samples, remedy = (
+            prod(shape[:1]) * ranks,
+            "raise batch_size, or set sync: true or use_global_stats: true",
+        )
+        if subject.solver and samples * prod(shape[2:]) == 1:
+            yield about_layer(node.layer, f"one value for each channel is always normalised to 0; {remedy}")
+        elif graph.data_layers and samples < _FEWEST_TO_NORMALISE:
             yield about_layer(node.layer, f"statistics of {samples} sample(s) are mostly noise; {remedy}")
 
 
 RULES = (
     out_of_the_gradients_reach,
     weights_all_alike,
+    rectified_from_zero,
     frozen_at_zero,
     statistics_missing,
     too_few_to_normalise,

@@ -8,8 +8,10 @@ from caffepy.diagnose.findings.finding import Finding, about_field, about_layer
 from caffepy.diagnose.findings.subject import Subject, ignored_by
 from caffepy.graph.gradients import learned_parameters, learning_values
 from caffepy.layer_types.base import UNBOUNDED
+from caffepy.layer_types.data.images import SampleLayer
 
 _FEWEST_LABELS_TO_JUDGE = 16
+_BATCHES_TO_JUDGE = 4
 _NARROWEST_LOGITS = 2  # the span of a cosine or a tanh
 
 
@@ -104,6 +106,19 @@ def labels_all_alike(subject: Subject) -> Iterator[Finding]:
                 yield about_layer(layer, f"{problem}; check where the source keeps its labels")
 
 
+def batches_without_pairs(subject: Subject) -> Iterator[Finding]:
+    for source in subject.streams(subject.train) if subject.train else ():
+        readers = [layer for layer in subject.label_readers(source) if layer.compares_samples]
+        if not (readers and isinstance(source, SampleLayer)):
+            continue
+        size = source.batch_size * source.context.replicas
+        labels = source.loader.dataset.labels_at(source.indices_at(np.arange(_BATCHES_TO_JUDGE * size)))
+        batches = np.array(labels).reshape(_BATCHES_TO_JUDGE, -1)
+        if sum(1 < len(np.unique(batch)) < len(batch) for batch in batches) < _BATCHES_TO_JUDGE / 2:
+            problem = "most batches lack two samples of one class and one of another, and so teach it nothing"
+            yield about_layer(readers[0], f"{problem}; set images_per_class in layer '{source.name}'")
+
+
 RULES = (
     nothing_to_learn,
     loss_that_cannot_fall,
@@ -111,4 +126,5 @@ RULES = (
     swapped_bottoms,
     targets_out_of_reach,
     labels_all_alike,
+    batches_without_pairs,
 )

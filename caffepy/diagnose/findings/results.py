@@ -19,6 +19,12 @@ def tested_only_before_training(subject: Subject) -> Iterator[Finding]:
         yield about_field(param, "test_interval", message)
 
 
+def never_saved(subject: Subject) -> Iterator[Finding]:
+    if (param := subject.solver) and 0 < param.max_iter < param.snapshot and not param.snapshot_after_train:
+        message = "the run ends before its first snapshot; lower snapshot, or remove snapshot_after_train"
+        yield about_field(param, "snapshot", message)
+
+
 def test_set_not_covered(subject: Subject) -> Iterator[Finding]:
     remedy = "test_iter: 0" if subject.solver else "--all"
     for graph, batches in subject.tests:
@@ -48,6 +54,16 @@ def fewer_samples_than_classes(subject: Subject) -> Iterator[Finding]:
                 yield about_layer(node.layer, f"{problem}, and the rest show 0; test on more")
 
 
+def all_labels_ignored(subject: Subject) -> Iterator[Finding]:
+    for node, labels in subject.labels:
+        ignored = ignored_by(node.layer)
+        # A script may feed any one batch, so only a source is judged.
+        values = None if ignored is None else subject.sample_values(labels, from_sources=True)
+        if values is not None and values.size and (values == ignored).all():
+            problem = f"every label sampled from '{labels.name}' is its ignore_label, so it counts nothing"
+            yield about_layer(node.layer, f"{problem}; check both")
+
+
 def test_depends_on_the_batch(subject: Subject) -> Iterator[Finding]:
     for layer in (layer for test in subject.tests for layer in test.graph.layers):
         if layer.uses_batch_statistics:
@@ -74,9 +90,11 @@ def test_mirrored_at_random(subject: Subject) -> Iterator[Finding]:
 RULES = (
     never_tested,
     tested_only_before_training,
+    never_saved,
     test_set_not_covered,
     mean_of_unequal_batches,
     fewer_samples_than_classes,
+    all_labels_ignored,
     test_depends_on_the_batch,
     test_acts_as_in_training,
     test_mirrored_at_random,

@@ -69,6 +69,10 @@ def rate_that_cannot_work(subject: Subject) -> Iterator[Finding]:
         yield about_field(param, "lr_policy", "with a power of 0 the rate never changes; set power")
     if policy == "inv" and not param.gamma:
         yield about_field(param, "lr_policy", "with a gamma of 0 the rate never changes; set gamma")
+    drops = {"step": ("stepsize", param.stepsize), "multistep": ("stepvalue", min(steps, default=0))}
+    if policy in drops and 0 < param.max_iter < drops[policy][1]:
+        field = drops[policy][0]
+        yield about_field(param, field, f"the run ends before its rate first drops; lower {field}")
     if 0 < param.max_iter < param.warmup_iter:
         yield about_field(param, "warmup_iter", "the run ends before its warm-up does; lower warmup_iter")
 

@@ -136,6 +136,32 @@ def _listed_images(layer: StreamedLayer) -> set[str]:
     return {path for each in lists for path in each.spread_paths(_PATHS_COMPARED)}
 
 
+def classes_numbered_otherwise(subject: Subject) -> Iterator[Finding]:
+    """As when two folders of classes are converted one by one, and a class is missing from one."""
+    trained_on = subject.streams(subject.train) if subject.train and subject.tests else []
+    for theirs in filter(None, map(_labels_by_folder, trained_on)):
+        for layer in (layer for test in subject.tests for layer in subject.streams(test.graph)):
+            ours = _labels_by_folder(layer)
+            if folder := next((name for name in ours if theirs.get(name, ours[name]) != ours[name]), None):
+                problem = f"the folder '{folder}' has label {ours[folder]}, but {theirs[folder]} in training"
+                yield about_layer(layer, f"{problem}; list both sets with the same labels")
+
+
+def _labels_by_folder(layer: StreamedLayer) -> dict[str, int]:
+    """Empty unless the samples' names show a folder for each class."""
+    if not (isinstance(layer, SampleLayer) and len(layer.spec.top) == 2) or layer.loader.form.label.shape:
+        return {}
+    dataset = layer.loader.dataset
+    indices = spread_over(len(dataset), _POSITIONS_COMPARED)
+    names = (
+        re.sub(r"^\d{8,}_", "", shard.key(inside)) for shard, inside in map(dataset.locate, indices.tolist())
+    )
+    folders = (os.path.basename(os.path.dirname(name)) for name in names)
+    pairs = set(zip(folders, map(int, dataset.labels_at(indices)), strict=True))
+    labels = dict(sorted(pairs))
+    return labels if len(pairs) == len(labels) == len(set(labels.values())) > 1 else {}
+
+
 def prepared_otherwise_in_test(subject: Subject) -> Iterator[Finding]:
     sources = subject.train.data_layers if subject.train else []
     trained_on = {layer.spec.top[0]: layer.spec.transform_param for layer in sources}
@@ -239,6 +265,7 @@ RULES = (
     joined_sources_share_labels,
     pairs_out_of_step,
     tested_on_training_data,
+    classes_numbered_otherwise,
     prepared_otherwise_in_test,
     stage_missing_in_test,
     stages_that_select_nothing,

@@ -144,13 +144,14 @@ class Subject:
             if any((node.layer, index) == (source, top) for node, index in self.origins(labels))
         ]
 
-    def sample_values(self, value: Value) -> np.ndarray | None:
+    def sample_values(self, value: Value, *, from_sources: bool = False) -> np.ndarray | None:
         """Some of the values that a blob takes, flat, if they can be had without running the net."""
-        if (values := self.read_blob(value)) is not None:
+        read_blob: BlobReader = (lambda value: None) if from_sources else self.read_blob
+        if (values := read_blob(value)) is not None:
             return values.ravel()
         found = []
         for node, top in self.origins(value):
-            values = self.read_blob(node.tops[top])
+            values = read_blob(node.tops[top])
             if values is None and isinstance(node.layer, DataLayer) and self.may_read(node.layer):
                 values = node.layer.preview(top)
             found += [] if values is None else [values.ravel()]

@@ -62,6 +62,10 @@ def _changes_to_masks(layer: SampleLayer) -> tuple[str, str] | None:
         return "resizing blends", "resize the masks beforehand, by nearest neighbour"
     if any(map(images.has_palette, files)):
         return "the colours of a palette replace", "save the masks as grey images"
+    if layer.loader.form.image.shape[2] == 1 and any(
+        np.ptp(images.decode(file), axis=2).any() for file in files
+    ):
+        return "their colours, turned to grey, become", "save the masks with the class as the grey value"
     if any(images.suffix_of(file) == "jpg" for file in files):
         return "JPEG compression has changed", "save the masks as PNG"
     return None

@@ -18,7 +18,7 @@ class OnlineTripletLoss(Layer):
 
     bottom_count = 2
     label_bottoms = (1,)
-    is_loss = True
+    is_loss = compares_samples = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         shape = bottoms[0]

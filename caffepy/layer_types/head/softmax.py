@@ -1,8 +1,8 @@
 """The fused classifier and softmax loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from math import prod
+from math import log, pi, prod
 
 import numpy as np
 
@@ -86,6 +86,14 @@ class InnerProductSoftmaxWithLoss(Layer):
             for parameter in filter(None, (weights, self.classifier.bias)):
                 parameter.update_touched_rows_only()
         return [()] * max(len(spec.top), 1)
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        param = self.spec.margin_param
+        if self.margin and param.scale < log(max(self.class_count - 1, 1)):
+            problem = f"at a scale of {param.scale:g} none of {self.class_count:,} classes can become likely"
+            yield f"{problem}, so the loss stays high; 30 to 64 is usual"
+        if self.margin and param.m2 > pi / 2:
+            yield f"m2 is in radians, so {param.m2:g} is more than a right angle; 0.5 is usual"
 
     def bottom_type(self, index: int, t: Trace) -> np.dtype | None:
         if self.hard and index == self.hard.bottom:

@@ -45,6 +45,7 @@ def test_a_field_in_the_wrong_message_is_shown_its_place(images):
     net = data(images, "shuffle: true mirror: true") + product(outputs=5) + loss()
     assert_finds("unread_fields data: ...move mirror to transform_param", net)
     assert_finds("unread_fields data: data_param.rand_skip", net.replace("mirror: true", "rand_skip: 3"))
+    assert_finds("fields_for_another_format data", net.replace("mirror: true", "label_column: 0"))
 
 
 def test_fields_that_are_read_late_or_in_one_phase_or_change_no_result_pass(tmp_path):
@@ -106,6 +107,8 @@ def test_every_layer_case_can_be_watched_and_reads_its_fields():
         ("lr_policy: 'poly'", "rate_that_cannot_work ...set power"),
         ("lr_policy: 'multistep' gamma: 0.1", "rate_that_cannot_work ...give a stepvalue"),
         ("lr_policy: 'step' gamma: 10 stepsize: 2", "rate_that_cannot_work ...grow"),
+        ("lr_policy: 'step' gamma: 0.1 stepsize: 9", "rate_that_cannot_work ...before its rate first drops"),
+        ("snapshot: 9", "never_saved"),
         ("warmup_iter: 10", "rate_that_cannot_work ...warm-up"),
         ("type: 'Adam'", "update_that_cannot_work ...beta1"),
         ("clip_gradients: 0", "update_that_cannot_work ...erases"),
@@ -124,3 +127,16 @@ def test_net_fields():
     )
     both = loss(fields="propagate_down: true propagate_down: true")
     assert_finds("gradient_asked_for_labels loss", dummy() + product() + both)
+
+
+def test_a_layer_that_breaks_a_rule_does_not_stop_the_job(monkeypatch):
+    class Boxes(Layer):
+        bounds = "its own"
+
+        def forward(self, t, bottoms):
+            return [t.scale(bottoms[0], 2)]
+
+    registry.layer_classes()
+    monkeypatch.setitem(registry._classes, "Boxes", Boxes)
+    net = dummy() + product() + layer("Boxes", "", "fc", "fc") + loss()
+    assert_finds("wrong_kind_of_scores None: ...was skipped", net)

@@ -97,7 +97,7 @@ IN_ITS_SOLVERS = {
     "NVIDIA__caffe/solver_type_adam": {"unread_solver_fields": 1},  # power, with lr_policy "fixed"
     "happynear__AMSoftmax/face_solver": {"tested_only_before_training": 1},
     "intel__caffe/resnet50_warmup_solver_crlf": {
-        "rate_that_cannot_work": 1,
+        "rate_that_cannot_work": 2,
         "tested_only_before_training": 1,
     },
     "shelhamer__fcn.berkeleyvision.org/voc_fcn8s_solver": {"tested_only_before_training": 1},

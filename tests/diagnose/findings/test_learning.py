@@ -24,6 +24,11 @@ COSINES = layer("Normalize", "", "x", "x") + product(fields=f"{XAVIER} normalize
 SIGMOID_LOSS = "SigmoidCrossEntropyLoss"
 
 
+def head(margin):
+    fields = f"margin_param {{ {margin} }} inner_product_param {{ num_output: 99 bias_term: false {XAVIER} }}"
+    return loss("InnerProductSoftmaxWithLoss", "x label", fields)
+
+
 def on(kind, blob="fc", fields=""):
     return layer(kind, fields, blob, blob)
 
@@ -31,6 +36,13 @@ def on(kind, blob="fc", fields=""):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
+        (
+            product("low", fields="") + on("TanH", "low") + product(bottom="low", fields="") + loss(),
+            "weights_all_alike low",
+        ),
+        (on("BN", "x", "bn_param { frozen: true }") + CLASSIFIER, "frozen_at_zero BN"),
+        (head("scale: 1"), "layers_in_doubt loss: at a scale of 1"),
+        (head("m2: 30"), "layers_in_doubt loss: m2 is in radians"),
         (product(), "nothing_to_learn ...no loss"),
         (product(more=FROZEN) + loss(), "nothing_to_learn ...lr_mult"),
         (
@@ -65,7 +77,7 @@ def on(kind, blob="fc", fields=""):
         ),
         (
             product("low", fields="") + on("ReLU", "low") + product(bottom="low", fields="") + loss(),
-            "weights_all_alike low",
+            "rectified_from_zero low",
         ),
         (product("low", fields="", more=FROZEN) + product(bottom="low") + loss(), "frozen_at_zero low"),
         (
@@ -109,7 +121,23 @@ def test_swapped_bottoms():
     assert [each for each in findings if each.startswith("swapped_bottoms loss: 'fc' is learned")]
 
 
+def test_batches_that_hold_no_triplet(tmp_path):
+    source = write_dataset(tmp_path / "db", random_images(32), list(range(16)) * 2)
+    body = product() + loss("OnlineTripletLoss")
+    assert_finds("batches_without_pairs loss: ...images_per_class", data(source) + body)
+    assert found(data(source, "images_per_class: 2") + body) == []
+
+
+def test_labels_that_are_all_ignored(tmp_path):
+    source = table(tmp_path / "a.h5", x=np.eye(4, dtype="f4"), label=[7] * 4)
+    assert_finds(
+        "all_labels_ignored loss", source + product() + loss(fields="loss_param { ignore_label: 7 }")
+    )
+
+
 def test_statistics_of_a_tiny_batch(tmp_path):
+    alone = dummy("dim: 1 dim: 4", "dim: 1") + on("BatchNorm", "x") + CLASSIFIER
+    assert_finds("too_few_to_normalise BatchNorm: one value", alone)
     source = table(tmp_path / "a.h5", batch=2, x=np.eye(4, dtype="f4"), label=[0, 1, 2, 0])
     assert_finds(
         "too_few_to_normalise BatchNorm: statistics of 2", source + on("BatchNorm", "x") + CLASSIFIER

@@ -19,7 +19,8 @@ from tests.diagnose.findings.jobs import (
     product,
     table,
 )
-from tests.support.data import random_images, write_dataset, write_image_list
+from tests.support import cli
+from tests.support.data import encoded, random_images, write_dataset, write_image_list
 from tests.support.layers import layer
 
 TESTED = "test_iter: 0 test_interval: 1"
@@ -99,6 +100,18 @@ def test_lists_that_share_images(tmp_path):
     assert found(trained + image_data(tmp_path / "apart", more=TEST) + CLASSIFIER, TESTED) == []
     leaking = trained + image_data(tmp_path / "leaking", more=TEST) + CLASSIFIER
     assert_finds("tested_on_training_data data: ...lists 2 of its images", leaking, TESTED)
+
+
+def test_folders_of_classes_that_are_numbered_otherwise(tmp_path):
+    for seed, (name, classes) in enumerate({"train": "abc", "whole": "abc", "part": "ac"}.items()):
+        for folder, pixels in zip(classes, random_images(3, seed=seed), strict=False):
+            (tmp_path / name / folder).mkdir(parents=True)
+            (tmp_path / name / folder / "0.png").write_bytes(encoded(pixels))
+        cli.run("convert_imageset", tmp_path / name, tmp_path / f"{name}_db")
+    trained = data(tmp_path / "train_db", more=TRAIN)
+    assert found(trained + data(tmp_path / "whole_db", more=TEST) + CLASSIFIER, TESTED) == []
+    net = trained + data(tmp_path / "part_db", more=TEST) + CLASSIFIER
+    assert_finds("classes_numbered_otherwise data: the folder 'c' has label 1, but 2", net, TESTED)
 
 
 def test_nets_that_differ():

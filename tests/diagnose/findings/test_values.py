@@ -10,7 +10,6 @@ from tests.diagnose.findings.jobs import (
     XAVIER,
     assert_finds,
     data,
-    dummy,
     found,
     image_data,
     loss,
@@ -46,6 +45,7 @@ POOL = layer("Pooling", "pooling_param { pool: AVE kernel_size: 2 stride: 2 }", 
     [
         ({"fields": "new_height: 4 new_width: 4", "size": 4}, "masks: resizing blends"),
         ({"more": "transform_param { scale: 0.004 }"}, "masks: transform_param shifts or scales"),
+        ({"masks": MASKS * np.uint8([0, 60, 120])}, "masks: their colours"),
         ({"suffix": "jpg"}, "masks: JPEG compression"),
         ({"between": POOL, "size": 4}, "shrink: it blends"),
     ],
@@ -90,13 +90,3 @@ def test_what_does_not_suit_the_stored_values(tmp_path):
     assert_finds("mean_on_another_scale data: ...by 255", net(pixels, "mean_value: 0.485 std_value: 0.229"))
     assert_finds("mean_on_another_scale data: mean_value is 120", net(floats, "mean_value: 120"))
     assert_finds("unforced_channels data", net(pixels, "force_gray: true"))
-
-
-def test_a_sample_rate_that_is_rounded():
-    def net(rate):
-        fields = f"sample_rate: {rate} inner_product_param {{ num_output: 100 {XAVIER} }}"
-        return dummy() + loss("InnerProductSoftmaxWithLoss", "x label", fields)
-
-    assert found(net(0.1)) == found(net(0.33)) == []
-    assert_finds("layers_in_doubt loss: ...0.4 acts as 0.5", net(0.4))
-    assert_finds("layers_in_doubt loss: ...0.7 acts as 1", net(0.7))
