@@ -1,5 +1,8 @@
 """Finds what would fail later in a run, with no device and without writing a file."""
 
+import os
+from contextlib import suppress
+
 from caffepy import log
 from caffepy.errors import UserError
 from caffepy.files import MissingFile, obstacle_to_writing
@@ -36,6 +39,12 @@ def check_side_outputs(param: pb.SolverParameter) -> None:
     for field, is_folder in (("metrics_file", False), ("tensorboard_dir", True)):
         if (path := getattr(param, field)) and (obstacle := obstacle_to_writing(path, is_folder=is_folder)):
             raise UserError(f"{field}: cannot write {path!r}: {obstacle}; choose another path.")
+    if os.path.isfile(param.metrics_file):
+        with suppress(OSError), open(param.metrics_file, "rb") as file:
+            if file.read(1) not in (b"", b"{"):
+                raise UserError(
+                    f"metrics_file: {param.metrics_file} holds something else; choose another path."
+                )
 
 
 def check_outputs(training: Training, *, has_files: bool = True) -> None:

@@ -166,7 +166,7 @@ class Solver:
         if self._times_due(self.param.test_interval, self.param.max_iter) and not self._is_test_due():
             with self._checkpoint() as before:
                 for tester in self.testers:
-                    tester.try_a_batch(self.iteration)
+                    tester.try_out(self.iteration)
             before.restore()
 
     @contextmanager

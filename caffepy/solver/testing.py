@@ -69,9 +69,15 @@ class Tester:
         scores = mean.over_ranks()
         return self._with_loss_of_outputs(scores) if self._covers_source else scores
 
-    def try_a_batch(self, iteration: int) -> None:
-        """Finds what would fail in any test. Python is not called, as what it does cannot be taken back."""
-        if not any(isinstance(op, Host) for op in self._net.compiled().program.ops):
+    def try_out(self, iteration: int) -> None:
+        """Finds what would fail in the first test or, in a resumed run, in its first batch.
+
+        Python is not called, as what it does cannot be taken back."""
+        if any(isinstance(op, Host) for op in self._net.compiled().program.ops):
+            return
+        if iteration == 0:
+            self.run()
+        else:
             self._score(self._net, [0] * len(self.graph.data_layers), 0, iteration)
             self._guard.agree()
 

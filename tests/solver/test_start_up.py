@@ -7,7 +7,7 @@ import pytest
 import caffepy
 from tests.support import cli
 from tests.support.layers import layer
-from tests.support.training import BODY, DATA, messages, saved_iterations, write_job
+from tests.support.training import BODY, DATA, messages, saved_iterations, write_images, write_job
 
 NOISE = """layer {{ name: "data" type: "DummyData" top: "data" top: "label"
   dummy_data_param {{ shape {{ dim: [4, 3, 8, 8] }} shape {{ dim: 4 }} }} }}"""
@@ -94,6 +94,30 @@ def test_a_test_net_that_cannot_run_is_found_before_the_first_step(images, tmp_p
         "train", "--cpu", "--solver", write_job(tmp_path, images, body=body, **fields), status=1
     ).stderr
     assert "layer 'Accuracy'" in log and "Iteration" not in log
+
+
+@pytest.mark.parametrize(
+    "obstacle", ["is a folder", "too long", "holds something else", "there is no folder"]
+)
+def test_outputs_that_cannot_be_written_are_refused_at_once(obstacle, images, tmp_path):
+    (tmp_path / "taken_iter_20.caffemodel").mkdir()
+    output = layer("HDF5Output", f'hdf5_output_param {{ file_name: "{tmp_path}/absent/out.h5" }}', "fc", "")
+    fields = {
+        "is a folder": {"snapshot_prefix": f"'{tmp_path}/taken'"},
+        "too long": {"snapshot_prefix": f"'{tmp_path}/{'x' * 240}'"},
+        "holds something else": {"metrics_file": f"'{tmp_path}/net.prototxt'"},
+        "there is no folder": {"body": BODY + output},
+    }
+    solver = write_job(tmp_path, images, **fields[obstacle])
+    for command in ("dry-run", "train"):
+        assert obstacle in cli.run(command, "--cpu", "--solver", solver, status=1).stderr
+
+
+def test_a_bad_sample_late_in_the_first_test_is_found_before_the_first_step(tmp_path):
+    source = write_images(tmp_path / "images", records={30: b"damaged"})
+    fields = {"test_iter": 5, "test_interval": 2, "test_initialization": "false", "display": 1}
+    solver = write_job(tmp_path, source, data=DATA.replace("shuffle: true", ""), **fields)
+    assert "Iteration" not in cli.run("train", "--cpu", "--solver", solver, status=1).stderr
 
 
 def test_a_script_hears_of_a_snapshot_that_would_fail_before_it_steps(images, tmp_path, capsys):

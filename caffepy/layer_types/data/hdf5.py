@@ -82,6 +82,11 @@ class HDF5Output(Layer):
         self.require(path, "set file_name in hdf5_output_param")
         if os.path.exists(path):
             self._check_replaceable(path)
+        elif self.context.sample_shape is None:  # Otherwise it is a plan for another machine.
+            folder = os.path.dirname(os.path.abspath(path))
+            self.require(
+                os.path.isdir(folder), f"cannot write {path}: there is no folder {folder}; create it"
+            )
         self.require(
             all(shape and shape[0] == bottoms[0][0] for shape in bottoms),
             f"its bottoms need one row for each sample, but their shapes are {', '.join(map(str, bottoms))}",

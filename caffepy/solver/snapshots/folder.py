@@ -1,5 +1,6 @@
 """The names of a run's snapshots, and the folder they go to."""
 
+import glob
 import os
 import re
 import shutil
@@ -11,6 +12,8 @@ from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, obstacle_to_writing, on_disk
 from caffepy.schema import pb, where
 from caffepy.weights.writing import companions_in
+
+_LONGEST_FILE_NAME = 255  # bytes, on Linux
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class SnapshotFolder:
         """The hidden folder in which a snapshot is written."""
         return self.path / f".{os.path.basename(self.prefix)}.partial"
 
+    @property
+    def _longest_name(self) -> str:
+        return f"{os.path.basename(self.state_name(2**31))}.{2**20}.diff.npy"
+
     def states(self) -> list[tuple[int, Path]]:
         """The iteration and solver state of each snapshot in either format, newest first."""
         pattern = re.compile(re.escape(os.path.basename(self.prefix)) + r"_iter_([0-9]+)\.solverstate(\.h5)?")
@@ -61,6 +68,17 @@ class SnapshotFolder:
             raise UserError(
                 f"snapshot_prefix '{self.prefix}': cannot be written: {obstacle}; write elsewhere."
             )
+        if len(os.fsencode(self._longest_name)) > _LONGEST_FILE_NAME:
+            raise UserError(
+                f"snapshot_prefix '{self.prefix}': its files' names would be too long; shorten it."
+            )
+        pattern = f"{glob.escape(self.prefix)}_iter_*"
+        for taken in filter(
+            os.path.isdir, glob.glob(f"{pattern}.caffemodel*") + glob.glob(f"{pattern}.solverstate*")
+        ):
+            raise UserError(
+                f"snapshot_prefix '{self.prefix}': {taken} is a folder; move it, or write elsewhere."
+            )
 
     def prepare(self, snapshot_bytes: int, count: int) -> None:
         """Makes sure that one snapshot can be written, and warns unless there is room for `count`."""
@@ -69,7 +87,7 @@ class SnapshotFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self.discard_draft()
             self.draft.mkdir()
-            (self.draft / f"{os.path.basename(self.state_name(2**31))}.{2**20}.diff.npy").touch()
+            (self.draft / self._longest_name).touch()
             self.discard_draft()
         free = shutil.disk_usage(self.path).free
         room = f"a snapshot takes {snapshot_bytes / 2**20:,.1f} MiB and {free / 2**20:,.1f} MiB are free"
