@@ -31,7 +31,7 @@ class RecentLosses:
         start = max(self._since, stop - window.size)
         restored = self._restored[len(self._restored) - max(0, self._restored_at - start) :]
         slots = np.arange(max(start, self._restored_at), stop) % window.size
-        return restored + (window[slots] / world.size).tolist()
+        return [*restored, *(window[slots] / world.size).tolist()]
 
     def restore(self, iteration: int, losses: Sequence[float]) -> None:
         """They stay on the host, since the window's type would round them."""

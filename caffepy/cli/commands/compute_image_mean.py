@@ -31,10 +31,11 @@ def run(args: argparse.Namespace) -> None:
 
     if not conversion.is_first_rank():
         return
+    if args.output:
+        require_writable(args.output)
     choices = Choices(args.image_field, args.label_field, args.label_column)
     dataset = Dataset.open(args.source, args.backend, choices, Damage(option=None))
     if args.output:
-        require_writable(args.output)
         refuse_to_replace(args.output, (shard.path for shard in dataset.shards))
     mean = mean_image(dataset, conversion.decoding(args), len(usable_cores()))
     if args.output:

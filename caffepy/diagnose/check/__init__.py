@@ -42,7 +42,7 @@ def check(solver: Solver, steps: int, picture: str | None) -> None:
         if sheet and picture and world.rank == 0:
             sheet.draw(picture)
     for tester in solver.testers:
-        tester.try_a_batch(solver.iteration)
+        tester.try_out(solver.iteration)
     show(trial.text())
 
     after = replace(subject, read_blob=trial.read, censuses=censuses, step_sizes=trial.sizes)
