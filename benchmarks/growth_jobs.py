@@ -245,8 +245,13 @@ def script(body: str, size: int, layers: int = 3) -> list[str]:
 
 FORWARD_ALL = "net.forward_all(['fc'], data=numpy.zeros((size, 3, 8, 8), 'f4'), label=numpy.zeros(size))"
 PASSES = "for _ in range(size): net.forward(); net.backward(); net.blobs['fc'].diff; net.clear_param_diffs()"
-NEW_SHAPES = """for rows in range(size, 0, -1):
-    net.blobs['data'].reshape(rows, 3, 8, 8); net.blobs['label'].reshape(rows); net.forward()"""
+# Every sample has 192 values, so the shapes are all new but all small.
+NEW_SHAPES = """sides = range(1, 193)
+samples = [(c, h, 192 // c // h) for c in sides for h in sides if 192 % (c * h) == 0]
+for number in range(size):
+    rows, kind = divmod(number, len(samples))
+    net.blobs['data'].reshape(rows + 1, *samples[kind]); net.blobs['label'].reshape(rows + 1)
+    net.forward()"""
 NEW_NETS = "for _ in range(size): caffepy.Net('net.prototxt', caffepy.TEST).forward()"
 EVERY_BLOB = "net.forward(); net.backward(); [(blob.data, blob.diff) for blob in net.blobs.values()]"
 EVERY_LAYER = "for name in net.layer_dict: net.forward(start=name, end=name)"
