@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +48,10 @@ class Loader:
     def fingerprint(self) -> int:
         """A checksum of a few samples."""
         raise NotImplementedError
+
+    def contents(self, indices: Indices) -> Iterator[bytes]:
+        """The samples as they are stored, without their labels, if it can tell."""
+        yield from ()
 
     def files(self) -> list[str]:
         return [self.name]

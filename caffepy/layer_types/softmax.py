@@ -39,6 +39,8 @@ class Softmax(Layer):
     def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
         if bottoms[0][self.along] == 1:
             yield f"axis {self.along} has size 1, so it always gives 1; choose another axis, or use a Sigmoid"
+        elif self.along == 0 and len(bottoms[0]) == 2:
+            yield "axis 0 runs over the samples of a batch; for their classes, choose axis 1"
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         return [t.softmax(t.scale(bottoms[0], self.sharpness), self.along)]

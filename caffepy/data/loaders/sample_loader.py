@@ -1,6 +1,7 @@
 """From a dataset to the rows of a batch: decode, resize, cache, crop. The device does the rest."""
 
 import zlib
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from caffepy.data import images
 from caffepy.data.cache.sample_cache import CacheSettings, Load, SampleCache
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.images import Decoding
-from caffepy.data.samples import Array, BadRecord, Field, Label
+from caffepy.data.samples import Array, BadRecord, Field, Indices, Label
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 
@@ -121,6 +122,11 @@ class SampleLoader(Loader):
                 content, label = self.dataset.read(index)
                 checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
         return checksum
+
+    def contents(self, indices: Indices) -> Iterator[bytes]:
+        for index in indices.tolist():
+            content = self.dataset.read(index).content
+            yield content if isinstance(content, bytes) else content.tobytes()
 
     def files(self) -> list[str]:
         return [shard.name for shard in self.dataset.shards]

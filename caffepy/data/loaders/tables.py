@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +59,9 @@ class TableLoader(Loader):
             for file in np.unique(files).tolist()
         ]
         return np.concatenate(parts).astype(self.fields[str(number)].dtype)
+
+    def contents(self, indices: Indices) -> Iterator[bytes]:
+        return (self.column(0, index).tobytes() for index in indices[:, None])
 
     def describe(self, index: int) -> str:
         file = int(np.searchsorted(self._starts, index, side="right")) - 1

@@ -4,14 +4,23 @@ from collections import defaultdict
 
 from caffepy import log
 from caffepy.data.samples import BadRecord
-from caffepy.diagnose.findings import layer_fields, learning, losses, results, solver_fields, sources, values
+from caffepy.diagnose.findings import (
+    layer_fields,
+    learning,
+    losses,
+    results,
+    samples,
+    solver_fields,
+    sources,
+    values,
+)
 from caffepy.diagnose.findings.finding import Finding, worded
 from caffepy.diagnose.findings.subject import Subject
 from caffepy.errors import UserError
 
 __all__ = ["Subject", "findings_by_rule", "warn_of_mistakes"]
 
-_KINDS = (solver_fields, layer_fields, values, sources, losses, learning, results)
+_KINDS = (solver_fields, layer_fields, values, samples, sources, losses, learning, results)
 RULES = [rule for kind in _KINDS for rule in kind.RULES]
 
 

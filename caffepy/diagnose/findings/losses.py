@@ -47,6 +47,14 @@ def loss_that_cannot_fall(subject: Subject) -> Iterator[Finding]:
             yield about_layer(layer, f"it sees one class, which is always right; {remedy}")
 
 
+def loss_that_is_raised(subject: Subject) -> Iterator[Finding]:
+    nodes = subject.train.nodes if subject.train else ()
+    weighed = [(node.layer, top.loss_weight) for node in nodes for top in node.tops if top.loss_weight]
+    if weighed and all(layer.is_loss and weight < 0 for layer, weight in weighed):
+        problem = "its loss_weight is below 0 and no other loss opposes it, so training makes it rise"
+        yield about_layer(weighed[0][0], f"{problem}; remove the sign")
+
+
 def wrong_kind_of_scores(subject: Subject) -> Iterator[Finding]:
     for node in (node for node in subject.nodes if node.layer.takes):
         layer, scores = node.layer, node.bottoms[0]
@@ -122,6 +130,7 @@ def batches_without_pairs(subject: Subject) -> Iterator[Finding]:
 RULES = (
     nothing_to_learn,
     loss_that_cannot_fall,
+    loss_that_is_raised,
     wrong_kind_of_scores,
     swapped_bottoms,
     targets_out_of_reach,

@@ -11,6 +11,7 @@ import numpy as np
 from caffepy.data.samples import spread_over
 from caffepy.data.sources.image_list import ImageList
 from caffepy.diagnose.findings.finding import Finding, about_field, about_layer
+from caffepy.diagnose.findings.samples import sample_digests
 from caffepy.diagnose.findings.subject import Subject, ignored_by
 from caffepy.errors import suggest
 from caffepy.graph import Graph, Node, Value
@@ -127,6 +128,9 @@ def _in_common(tested: StreamedLayer, trained: StreamedLayer) -> str | None:
         return f"{tested.loader.name} seems to be a copy of {trained.loader.name}"
     if (ours := _listed_images(tested)) and (both := ours & _listed_images(trained)):
         return f"{trained.loader.name} lists {len(both):,} of its images too, such as {min(both)}"
+    digests = sample_digests(tested)
+    if len(set(digests)) > 1 and len(same := set(digests) & set(sample_digests(trained))) > 1:
+        return f"{len(same)} of {len(digests)} samples that were compared are in {trained.loader.name} too"
     return None
 
 

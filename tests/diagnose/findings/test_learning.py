@@ -43,6 +43,11 @@ def on(kind, blob="fc", fields=""):
         (on("BN", "x", "bn_param { frozen: true }") + CLASSIFIER, "frozen_at_zero BN"),
         (head("scale: 1"), "layers_in_doubt loss: at a scale of 1"),
         (head("m2: 30"), "layers_in_doubt loss: m2 is in radians"),
+        (product() + loss(fields="loss_weight: -1"), "loss_that_is_raised loss"),
+        (
+            product() + on("Softmax", fields="softmax_param { axis: 0 }") + loss("MultinomialLogisticLoss"),
+            "layers_in_doubt Softmax: axis 0",
+        ),
         (product(), "nothing_to_learn ...no loss"),
         (product(more=FROZEN) + loss(), "nothing_to_learn ...lr_mult"),
         (
