@@ -1,5 +1,6 @@
 """Layers that sum up, rank or standardise the trailing axes of each sample."""
 
+from collections.abc import Iterator
 from math import prod
 
 from caffepy.layer_types.base import Layer
@@ -80,6 +81,10 @@ class MVN(Layer):
         self.require(len(bottoms[0]) <= 4, f"the bottom may have four axes at most, not shape {bottoms[0]}")
         self.images = Alignment((*bottoms[0], 1, 1, 1, 1)[:4], 0, 2)
         return bottoms
+
+    def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
+        if prod(bottoms[0][1 if self.spec.mvn_param.across_channels else 2 :]) == 1:
+            yield "it normalises each value by itself, which always gives 0; check across_channels"
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         param, x = self.spec.mvn_param, bottoms[0]

@@ -133,6 +133,14 @@ def idle_net_fields(subject: Subject) -> Iterator[Finding]:
             yield about_field(spec, "mem_param", f"exclude_blob: no net has a blob '{name}'.{remedy}")
 
 
+def decay_mult_without_decay(subject: Subject) -> Iterator[Finding]:
+    if not (subject.train and subject.solver) or subject.solver.weight_decay:
+        return
+    for layer in subject.train.layers:
+        if any(each.decay_mult not in (0, 1) for each in layer.parameters):
+            yield about_layer(layer, "decay_mult has no effect, as the solver has no weight_decay; set that")
+
+
 def gradient_asked_for_labels(subject: Subject) -> Iterator[Finding]:
     for node, labels in subject.labels:
         if any(node.layer.spec.propagate_down[node.bottoms.index(labels) :][:1]):
@@ -140,4 +148,10 @@ def gradient_asked_for_labels(subject: Subject) -> Iterator[Finding]:
             yield about_layer(node.layer, message)
 
 
-RULES = (unread_fields, fields_for_another_format, idle_net_fields, gradient_asked_for_labels)
+RULES = (
+    unread_fields,
+    fields_for_another_format,
+    idle_net_fields,
+    decay_mult_without_decay,
+    gradient_asked_for_labels,
+)

@@ -125,6 +125,9 @@ def test_net_fields():
     assert_finds(
         "idle_net_fields ...Did you mean 'loss'?", dummy() + CLASSIFIER + "mem_param { exclude_blob: 'los' }"
     )
+    decaying = dummy() + product(more="param { decay_mult: 2 }") + loss()
+    assert_finds("decay_mult_without_decay fc", decaying)
+    assert found(decaying, "weight_decay: 0.001") == []
     both = loss(fields="propagate_down: true propagate_down: true")
     assert_finds("gradient_asked_for_labels loss", dummy() + product() + both)
 

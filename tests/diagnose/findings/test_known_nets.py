@@ -53,7 +53,7 @@ def test_our_models(path, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "benchmarks" / "nets").iterdir()), ids=lambda path: path.stem)
 def test_our_timed_nets(path):
-    solver = pb.SolverParameter(net=str(path), base_lr=0.01, lr_policy="fixed")
+    solver = pb.SolverParameter(net=str(path), base_lr=0.01, lr_policy="fixed", weight_decay=1e-4)
     is_trained = path.stem not in ("pnet", "rnet")
     subject = (
         Subject.of_training(Training(solver, dry_job()))
@@ -84,7 +84,7 @@ def test_the_nets_of_the_zoo():
         if "deploy" in path.stem:
             subject = Subject.of_net(planned(path, pb.TEST))
         else:
-            solver = pb.SolverParameter(net=str(path), base_lr=0.01, lr_policy="fixed")
+            solver = pb.SolverParameter(net=str(path), base_lr=0.01, lr_policy="fixed", weight_decay=1e-4)
             sources = (layer for layer in read_net(path).layer if not layer.bottom)
             if any(pb.NetStateRule(phase=pb.TEST) in layer.include for layer in sources):
                 solver.MergeFrom(pb.SolverParameter(test_iter=[1], test_interval=1))

@@ -48,6 +48,7 @@ def on(kind, blob="fc", fields=""):
             product() + on("Softmax", fields="softmax_param { axis: 0 }") + loss("MultinomialLogisticLoss"),
             "layers_in_doubt Softmax: axis 0",
         ),
+        (on("MVN", "x") + CLASSIFIER, "layers_in_doubt MVN"),
         (product(), "nothing_to_learn ...no loss"),
         (product(more=FROZEN) + loss(), "nothing_to_learn ...lr_mult"),
         (
