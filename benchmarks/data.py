@@ -104,9 +104,9 @@ def memory(field: str) -> int:
 
 def serve(make: Callable[[], Step], pipe: Connection) -> None:
     """Takes the steps asked for, and answers with the seconds. The first answer includes opening."""
-    from caffepy import log
+    from caffepy import logs
 
-    log.mute()
+    logs.mute()
     step = None
     while (request := pipe.recv()) is not None:
         if isinstance(request, str):

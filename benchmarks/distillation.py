@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices import DeviceRequest
 from caffepy.graph import build_graph
 from caffepy.layer_types.inputs import Input
@@ -223,7 +223,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="small sizes")
     args = parser.parse_args()
-    with log.silenced():
+    with logs.silenced():
         for name, part in parts.items():
             if name in args.parts:
                 part(args)

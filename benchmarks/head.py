@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 from peers import Peer, is_installed, write_job
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.devices import DeviceRequest
 from caffepy.errors import UserError
 from caffepy.schema import parse_net, pb, read_solver, to_text
@@ -229,7 +229,7 @@ def launch(head: Head, count: int, folder: Path, **orders: object) -> dict[str, 
 
 def as_rank(steps: int, saves_at: int | None = None, snapshot: str | None = None) -> None:
     world, start = comm.world(), time.perf_counter()
-    log.mute()
+    logs.mute()
     solver = Solver(read_solver("solver.prototxt"), DeviceRequest("cpu", threads=1), snapshot)
     report: dict[str, object] = {"starting": time.perf_counter() - start}
     for _ in range(steps):
@@ -274,7 +274,7 @@ def main() -> None:
     if args.parts != ["scale"]:
         print(f"{head.classes:,} classes x {head.features} features, batch {head.batch}.\n")
     for name in args.parts:
-        with tempfile.TemporaryDirectory() as folder, log.silenced():
+        with tempfile.TemporaryDirectory() as folder, logs.silenced():
             parts[name](head, Path(folder), args)
 
 

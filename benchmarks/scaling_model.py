@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from math import log2
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.diagnose.dry_run import DryRun
 from caffepy.diagnose.work import CARDS, device_ops
@@ -76,7 +76,7 @@ def trace(gpus: int, classes: int, sharded: bool = True, sample_rate: float = 1)
     )
     solver = pb.SolverParameter(net_param=net, lr_policy="fixed", momentum=0.9)
     target = planning_target(DeviceRequest("gpu", precision=Precision.BF16))
-    with log.silenced():
+    with logs.silenced():
         return DryRun(solver, target, gpus, sample_shape=(3, 112, 112)).footprint(BATCH)
 
 

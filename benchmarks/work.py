@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices import DeviceRequest, planning_target
 from caffepy.diagnose.dry_run import DryRun
 from caffepy.diagnose.work import CARDS, bytes_moved, device_ops
@@ -35,7 +35,7 @@ class Case:
             net.layer[-1].inner_product_param.num_output = self.classes
         solver = pb.SolverParameter(net_param=net, lr_policy="fixed", momentum=0.9)
         target = planning_target(DeviceRequest("gpu", precision=Precision.BF16))
-        with log.silenced():
+        with logs.silenced():
             return DryRun(solver, target, self.ranks, sample_shape=(3, 112, 112)).footprint(self.batch)
 
 

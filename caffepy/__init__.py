@@ -65,7 +65,7 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name in (*_PUBLIC_MODULES, "log"):
+    if name in _PUBLIC_MODULES:
         return importlib.import_module(f"caffepy.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'caffepy' has no attribute '{name}'")

@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from caffepy import io, log, proto
+from caffepy import io, proto
 from caffepy.api.net import Net
 from caffepy.api.parallel import NCCL, has_nccl, set_multiprocess, set_solver_count, set_solver_rank
 from caffepy.api.settings import (
@@ -32,4 +32,5 @@ from caffepy.classifier import Classifier
 from caffepy.detector import Detector
 from caffepy.errors import UserError
 from caffepy.layer_types.python import UserLayer as Layer
+from caffepy.logs import info as log
 from caffepy.net_spec import NetSpec, layers, params, to_proto

@@ -56,7 +56,7 @@ def layer_type_list() -> list[str]:
 
 def init_log(level: int = 0, stderr: bool = True) -> None:
     """A level above 0 leaves only errors in the log."""
-    from caffepy.log import mute
+    from caffepy.logs import mute
 
     mute(level > 0 or not stderr or comm.world().rank > 0)
 

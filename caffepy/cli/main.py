@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from caffepy import __version__, log
+from caffepy import __version__, logs
 from caffepy.cli import commands
 from caffepy.cli.flags import Parser, canonical
 from caffepy.errors import UserError, suggest
@@ -103,10 +103,10 @@ def _run(name: str, args: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except UserError as error:
-        log.error(str(error))
+        logs.error(str(error))
         return 1
     except OSError as error:
-        log.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        logs.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -4,7 +4,7 @@ import functools
 import os
 from typing import Literal
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm.collectives import Collectives
 from caffepy.comm.ranks import World
 from caffepy.devices import Device
@@ -42,7 +42,7 @@ def _open(world: World, gpu: Context | None, backend: Backend) -> Collectives:
         refuse_shared_gpus(world, gpu.card)
         gpu.waiting = functools.partial(world.activity.waiting, "a step on the GPU")
         if backend == "HIERARCHICAL" and _gpus_are_fenced_off(world, gpu.card):
-            log.warning(
+            logs.warning(
                 "Using comm_backend: MPI, which is slower, as NCCL cannot reach the GPUs of a node's other "
                 "ranks. Ask Slurm for --gpus-per-node, not --gpus-per-task, or give srun "
                 "--gres-flags=allow-task-sharing"

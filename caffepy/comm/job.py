@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import TracebackType
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm.guard import AnotherRankFailed
 from caffepy.comm.launcher import launch, start_mpi
 from caffepy.comm.ranks import World
@@ -39,7 +39,7 @@ def world() -> World:
     from caffepy.comm.mpi_world import MpiWorld
 
     joined = MpiWorld()
-    log.mute(joined.rank > 0)
+    logs.mute(joined.rank > 0)
     atexit.register(_conclude, Outcome())
     sys.excepthook = _conclude_uncaught
     return joined

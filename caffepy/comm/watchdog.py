@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from mpi4py import MPI
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm import verdict
 from caffepy.comm.activity import Activity
 from caffepy.comm.verdict import Heartbeat, Outcome
@@ -72,7 +72,7 @@ class Watchdog:
                 pass
             if self._status is None and (fault := self._fault()):
                 if fault.message:
-                    log.error(fault.message)
+                    logs.error(fault.message)
                 self._abort(fault.status)
             if self._rank == 0 and all(beat.outcome for beat in self._beats.values()):
                 self._dismiss()
@@ -130,7 +130,7 @@ class Watchdog:
     def _dismiss(self) -> None:
         outcome = verdict.failure(self._beats, self._hosts)
         if outcome.message:
-            log.error(outcome.message)
+            logs.error(outcome.message)
         for peer in self._peers:
             self._communicator.send(outcome.status, peer)
         # Heartbeats still on their way are drained, or the library would complain of them as it closes.

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm.cores import usable_cores
 from caffepy.data import images
 from caffepy.data.images import Decoding
@@ -121,7 +121,7 @@ def convert(
         if not written:
             raise UserError(f"{dataset.name}: none of its samples could be read; nothing was written.")
     skipped = f"; {dataset.damage.count} bad records skipped" if dataset.damage.count else ""
-    log.info(f"Wrote {written} samples to {destination.path}{skipped}")
+    logs.info(f"Wrote {written} samples to {destination.path}{skipped}")
     return written
 
 
@@ -133,10 +133,10 @@ def _warn_of_lost_values(dataset: Dataset, recode: Recoding, lossless: bool) -> 
             return
         if images.is_deep(file):
             remedy = "to keep them all, store the values in HDF5 yourself"
-            log.warning(f"{dataset.place(0)}: it has over 8 bits a channel, which are cut to 8; {remedy}")
+            logs.warning(f"{dataset.place(0)}: it has over 8 bits a channel, which are cut to 8; {remedy}")
         if images.has_palette(file) and recode.decoding.channels == 1:
             remedy = "if its numbers are classes, save the masks as grey images"
-            log.warning(f"{dataset.place(0)}: the brightness of its palette's colours is stored; {remedy}")
+            logs.warning(f"{dataset.place(0)}: the brightness of its palette's colours is stored; {remedy}")
 
 
 @contextmanager
@@ -144,7 +144,7 @@ def open_destination(destination: Destination) -> Iterator[Callable[[str, Sample
     """Gives a function that adds a sample. The result appears only if the block ends without an error."""
     writer_type, target = WRITERS[destination.backend], Path(destination.path)
     for left in drafts_beside(target):
-        log.warning(
+        logs.warning(
             f"{left} is from a conversion that was killed or is still running; remove it when it is over"
         )
     if destination.shard_size:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.data.order.hashing import hashed
 from caffepy.data.order.orders import Order
 from caffepy.data.samples import Field, Indices
@@ -191,4 +191,4 @@ class Feed:
         remarks = self.loader.remarks()
         if remarks or waited > max(1, elapsed / 20):
             remarks.append(f"waited {waited:.2f} s for data in the last {elapsed:.1f} s")
-            log.info(f"{self.loader.name}: {'; '.join(remarks)}")
+            logs.info(f"{self.loader.name}: {'; '.join(remarks)}")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from caffepy import log
+from caffepy import logs
 
 T = TypeVar("T")
 
@@ -23,5 +23,5 @@ def with_progress(items: Iterable[T], total: int, unit: str = "files") -> Iterat
         for count, item in enumerate(items, 1):
             yield item
             if count % every == 0 and count < total:
-                log.info(f"Processed {count} {unit}.")
-    log.info(f"Processed {total} {unit}.")
+                logs.info(f"Processed {count} {unit}.")
+    logs.info(f"Processed {total} {unit}.")

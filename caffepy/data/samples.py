@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError
 
 Array = NDArray[Any]
@@ -86,10 +86,10 @@ class Damage:
             if problem not in self._seen:
                 self._seen.add(problem)
                 if self.count <= _WARNINGS:
-                    log.warning(f"Skipping {problem}", every_rank=on_this_rank_alone)
+                    logs.warning(f"Skipping {problem}", every_rank=on_this_rank_alone)
                 if self.count >= _WARNINGS and self.count == 10 ** (len(str(self.count)) - 1):
                     message = f"{self.count} bad records skipped so far; further ones are only counted"
-                    log.warning(message, every_rank=on_this_rank_alone)
+                    logs.warning(message, every_rank=on_this_rank_alone)
 
 
 def spread_over(length: int, most: int = FEW_SAMPLES) -> Indices:

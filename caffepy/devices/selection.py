@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices.base import Device
 from caffepy.devices.cpu.device import CpuDevice, CpuTarget
 from caffepy.devices.cuda import discovery
@@ -67,7 +67,7 @@ def _uses_gpu(request: DeviceRequest) -> bool:
     except discovery.NoGpu:
         return False
     except UserError as error:
-        log.warning(f"Not using this machine's GPU: {error}")
+        logs.warning(f"Not using this machine's GPU: {error}")
         return False
 
 

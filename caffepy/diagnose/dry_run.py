@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from caffepy import log
+from caffepy import logs
 from caffepy.diagnose.findings import Subject, warn_of_mistakes
 from caffepy.errors import UserError
 from caffepy.graph import build_graph
@@ -56,7 +56,7 @@ class DryRun:
 
         def fits(batch_size: int) -> bool:
             try:
-                with log.silenced():
+                with logs.silenced():
                     return self.footprint(batch_size, host_tables=host_tables).peak <= limit
             except UserError:  # over the net's budget, or a batch size that it cannot take
                 return False

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices import DeviceRequest, open_device
 from caffepy.devices.cuda.device import CudaDevice
 from caffepy.errors import UserError
@@ -80,7 +80,7 @@ def _losses(request: DeviceRequest) -> np.ndarray:
         random_seed=1,
     )
     param.average_loss = _STEPS
-    with log.silenced(), closing(Solver(param, request)) as solver:
+    with logs.silenced(), closing(Solver(param, request)) as solver:
         net, random = solver.training.net, np.random.default_rng(request.rank)
         net.write("data", random.standard_normal(net.graph.blob("data").shape))
         net.write("label", random.integers(10, size=net.graph.blob("label").shape))

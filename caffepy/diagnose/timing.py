@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from itertools import groupby
 from typing import cast
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.comm.collectives import Collectives
 from caffepy.diagnose.trace_file import Span, TraceFile
 from caffepy.files import StrPath
@@ -92,13 +92,13 @@ def time_net(net: Net, iterations: int, trace: StrPath | None = None) -> None:
         net.feed(has_backward=True)
         net.run(backward=backward, execute=execute)
 
-    log.info("Performing Forward")
+    logs.info("Performing Forward")
     step(Executable.run)
     net.runtime.check_errors()
-    log.info(f"Initial loss: {net.loss():g}")
-    log.info("Performing Backward")
+    logs.info(f"Initial loss: {net.loss():g}")
+    logs.info("Performing Backward")
     _benchmark(net.graph, net.runtime, step, iterations, trace)
-    log.info("*** Benchmark ends ***")
+    logs.info("*** Benchmark ends ***")
 
 
 def time_solver(solver: Solver, iterations: int, trace: StrPath | None = None) -> None:
@@ -107,36 +107,36 @@ def time_solver(solver: Solver, iterations: int, trace: StrPath | None = None) -
     )
     solver.stepper.check()
     step_ms = 1000 * sum(whole.laps) / iterations
-    log.info(f"Average Data wait: {whole.mean_ms('data'):g} ms.")
-    log.info(f"Average Update: {layers.mean_ms('update'):g} ms.")
+    logs.info(f"Average Data wait: {whole.mean_ms('data'):g} ms.")
+    logs.info(f"Average Update: {layers.mean_ms('update'):g} ms.")
     if solver.world.size > 1:
         transfer, wait = whole.mean_ms("transfer"), whole.mean_ms("wait")
-        log.info(f"Average Exchange inside layers: {layers.mean_ms('exchange'):g} ms.")
-        log.info(f"Average Gradient transfer: {transfer:g} ms.")
+        logs.info(f"Average Exchange inside layers: {layers.mean_ms('exchange'):g} ms.")
+        logs.info(f"Average Gradient transfer: {transfer:g} ms.")
         hidden = f" ({max(0, 1 - wait / transfer):.0%} of the transfer is hidden)" if transfer else ""
-        log.info(f"Average Gradient wait: {wait:g} ms{hidden}.")
-    log.info(f"Average Step: {step_ms:g} ms ({1000 * solver.samples_per_update / step_ms:g} samples/s).")
-    log.info("*** Benchmark ends ***")
+        logs.info(f"Average Gradient wait: {wait:g} ms{hidden}.")
+    logs.info(f"Average Step: {step_ms:g} ms ({1000 * solver.samples_per_update / step_ms:g} samples/s).")
+    logs.info("*** Benchmark ends ***")
 
 
 def _benchmark(
     graph: Graph, runtime: Runtime, step: Callable[[Execute], object], iterations: int, trace: StrPath | None
 ) -> tuple[Timeline, Timeline]:
-    log.info("*** Benchmark begins ***")
-    log.info(f"Testing for {iterations} iterations.")
+    logs.info("*** Benchmark begins ***")
+    logs.info(f"Testing for {iterations} iterations.")
     with TraceFile.writing(trace) if trace else nullcontext() as trace_file:
         layers = whole = Timeline(runtime, by_layer=True).record(step, iterations, trace_file)
     if runtime.job.target.kind != "cpu":  # Waiting for a GPU after every layer would inflate the totals.
         whole = Timeline(runtime, by_layer=False).record(step, iterations)
     for number, seconds in enumerate(whole.laps, 1):
-        log.info(f"Iteration: {number} forward-backward time: {1000 * seconds:g} ms.")
+        logs.info(f"Iteration: {number} forward-backward time: {1000 * seconds:g} ms.")
     _log_layers(graph, layers)
-    log.info(f"Average Forward pass: {whole.mean_ms('data', 'forward'):g} ms.")
-    log.info(f"Average Backward pass: {whole.mean_ms('backward'):g} ms.")
-    log.info(f"Average Forward-Backward: {1000 * sum(whole.laps) / iterations:g} ms.")
-    log.info(f"Total Time: {1000 * sum(whole.laps):g} ms.")
+    logs.info(f"Average Forward pass: {whole.mean_ms('data', 'forward'):g} ms.")
+    logs.info(f"Average Backward pass: {whole.mean_ms('backward'):g} ms.")
+    logs.info(f"Average Forward-Backward: {1000 * sum(whole.laps) / iterations:g} ms.")
+    logs.info(f"Total Time: {1000 * sum(whole.laps):g} ms.")
     if trace:
-        log.info(f"Wrote {trace}")
+        logs.info(f"Wrote {trace}")
     return layers, whole
 
 
@@ -145,10 +145,10 @@ def _log_layers(graph: Graph, timeline: Timeline) -> None:
     names = [node.layer.name for node in graph.nodes]
     seconds = defaultdict(float, timeline.seconds)
     seconds[names[0], "forward"] += seconds["", "data"]
-    log.info("Average time per layer: ")
+    logs.info("Average time per layer: ")
     for name in dict.fromkeys(names):
         for stage in ("forward", "backward"):
-            log.info(f"{name:>10}\t{stage}: {1000 * seconds[name, stage] / len(timeline.laps):g} ms.")
+            logs.info(f"{name:>10}\t{stage}: {1000 * seconds[name, stage] / len(timeline.laps):g} ms.")
 
 
 def _activity(op: Op) -> str:

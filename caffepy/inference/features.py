@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.data.convert import Destination, open_destination
 from caffepy.data.outputs.row_file import row_file
 from caffepy.data.progress import with_progress
@@ -57,7 +57,7 @@ class Extractor:
         if weights:
             load_weights(graph, runtime, weights)
         elif graph.parameters:
-            log.warning("No --weights were given, so the net has its initial ones")
+            logs.warning("No --weights were given, so the net has its initial ones")
 
     @property
     def length(self) -> int:
@@ -118,7 +118,7 @@ def write_hdf5(extractor: Extractor, path: str) -> None:
         for rows in extractor.rows(length):
             for name, values in rows.blobs.items():
                 write(name, rows.numbers, values)
-    log.info(f"Wrote {length} rows of {', '.join(extractor.fields)} to {path}")
+    logs.info(f"Wrote {length} rows of {', '.join(extractor.fields)} to {path}")
 
 
 def write_databases(extractor: Extractor, paths: Sequence[str], backend: str, batches: int) -> None:
@@ -138,4 +138,4 @@ def write_databases(extractor: Extractor, paths: Sequence[str], backend: str, ba
                             f"{number:010d}",
                             Sample(channels_last(row.reshape(*(*row.shape, 1, 1)[:2], -1)), 0),
                         )
-    log.info("Successfully extracted the features!")
+    logs.info("Successfully extracted the features!")

@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm.guard import Guard, describe
 from caffepy.errors import UserError
 from caffepy.graph import Graph
@@ -73,9 +73,9 @@ class Verifications:
                 self.embedders[entry.blob].net.runtime.clear_errors()
                 if name not in self._warned_of:
                     self._warned_of.add(name)
-                    log.warning(f"Verification of {name} failed, and training goes on: {describe(error)}")
+                    logs.warning(f"Verification of {name} failed, and training goes on: {describe(error)}")
                 continue
-            log.info(f"Verification of {name} at iteration {iteration}: {scores or _NOT_FINITE}")
+            logs.info(f"Verification of {name} at iteration {iteration}: {scores or _NOT_FINITE}")
             if scores:
                 results[f"verification/{name}"] = scores.as_scalars()
         return results

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.samples import blocks
 
 # What `score` needs for each pair: its distance, a sorted copy, and a flag.
@@ -118,9 +118,9 @@ def _curve(genuine: _Distances, impostor: _Distances) -> tuple[list[float], list
 def warn_of_too_few_pairs(name: str, same: NDArray[np.bool_]) -> None:
     impostors = len(same) - np.count_nonzero(same)
     if impostors in (0, len(same)):
-        log.warning(f"{name}: all its pairs are of one kind, so there is no AUC or TAR; add the other kind.")
+        logs.warning(f"{name}: all its pairs are of one kind, so there is no AUC or TAR; add the other kind.")
     elif unfounded := [rate for rate in _FALSE_ACCEPT_RATES if rate * impostors < 1]:
-        log.warning(
+        logs.warning(
             f"{name}: {impostors:,} impostor pairs cannot measure a FAR of {unfounded[0]:g} or less, so the "
             f"TAR there is the one with no false accept; give at least {round(1 / unfounded[-1]):,}."
         )

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.data.outputs.row_file import row_file
 from caffepy.data.outputs.soft_targets import DATASET, Provenance
 from caffepy.data.samples import Field
@@ -57,7 +57,7 @@ def store_soft_targets(
             for rows in extractor.rows(extractor.length):
                 values = next(iter(rows.blobs.values())).astype(fields[DATASET].dtype)
                 write(DATASET, rows.numbers, values)
-    log.info(f"Wrote targets of shape {field.shape} for {provenance.samples:,} samples to {path}")
+    logs.info(f"Wrote targets of shape {field.shape} for {provenance.samples:,} samples to {path}")
 
 
 def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetParameter:

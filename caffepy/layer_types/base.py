@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.samples import FEW_SAMPLES
 from caffepy.errors import UserError
 from caffepy.layer_types.affine_parts import Affine
@@ -268,7 +268,7 @@ class Layer:
         """Once in a job, for all layers that have the same to say."""
         if message not in self.context.job.warned:
             self.context.job.warned.add(message)
-            log.warning(str(self.error(message)))
+            logs.warning(str(self.error(message)))
 
     def require(self, condition: object, message: str) -> None:
         if not condition:

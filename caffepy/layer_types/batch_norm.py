@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.layer_types.affine import AffineLayer, batch_statistics
 from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.registry import register
@@ -39,7 +39,7 @@ class BatchNorm(AffineLayer):
         # NVIDIA's Caffe may store the averages with a weight of 0, which would mean no statistics.
         if len(blobs) != 3 or blobs[2].read().any() or not blobs[1].read().any():
             return blobs
-        log.warning(f"BatchNorm layer '{self.name}' has statistics but a scale factor of 0; taking it as 1.")
+        logs.warning(f"BatchNorm layer '{self.name}' has statistics but a scale factor of 0; taking it as 1.")
         return [*blobs[:2], replace(blobs[2], values=lambda start, stop: np.ones(stop - start, np.float32))]
 
     def _from_batch(self, t: Trace, x: Tensor) -> Statistics:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError, suggest
 from caffepy.files import StrPath
 from caffepy.graph.graph import Graph
@@ -36,7 +36,7 @@ class Match:
         for blob in self.blobs:
             parameter = self.layer.parameters[blob.position]
             if not load_rows(runtime, blob, parameter, parameter.data):
-                log.warning(
+                logs.warning(
                     f"Blob {blob.position} of layer '{self.layer.name}' holds NaN or infinite values."
                 )
 
@@ -166,10 +166,10 @@ def _fits(blob: StoredBlob, shape: Shape) -> bool:
 
 
 def _log_report(report: WeightsReport, paths: Sequence[StrPath], skip: Collection[str]) -> None:
-    log.info(f"Loaded from {', '.join(map(str, paths))}: {listed(report.loaded)}")
+    logs.info(f"Loaded from {', '.join(map(str, paths))}: {listed(report.loaded)}")
     if report.unused:
-        log.info(f"Unused, since the net has no such layers: {listed(report.unused)}")
+        logs.info(f"Unused, since the net has no such layers: {listed(report.unused)}")
     if report.fresh:
         missing = [name for name in report.fresh if name not in skip]
         hint = suggest(missing[0], report.unused) if missing else ""
-        (log.warning if missing else log.info)(f"Left freshly initialised: {listed(report.fresh)}.{hint}")
+        (logs.warning if missing else logs.info)(f"Left freshly initialised: {listed(report.fresh)}.{hint}")

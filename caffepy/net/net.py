@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.graph import Graph, Value, optimize, trace_fill
 from caffepy.graph.gradients import values_under_a_loss
 from caffepy.layer_types import DataLayer, Layer
@@ -285,7 +285,9 @@ class Net:
                 "keep its shapes fixed, or run on one rank"
             )
         if position not in self._changing:
-            log.info(f"Layer '{layer.name}' changes shape, so the layers after it are traced for each shape.")
+            logs.info(
+                f"Layer '{layer.name}' changes shape, so the layers after it are traced for each shape."
+            )
         self._changing.add(position)
         self.programs.forget_shapes_of(position)
         return position

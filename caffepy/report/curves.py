@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError
 from caffepy.files import open_input
 from caffepy.text import decoded, streamed
@@ -71,7 +71,7 @@ def _from_json(lines: Iterable[str], path: str) -> Iterator[_Point]:
                 yield str(record["scope"]), name, float(record["iteration"]), number
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
             if line.strip() and not has_warned:
-                log.warning(f"{path}:{place}: broken lines, such as a killed run leaves, are left out")
+                logs.warning(f"{path}:{place}: broken lines, such as a killed run leaves, are left out")
                 has_warned = True
 
 

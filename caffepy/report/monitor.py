@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 
-from caffepy import log
+from caffepy import logs
 from caffepy.report.metrics import Entry, MetricsFile, TensorBoard
 from caffepy.report.progress import ProgressBar, on_terminal
 from caffepy.schema import pb
@@ -71,4 +71,4 @@ class _Record:
     def _warn(self, reason: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            log.warning(f"{self._field}: cannot write {self._path}: {reason}; training goes on without it")
+            logs.warning(f"{self._field}: cannot write {self._path}: {reason}; training goes on without it")

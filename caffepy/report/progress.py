@@ -6,7 +6,7 @@ from datetime import timedelta
 from time import monotonic
 from typing import NamedTuple
 
-from caffepy import log
+from caffepy import logs
 
 _REDRAW_SECONDS = 0.25
 _WINDOW = 120  # Redraws over which the speed is taken: half a minute or more.
@@ -43,9 +43,9 @@ class ProgressBar:
             redirect_stdout=sys.stdout.isatty(),
         )
         self._task = self._progress.add_task("", completed=start_iteration, total=max_iter)
-        log.show(self._progress.start)
-        log.show(self._progress.console.show_cursor)  # A killed job could not bring it back.
-        log.catch_up()  # From now on, stderr is the bar's.
+        logs.show(self._progress.start)
+        logs.show(self._progress.console.show_cursor)  # A killed job could not bring it back.
+        logs.catch_up()  # From now on, stderr is the bar's.
 
     def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
         self._loss = self._loss if loss is None else loss
@@ -64,10 +64,10 @@ class ProgressBar:
                 f"{timedelta(seconds=round((self._max_iter - iteration) / steps_per_second))} left",
             ]
         text = "  ".join(parts)
-        log.show(
+        logs.show(
             lambda: self._progress.update(self._task, completed=iteration, description=text, refresh=True)
         )
 
     def close(self) -> None:
-        log.show(self._progress.stop)
-        log.catch_up()
+        logs.show(self._progress.stop)
+        logs.catch_up()

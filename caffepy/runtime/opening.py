@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Literal, cast
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.comm.backends import Backend, open_collectives
 from caffepy.devices import Device, DeviceRequest, open_device
 from caffepy.devices.cuda.device import CudaDevice
@@ -50,7 +50,7 @@ def open_runtime(
     world = comm.world()
     device = open_device(request)
     nodes = f" on {world.nodes} nodes" * (world.nodes > 1)
-    log.info(
+    logs.info(
         f"Using {device.description}" + f" for the first of {world.size} ranks{nodes}" * (world.size > 1)
     )
     _warn_of_idle_gpus(request, device, world)
@@ -68,7 +68,7 @@ def _warn_of_idle_gpus(request: DeviceRequest, device: Device, world: comm.World
         named = gpu_count() if request.all_gpus else len(request.gpu_ids)
     for gpus, ranks in world.allgather_object((named, world.local_size)):
         if gpus > ranks:
-            log.warning(
+            logs.warning(
                 f"Using only {ranks} of the {gpus} GPUs that --gpu or device_id names on a node, as a rank "
                 f"drives one GPU. To use them all, have mpirun or srun start {gpus} ranks on that node"
             )

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError
 from caffepy.files import MissingFile, obstacle_to_writing
 from caffepy.net.saving import parameters_by_layer
@@ -67,4 +67,4 @@ def check_planned_run(training: Training, *, has_files: bool) -> None:
     try:
         training.verifications.read_sets()
     except MissingFile as error:  # The plan then leaves them out.
-        log.warning(f"Training would stop at its verification: {error}")
+        logs.warning(f"Training would stop at its verification: {error}")

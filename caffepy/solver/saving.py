@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.comm.guard import Guard, describe
 from caffepy.errors import UserError
 from caffepy.signals import SecondInterrupt, Stopped
@@ -39,7 +39,7 @@ class Saver:
             try:
                 preflight.check_snapshots(self._training)
             except UserError as error:
-                log.warning(f"The first snapshot will fail: {error}")
+                logs.warning(f"The first snapshot will fail: {error}")
 
     def save(self, *, prunes: bool = True) -> None:
         stepper, iteration = self._stepper, self._stepper.iteration
@@ -99,5 +99,5 @@ class Saver:
             self.save_unless_saved(prunes=False)  # An earlier one may turn out to be the better start.
         except UserError as error:
             if describe(error) != describe(failure):
-                log.warning(f"At iteration {self._stepper.iteration}: {error}")
+                logs.warning(f"At iteration {self._stepper.iteration}: {error}")
         self._world.activity.task = task

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.comm.guard import Guard
 from caffepy.comm.together import on_first_rank
 from caffepy.devices import DeviceRequest
@@ -90,7 +90,7 @@ class Solver:
         """Trains up to `max_iter`, or until a stop is requested."""
         param = self.param
         if param.max_iter == 0:  # Not said at the start, since `step` needs no max_iter.
-            log.warning(advice.about(param, "max_iter", "max_iter is 0, so nothing will be trained."))
+            logs.warning(advice.about(param, "max_iter", "max_iter is 0, so nothing will be trained."))
         if (snapshots := self._times_due(param.snapshot, param.max_iter)) or param.snapshot_after_train:
             self._saver.prepare(max(snapshots, 1))
         on_first_rank(self.world, lambda: preflight.check_side_outputs(param))
@@ -103,17 +103,17 @@ class Solver:
             self.snapshots.wait()
             self._conclude()
 
-        with log.never_blocking(), self._monitored():
-            log.info(f"Solving {self.training.graph.spec.name}")
-            log.info(f"Learning Rate Policy: {param.lr_policy}")
+        with logs.never_blocking(), self._monitored():
+            logs.info(f"Solving {self.training.graph.spec.name}")
+            logs.info(f"Learning Rate Policy: {param.lr_policy}")
             is_done = self._saver.run(work, saves=bool(param.snapshot or param.snapshot_after_train))
-            log.info("Optimization Done." if is_done else "Optimization stopped early.")
+            logs.info("Optimization Done." if is_done else "Optimization stopped early.")
 
     def step(self, count: int = 1) -> bool:
         """Makes `count` updates, whatever `max_iter` is. False if a stop was requested first."""
         if self.param.snapshot > 0:
             self._saver.foresee(self._times_due(self.param.snapshot, self.iteration + count))
-        with log.never_blocking():
+        with logs.never_blocking():
             return self._saver.run(partial(self._take_steps, count), saves=self.param.snapshot > 0)
 
     def test(self) -> None:
@@ -157,9 +157,9 @@ class Solver:
         consistency.take_from_first_rank(self.runtime, (p for each in drawn for p in each.parameters))
         if resumed:  # Afterwards, as the snapshot may hold other values for each rank.
             self.restore(resumed)
-        log.info(f"Random seed: {self.job.seed}")
+        logs.info(f"Random seed: {self.job.seed}")
         if summary := advice.batch_summary(self.training):
-            log.info(summary)
+            logs.info(summary)
 
     def _try_tests(self) -> None:
         """Unless the first test comes at once anyway."""
@@ -192,9 +192,9 @@ class Solver:
             loss = self._display(iteration) if is_displayed else None
             passed = schedule.steps_passed(iteration) if param.lr_policy == "multistep" else 0
             if passed and passed > schedule.steps_passed(iteration - 1):
-                log.info(f"MultiStep Status: Iteration {iteration}, step = {passed}")
+                logs.info(f"MultiStep Status: Iteration {iteration}, step = {passed}")
             if is_displayed:
-                log.info(f"Iteration {iteration}, lr = {self.stepper.rate:g}")
+                logs.info(f"Iteration {iteration}, lr = {self.stepper.rate:g}")
             if self._monitor:
                 self._monitor.step(self.iteration, loss, self.stepper.seconds_waited_for_data)
             if self._is_due(param.snapshot) or wants_snapshot:
@@ -210,16 +210,16 @@ class Solver:
         param, iteration = self.param, self.iteration
         # Worked out, not counted, so that a resumed run tests the same batches.
         earlier_tests = max(0, iteration // max(param.test_interval, 1) - (not param.test_initialization))
-        log.info(f"Iteration {iteration}, Testing net (#{number})")
+        logs.info(f"Iteration {iteration}, Testing net (#{number})")
         try:
             loss, outputs = tester.run(earlier_tests, iteration)
         except Stopped:
-            log.info("Test interrupted.")
+            logs.info("Test interrupted.")
             raise
         if param.test_compute_loss:
-            log.info(f"Test loss: {loss:g}")
+            logs.info(f"Test loss: {loss:g}")
         for line in output_lines("Test", tester.graph, outputs):
-            log.info(line)
+            logs.info(line)
         self._record(iteration, f"test{number or ''}", scalars(outputs))
 
     def _checkpoint(self) -> Checkpoint:
@@ -247,21 +247,21 @@ class Solver:
         self._displayed = (iteration, now)
         seconds = now - last_time
         speed = f"{(iteration - last_iteration) / seconds:g} iter/s, {seconds:g}s/{self.param.display} iters"
-        log.info(f"Iteration {iteration} ({speed}), loss = {loss:g}")
+        logs.info(f"Iteration {iteration} ({speed}), loss = {loss:g}")
         for line in output_lines("Train", self.training.graph, outputs):
-            log.info(line)
+            logs.info(line)
         self._record(iteration, "train", scalars(outputs) | {"loss": loss, "lr": self.stepper.rate})
         return loss
 
     def _log_debug_info(self) -> None:
         if self.world.rank == 0 and self._is_due(self.param.display):
-            log.info("\n".join(debug_lines(self.training.net, self.training.step.layout.gradients)))
+            logs.info("\n".join(debug_lines(self.training.net, self.training.step.layout.gradients)))
 
     def _conclude(self) -> None:
         with self._checkpoint():
             if self._is_due(self.param.display):
                 loss = self.stepper.losses.smoothed(self.iteration, self.stepper.forward())
-                log.info(f"Iteration {self.iteration}, loss = {loss:g}")
+                logs.info(f"Iteration {self.iteration}, loss = {loss:g}")
             if self._is_due(self.param.test_interval):
                 self.test()
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.comm.guard import Guard
 from caffepy.errors import UserError
 from caffepy.layer_types import Layer
@@ -234,7 +234,7 @@ class Stepper:
         self.damage, self._guard.error = damage, held
         self._world.activity.iteration = iteration
         for name in self._undo.layers_left_out if has_run and not damage else ():
-            log.warning(f"Layer '{name}' may have counted the failed batch: its state is too large to undo.")
+            logs.warning(f"Layer '{name}' may have counted the failed batch: its state is too large to undo.")
         if first.is_on_host:
             self._guard.leave(first.rank, first.message)
         self._guard.raise_on_all(UserError(f"Training failed {first.place}: {first.message}.{source}"))

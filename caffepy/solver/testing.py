@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.comm.guard import Guard
 from caffepy.errors import UserError
 from caffepy.graph import Graph, build_graph
@@ -114,17 +114,17 @@ def log_test(tester: Tester) -> None:
 
     def log_batch(batch: int, scores: Scores) -> None:
         for text in output_texts(graph, scores.outputs, weighted=False):
-            log.info(f"Batch {batch}, {text}")
+            logs.info(f"Batch {batch}, {text}")
 
-    log.info(f"Running for {tester.batches + bool(tester.remainder)} iterations.")
+    logs.info(f"Running for {tester.batches + bool(tester.remainder)} iterations.")
     loss, outputs = tester.run(
         on_batch=lambda *result: held.append(result) if world.size > 1 else log_batch(*result)
     )
     for batch, scores in sorted(chain.from_iterable(world.allgather_object(held))):
         log_batch(batch, scores)
-    log.info(f"Loss: {loss:g}")
+    logs.info(f"Loss: {loss:g}")
     for text in output_texts(graph, outputs):
-        log.info(text)
+        logs.info(text)
 
 
 class WholeTest(NamedTuple):

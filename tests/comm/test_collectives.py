@@ -141,7 +141,7 @@ def backend_of_one_gpu_each(fenced):
     with (
         mock.patch.dict("os.environ", CUDA_VISIBLE_DEVICES="0" if fenced else str(world.rank)),
         mock.patch.object(runtime, "deviceGetPCIBusId", lambda _: f"0000:0{world.rank}:00.0"),
-        mock.patch("caffepy.log.warning") as warning,
+        mock.patch("caffepy.logs.warning") as warning,
     ):
         gpu = open_device(
             DeviceRequest("gpu", rank=world.rank, ranks=2, local_rank=world.rank, local_ranks=2)

@@ -85,7 +85,7 @@ def warnings_on_opening(choices):
     libraries.cupy().runtime.getDeviceCount = lambda: 3
     seen = []
     for gpus in choices:
-        with mock.patch("caffepy.log.warning") as warning:
+        with mock.patch("caffepy.logs.warning") as warning:
             open_runtime(device_request(gpu=gpus))
         seen.append([call.args[0].partition(" that")[0] for call in warning.call_args_list])
     return seen

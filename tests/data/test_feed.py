@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.images import Decoding
 from caffepy.data.loaders.sample_loader import Cropping
 from caffepy.data.order.orders import Shuffled, Windowed
@@ -142,7 +142,7 @@ def test_a_bad_record_is_named_or_skipped_and_counted(tmp_path, capsys, bad):
 
 def test_a_rank_that_is_muted_still_tells_what_it_skips(tmp_path, capsys):
     source = write_dataset(tmp_path / "db", [encoded(IMAGES[0]), b"junk"], [0, 1])
-    with log.silenced():
+    with logs.silenced():
         read_all(Dataset.open(source, damage=Damage(skip=True)))
     assert "key '00000001'" in capsys.readouterr().err
 

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import pytest
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.report import monitor
 from caffepy.solver.snapshots import writer
 from tests.faults.harms import DATA, SIDE_OUTPUTS, STOPS, WAYS, Trap
@@ -138,14 +138,14 @@ def harmed_run(case):
             Trap.phase, Trap.iteration, Trap.harm = case.phase, PHASES[case.phase], harm
         done = train()
     assert Trap.phase is None, f"{case} never happened"
-    while log._aside and not log._aside.wait(1):
+    while logs._aside and not logs._aside.wait(1):
         pass
     comm.world().barrier()
     return Ending(done.status, done.stderr, saved_iterations("saved"))
 
 
 def run_cases(inputs, cases):
-    monitor._SECONDS_TO_FINISH = log._PATIENCE_SECONDS = 0.5
+    monitor._SECONDS_TO_FINISH = logs._PATIENCE_SECONDS = 0.5
     unbroken, outcomes = {}, []
     for number, case in enumerate(cases):
         if case.job not in unbroken:

@@ -9,7 +9,7 @@ Example:
 import argparse
 import json
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError
 
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
             _list(args.json)
         for name in args.names:
             databases.drop(name)
-            log.info(f"Dropped cache '{name}'")
+            logs.info(f"Dropped cache '{name}'")
 
 
 def _list(as_json: bool) -> None:

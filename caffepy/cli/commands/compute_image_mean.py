@@ -6,7 +6,7 @@ Example:
 
 import argparse
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli import conversion
 
 
@@ -39,8 +39,8 @@ def run(args: argparse.Namespace) -> None:
         refuse_to_replace(args.output, (shard.path for shard in dataset.shards))
     mean = mean_image(dataset, conversion.decoding(args), len(usable_cores()))
     if args.output:
-        log.info(f"Write to {args.output}")
+        logs.info(f"Write to {args.output}")
         write_blob(args.output, mean[None])
-    log.info(f"Number of channels: {len(mean)}")
+    logs.info(f"Number of channels: {len(mean)}")
     for channel, plane in enumerate(mean):
-        log.info(f"mean_value channel [{channel}]: {plane.mean(dtype=float):g}")
+        logs.info(f"mean_value channel [{channel}]: {plane.mean(dtype=float):g}")

@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli import conversion
 from caffepy.files import atomic_path
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     dataset = (
         Dataset.of_images(args.listing, args.root, damage) if folders is None else Dataset.of(folders, damage)
     )
-    log.info(f"A total of {len(dataset)} images.")
+    logs.info(f"A total of {len(dataset)} images.")
     destination = conversion.destination(args, args.output)
     with nullcontext() if folders is None else _class_names(args.output, folders.classes):
         convert(dataset, destination, recoding, conversion.order(args, dataset), args.check_size)
@@ -50,4 +50,4 @@ def _class_names(output: str, classes: list[str]) -> Iterator[None]:
     with atomic_path(path) as draft:
         draft.write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
         yield
-    log.info(f"Wrote the names of {len(classes)} classes to {path}")
+    logs.info(f"Wrote the names of {len(classes)} classes to {path}")

@@ -6,7 +6,7 @@ Example:
 
 import argparse
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli import conversion
 
 
@@ -24,5 +24,5 @@ def run(args: argparse.Namespace) -> None:
 
     if conversion.is_first_rank():
         dataset = Dataset.of(read_mnist(args.images, args.labels))
-        log.info(f"A total of {len(dataset)} items.")
+        logs.info(f"A total of {len(dataset)} items.")
         convert(dataset, conversion.destination(args, args.output))

@@ -9,7 +9,7 @@ Example:
 import argparse
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli.flags import sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
 from caffepy.errors import UserError
@@ -47,6 +47,6 @@ def run(args: argparse.Namespace) -> None:
         graph.close()
         shapes = {name: value.shape for name, value in graph.blobs.items()}
     except UserError as error:  # A picture helps most with a net that does not build.
-        log.warning(f"Drawing without shapes: {error}")
+        logs.warning(f"Drawing without shapes: {error}")
     diagram = Diagram(layers, shapes)
     write_text(args.output, diagram.to_svg() if suffix == ".svg" else diagram.to_dot())

@@ -11,7 +11,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli.backbone_flags import add_backbone_flags, backbone_from
 from caffepy.errors import UserError
 
@@ -51,8 +51,8 @@ def run(args: argparse.Namespace) -> None:
         tolerance=args.tolerance,
     )
     difference = export.write_onnx(*outputs) if len(outputs) == 1 else export.write_caffe(*outputs)
-    log.info(f"Preprocessing: {export.preprocessing.as_json()}")
-    log.info(
+    logs.info(f"Preprocessing: {export.preprocessing.as_json()}")
+    logs.info(
         f"Wrote {' and '.join(map(str, outputs))}; largest relative difference from the net: {difference:.1e}"
     )
 

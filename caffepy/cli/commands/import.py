@@ -15,7 +15,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli.flags import add_device_flags, sample_shape
 from caffepy.errors import UserError
 from caffepy.extras import require
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
 
         caffemodel = _unused(f"{name}.caffemodel")
         import_iresnet(args.source, args.model, caffemodel, runtime.job, args.shape)
-        log.info(f"Wrote {caffemodel}, with all layers up to the blob 'embedding'")
+        logs.info(f"Wrote {caffemodel}, with all layers up to the blob 'embedding'")
         return
 
     require("onnx", extra="onnx")
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
     prototxt, caffemodel = _unused(f"{name}.prototxt"), _unused(f"{name}.caffemodel")
     difference = import_onnx(args.source, prototxt, caffemodel, runtime, args.shape, args.tolerance)
-    log.info(
+    logs.info(
         f"Wrote {prototxt} and {caffemodel}; largest relative difference from onnxruntime: {difference:.1e}"
     )
 

@@ -10,7 +10,7 @@ Example:
 import argparse
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli.flags import positive_int
 
 
@@ -27,4 +27,4 @@ def run(args: argparse.Namespace) -> None:
 
     pairs = draw_pairs(args.root, max(args.count, 2), args.seed)
     write_text(args.output, "".join(f"{first}\t{second}\t{same:d}\n" for first, second, same in pairs))
-    log.info(f"Wrote {len(pairs)} pairs to {args.output}")
+    logs.info(f"Wrote {len(pairs)} pairs to {args.output}")

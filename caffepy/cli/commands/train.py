@@ -11,7 +11,7 @@ Example:
 import argparse
 from contextlib import AbstractContextManager, closing
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli.flags import add_device_flags
 from caffepy.cli.running import add_solver_flags, add_state_flags, request_devices, solver_from
 from caffepy.signals import Requests, Stopped
@@ -39,12 +39,12 @@ def signals(args: argparse.Namespace) -> AbstractContextManager[None]:
 
 def run(args: argparse.Namespace) -> None:
     # Once more, since MPI may have set a handler of its own as it started.
-    with args.requests.from_signals(args.sigint_effect, args.sighup_effect), log.never_blocking():
+    with args.requests.from_signals(args.sigint_effect, args.sighup_effect), logs.never_blocking():
         try:
             _train(args)
         except Stopped:  # Before the first step, so there is nothing to save.
-            log.info("Optimization stopped early.")
-        log.info("Optimization Done.")
+            logs.info("Optimization stopped early.")
+        logs.info("Optimization Done.")
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -58,5 +58,5 @@ def _train(args: argparse.Namespace) -> None:
     request = request_devices(args, param)
     with closing(Solver(param, request, args.snapshot or None, requests=args.requests)) as solver:
         warn_of_mistakes(Subject.of_training(solver.training, solver.runtime))
-        log.info("Starting Optimization")
+        logs.info("Starting Optimization")
         solver.solve()

@@ -8,7 +8,7 @@ Example:
 
 import argparse
 
-from caffepy import log
+from caffepy import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,4 +21,4 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.schema import read_solver, to_text
 
     write_text(args.output, to_text(read_solver(args.input)))
-    log.info(f"Wrote upgraded SolverParameter text proto to {args.output}")
+    logs.info(f"Wrote upgraded SolverParameter text proto to {args.output}")

@@ -11,7 +11,7 @@ import argparse
 import json
 import os
 
-from caffepy import log
+from caffepy import logs
 from caffepy.cli.backbone_flags import add_backbone_flags, backbone_from
 from caffepy.cli.flags import positive_int
 from caffepy.cli.running import request_devices
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     warn_of_too_few_pairs(args.pairs, pairs.same)
     runtime = open_runtime(request_devices(args, pb.SolverParameter()), seed=0)
     backbone = backbone_from(args, runtime.job)
-    log.info(f"Preprocessing: {backbone.preprocessing.as_json()}")
+    logs.info(f"Preprocessing: {backbone.preprocessing.as_json()}")
     batch_size = min(args.batch_size, len(pairs.photos))
     embedder = Embedder(backbone, runtime.job, batch_size, mirror=args.mirror)
     load_trained(embedder.net.start(runtime).graph, runtime, args.weights)

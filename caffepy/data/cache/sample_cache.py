@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.cache import databases
 from caffepy.data.cache.databases import Database, Entry
 from caffepy.data.images import Decoding
@@ -164,7 +164,7 @@ class _Writer:
         with self._changed:
             if not self.failure:
                 self.failure, self.full = f"{str(cause).rstrip('.')}; try caffepy cache drop {name}", True
-                log.warning(f"Going on without the cache '{name}': {self.failure}")
+                logs.warning(f"Going on without the cache '{name}': {self.failure}")
 
     def offer(self, entries: list[Entry], patient: bool) -> None:
         if not entries:
@@ -224,5 +224,5 @@ class _Writer:
 
     def _stop_growing(self, reason: str) -> None:
         if not self.full:
-            log.warning(f"Cache '{self._settings.name}' {reason}")
+            logs.warning(f"Cache '{self._settings.name}' {reason}")
         self.full = True

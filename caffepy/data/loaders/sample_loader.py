@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data import images
 from caffepy.data.cache.sample_cache import CacheSettings, Load, SampleCache
 from caffepy.data.feed import Batch, Loader
@@ -72,7 +72,7 @@ def probe(dataset: Dataset, decoding: Decoding) -> Form:
     files = [(content, pixels) for content, pixels, _ in found if isinstance(content, bytes)]
     turned = replace(decoding, turns=True)
     if not decoding.turns and any(not np.array_equal(turned(file), pixels) for file, pixels in files):
-        log.warning(
+        logs.warning(
             f"{dataset.name}: as in Caffe, its photos are not turned as their EXIF orientation says; "
             "force_color or force_gray in transform_param turns them"
         )

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm import World
 from caffepy.data.feed import Feed, Share
 from caffepy.data.loaders.sample_loader import SampleLoader
@@ -18,7 +18,7 @@ def warm(loader: SampleLoader, world: World) -> None:
     assert loader.cache is not None
     loader.cache.patient = True
     length = len(loader.dataset)
-    log.info(f"Caching {length} samples of {loader.name}")
+    logs.info(f"Caching {length} samples of {loader.name}")
     share = Share(min(_BATCH_SIZE, length), world.local_rank, world.local_size, prefetch=2)
     batches = range(0, length, share.global_batch)
     with closing(Feed(loader, lambda: Stored(length), share)) as feed:

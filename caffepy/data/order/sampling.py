@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.order.hashing import below, hashed
 from caffepy.data.order.orders import Balanced, Order, Shuffled, Stored, Windowed
 from caffepy.data.samples import Array, BadRecord, blocks, spread_over
@@ -49,7 +49,7 @@ class Sampling:
             for shard in dataset.shards if window else ():
                 shard.read_ahead()
             if self.training and 0 < window * global_batch < length and _is_sorted_by_label(dataset):
-                log.warning(
+                logs.warning(
                     f"{dataset.name} is sorted by label, which a shuffle window hardly mixes; "
                     "convert it with --shuffle, or set shuffle_window: 0"
                 )
@@ -88,7 +88,7 @@ def _is_sorted_by_label(dataset: Dataset) -> bool:
 
 
 def warn_of_sorted(source: str) -> None:
-    log.warning(f"{source} is sorted by label, so a batch holds few classes; set shuffle: true")
+    logs.warning(f"{source} is sorted by label, so a batch holds few classes; set shuffle: true")
 
 
 def is_sorted(labels: Array) -> bool:

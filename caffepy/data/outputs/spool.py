@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.data.outputs.row_file import row_file
 from caffepy.data.samples import Array, Field, Indices
 from caffepy.files import explain_write_errors
@@ -67,7 +67,7 @@ class _Spool:
                 kept = rows[start : start + step] >= 0
                 for name in self._fields:
                     write(name, rows[start : start + step][kept], records[name][kept])
-        log.info(f"Wrote {len(seen)} rows to {self._path}")
+        logs.info(f"Wrote {len(seen)} rows to {self._path}")
 
 
 class RowSink:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.samples import BadRecord, check_record_size, spread_over
 from caffepy.errors import UserError
 from caffepy.files import StrPath
@@ -42,7 +42,7 @@ class Watch:
                 raise InputChanged(self._name) from None
         self._stamp = _stamp(status)
         if self._size > _WHOLE_BYTES:
-            log.warning(
+            logs.warning(
                 f"{self._name}: it has a new time, but the same size and the same bytes in {_BLOCKS} places, "
                 "so the run goes on; if it was edited, put it back and resume from an earlier snapshot",
                 every_rank=True,

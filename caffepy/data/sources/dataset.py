@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.images import Decoding
 from caffepy.data.samples import Array, BadRecord, Damage, Indices, Label, Sample
 from caffepy.data.sources.base import Choices, Shard
@@ -171,11 +171,13 @@ class Dataset:
         finally:
             pool.shutdown(cancel_futures=True)
         if doubts := [doubt for shard in shards for doubt in shard.doubts()]:
-            log.warning(doubts[0] + (f" ({len(doubts)} shards are in doubt)" if len(doubts) > 1 else ""))
+            logs.warning(doubts[0] + (f" ({len(doubts)} shards are in doubt)" if len(doubts) > 1 else ""))
         if twins := [
             name for name in names if Path(name).suffix in _PACKED and name.rpartition(".")[0] in tasks
         ]:
-            log.warning(f"{twins[0]} is read beside its unpacked copy, so its samples come twice; remove one")
+            logs.warning(
+                f"{twins[0]} is read beside its unpacked copy, so its samples come twice; remove one"
+            )
         self._starts = np.cumsum([0, *map(len, shards)]).tolist()
         if not self._starts.pop():
             raise UserError(f"{self.name}: it holds no samples; check the source.")

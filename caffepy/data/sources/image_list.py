@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.images import SUFFIXES
 from caffepy.data.samples import BadRecord, Sample, class_id, spread_over
 from caffepy.data.sources.base import Choices, IndexedShard
@@ -108,14 +108,14 @@ class ClassFolders(ImageList):
         files = {folder: self._files_in(folder) for folder in folders if not _is_hidden(f"{folder}/")}
         found = {folder: list(filter(_is_image_name, names)) for folder, names in files.items()}
         if others := [name for names in files.values() for name in names if not _is_image_name(name)]:
-            log.warning(
+            logs.warning(
                 f"{name}: {len(others)} file(s) not named as images, such as {others[0]}, are left out"
             )
         self.classes = [folder for folder, images in found.items() if images]
         if not self.classes:
             raise UserError(f"{name}: it has no folders of images; make one for each class, or give a list.")
         if empty := [folder for folder, images in found.items() if not images]:
-            log.warning(
+            logs.warning(
                 f"{name}: {len(empty)} folder(s) without images, such as {empty[0]!r}, get no label, so the "
                 "labels may differ from another set's; compare their classes.txt"
             )

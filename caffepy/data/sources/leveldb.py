@@ -10,7 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.samples import Sample
 from caffepy.data.sources.base import Choices, Writer, write_error
 from caffepy.data.sources.changes import Watch
@@ -34,7 +34,7 @@ def open_leveldb(name: str, path: Path, choices: Choices) -> LmdbShard:
 
 def _copy(name: str, files: list[Path], folder: Path) -> None:
     plyvel = require("plyvel", "leveldb")
-    log.info(f"Copying {name} to a local LMDB, once")
+    logs.info(f"Copying {name} to a local LMDB, once")
     with tempfile.TemporaryDirectory(dir=folder) as twin, closing(LmdbWriter(folder)) as writer:
         for file in files:  # Opening rewrites everything but the tables.
             (os.symlink if file.suffix in (".ldb", ".sst") else shutil.copyfile)(file, Path(twin, file.name))

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data import images
 from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Sample, channels_last, class_id
 from caffepy.data.sources import tar
@@ -225,7 +225,7 @@ def _plain(path: Path, name: str) -> Path:
         return path
 
     def unpack(folder: Path) -> None:
-        log.info(f"Unpacking {name} to a local copy, once")
+        logs.info(f"Unpacking {name} to a local copy, once")
         with opener(path) as packed, open(folder / "shard.tar", "wb") as plain:
             try:
                 if (first := packed.read(tar.BLOCK)).strip(b"\0") and not first.startswith(b"ustar", 257):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import urlsplit
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.store.kept import forget, kept_folder, store_folder
 from caffepy.errors import UserError
 from caffepy.extras import require
@@ -35,7 +35,7 @@ def local_copy(url: str, looks_whole: Callable[[Path], bool]) -> Path:
     `looks_whole` judges a download whose length the server does not give."""
 
     def download(folder: Path) -> None:
-        log.info(f"Downloading {url} to {store_folder()}, once")
+        logs.info(f"Downloading {url} to {store_folder()}, once")
         if url.partition(":")[0] in OBJECT_STORES:
             _from_object_store(url, folder / "shard")
         else:
@@ -85,7 +85,7 @@ def _from_web(url: str, path: Path, looks_whole: Callable[[Path], bool]) -> None
                     pass
             attempts_left = ATTEMPTS if file.tell() > furthest else attempts_left - 1
             furthest = max(furthest, file.tell())
-            log.warning(f"{url}: the connection closed early, at byte {file.tell():,}")
+            logs.warning(f"{url}: the connection closed early, at byte {file.tell():,}")
     raise UserError(f"{url}: the download got no further in {ATTEMPTS} attempts; check the server.")
 
 

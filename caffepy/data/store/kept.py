@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.samples import Array
 from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, publish, sync
@@ -69,7 +69,7 @@ def kept_arrays(source: Path, purpose: object, version: object, build: Callable[
 
 @cache
 def _warn_of_unkept_indexes(store: str) -> None:
-    log.warning(f"Indexes cannot be kept in {store}, so each run makes them; free it, or set CAFFEPY_STORE")
+    logs.warning(f"Indexes cannot be kept in {store}, so each run makes them; free it, or set CAFFEPY_STORE")
 
 
 def kept_folder(kind: str, identity: object, version: object, fill: Callable[[Path], None]) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice, tee
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices.base import Address
 from caffepy.devices.cuda import libraries
 from caffepy.devices.cuda.cache import cached
@@ -34,7 +34,7 @@ def open_cudnn(context: Context) -> Cudnn | None:
         reason = "cuDNN 9 is not installed"
     except CudnnError as error:
         reason = f"cuDNN does not start ({error})"
-    log.warning(f"{reason}, so convolutions will be slow; {libraries.INSTALL}")
+    logs.warning(f"{reason}, so convolutions will be slow; {libraries.INSTALL}")
     return None
 
 
@@ -78,7 +78,7 @@ class Engines:
         except OutOfMemory:
             index = 0
         except CudnnError:
-            log.warning(
+            logs.warning(
                 f"layer '{op.layer}': no cuDNN engine takes its {op.name} within "
                 f"{problem.workspace_bytes >> 20} "
                 "MiB of workspace, so it will be slow; a higher `richness` in the solver may help"

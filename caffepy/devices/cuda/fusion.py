@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices.base import Address
 from caffepy.devices.cuda.cache import cached
 from caffepy.devices.cuda.context import Context, DeviceMemory, Launch, OutOfMemory
@@ -125,7 +125,7 @@ class Fusions:
             except CudnnError:
                 continue
             if not matches:
-                log.info(
+                logs.info(
                     f"Layer '{epilogue.conv.layer}': passing over a fused cuDNN engine whose results differ"
                 )
             elif (seconds := self._seconds(launches)) < best_seconds:

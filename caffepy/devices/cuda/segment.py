@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices.cuda.capture import CudaGraph
 from caffepy.devices.cuda.context import Context, Launch
 
@@ -58,5 +58,7 @@ class Segment:
         try:
             return CudaGraph(self._context, self._launch_each)
         except RuntimeError as error:
-            log.warning(f"Launching kernels one by one, as they cannot be captured in a CUDA graph ({error})")
+            logs.warning(
+                f"Launching kernels one by one, as they cannot be captured in a CUDA graph ({error})"
+            )
             return None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.samples import BadRecord
 from caffepy.diagnose.findings import (
     layer_fields,
@@ -48,5 +48,5 @@ def warn_of_mistakes(subject: Subject) -> int:
                 alike[finding.message].setdefault(finding.layer, finding)
     told |= now_told
     for by_layer in alike.values():
-        log.warning(worded(list(by_layer.values())))
+        logs.warning(worded(list(by_layer.values())))
     return len(alike)

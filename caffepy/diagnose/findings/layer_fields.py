@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from caffepy import log
+from caffepy import logs
 from caffepy.diagnose.findings.finding import Finding, about_field, about_layer
 from caffepy.diagnose.findings.subject import Subject
 from caffepy.diagnose.findings.watching import FieldPath, changed_fields, watched
@@ -49,7 +49,7 @@ def fields_read(node: Node, wanted: Collection[FieldPath]) -> set[FieldPath]:
     if node.layer.runs_user_code:  # which must be set up once only
         return {("python_param",), *(path for path in wanted if path[0] == "python_param")}
     read: set[FieldPath] = set()
-    with log.silenced():
+    with logs.silenced():
         for phase in (pb.TRAIN, pb.TEST):
             with closing(_alone(node, phase, read)) as graph:
                 for trace in (trace_fill, _trace_both_ways):

@@ -5,7 +5,7 @@ It replaces the arithmetic of exactly those classes, so a subclass is left alone
 from dataclasses import replace
 from math import inf
 
-from caffepy import log
+from caffepy import logs
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.layer_types.head.softmax import InnerProductSoftmaxWithLoss
 from caffepy.layer_types.inner_product import InnerProduct
@@ -78,5 +78,5 @@ def _fuse(product: Node, loss: Node, *accuracy: Node) -> Node:
     message = f"Fused {' + '.join(names)} into one tiled classifier of {classes:,} classes"
     if message not in (said := layer.context.job.warned):  # The pass runs again for each program.
         said.add(message)
-        log.info(message)
+        logs.info(message)
     return Node(layer, bottoms, tops)

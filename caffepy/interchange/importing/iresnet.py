@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError
 from caffepy.graph import build_graph
 from caffepy.interchange.importing.state_dicts import read_state_dict
@@ -77,7 +77,7 @@ def import_iresnet(path: Path, prototxt: str, caffemodel: Path, job: Job, sample
     write_caffemodel(caffemodel, without_origins(spec), blobs)
     family, order = transfer.family, "RGB" if frozen.preprocessing.rgb else "BGR"
     if frozen.knows_preprocessing and order != family.channel_order:
-        log.warning(
+        logs.warning(
             f"{family.name}'s own models take {family.channel_order}, but {prototxt} gives {order}; unless "
             "yours was trained that way, change `rgb` in transform_param."
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.feed import Batch
 from caffepy.data.images import Decoding, checked_size
@@ -82,7 +82,7 @@ class SampleLayer(StreamedLayer):
             self._image = batch["image"][0]
             if self._image.shape != self.loader.form.image.shape and not self._has_varied:
                 self._has_varied = True
-                log.warning(
+                logs.warning(
                     f"{self.loader.describe(batch['index'].item())} differs in size from the first image, "
                     "and the net must follow; if it cannot, set new_height and new_width",
                     every_rank=True,
@@ -136,7 +136,7 @@ class SampleLayer(StreamedLayer):
         others = [each for each in self.context.earlier if isinstance(each, SampleLayer) and each is not self]
         if self.training and others and any(each.param.skip_bad for each in (self, *others)):
             message = f"skip_bad would part its samples from those of layer '{others[0].name}'"
-            log.warning(str(self.error(f"{message}; if they are pairs, remove it")))
+            logs.warning(str(self.error(f"{message}; if they are pairs, remove it")))
 
     def _open(self, decoding: Decoding, cache: CacheSettings | None) -> Form:
         stand_in, crop = self.context.sample_shape, replace(cropping(self), any_size=self._sizes_vary)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.layer_types.base import Layer, Meaning
 from caffepy.layer_types.distillation.sparse import MOST_LISTED_CLASSES, likeliest
 from caffepy.layer_types.head.tops import loss_and_accuracy
@@ -156,7 +156,7 @@ class LightSoftmaxWithLoss(LightSoftmax):
         runtime.memory.write(table, after * (job.rank == 0))
         if job.ranks > 1:
             runtime.load(Program([AllReduce(table, table, "sum")])).run()
-        log.info(
+        logs.info(
             f"Iteration {iteration}, layer '{self.name}' moved {np.count_nonzero(after != before):,} of "
             f"{after.size:,} classes, for an accumulated loss that is {saved:g} lower"
         )

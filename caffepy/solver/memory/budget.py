@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import ceil
 
-from caffepy import log
+from caffepy import logs
 from caffepy.devices import Device
 from caffepy.errors import UserError
 from caffepy.program import Precision, Program
@@ -75,7 +75,7 @@ def check_memory(training: Training, device: Device, ranks_sharing: int = 1) -> 
         "arena": footprint.arena,
     }
     detail = ", ".join(f"{name} {size_text(nbytes)}" for name, nbytes in parts.items())
-    log.info(f"Memory plan: {size_text(footprint.peak)} a rank ({detail})")
+    logs.info(f"Memory plan: {size_text(footprint.peak)} a rank ({detail})")
     # The runtime's share is taken already.
     available = footprint.runtime + device.available_bytes() // (1 if footprint.on_gpu else ranks_sharing)
     if footprint.peak > available:

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.errors import UserError
 from caffepy.files import explain_write_errors, obstacle_to_writing, on_disk
 from caffepy.schema import pb, where
@@ -94,7 +94,7 @@ class SnapshotFolder:
         if free < snapshot_bytes:
             raise UserError(f"snapshot_prefix '{self.prefix}': {room}; free some space or write elsewhere.")
         if free < snapshot_bytes * count:
-            log.warning(f"{self.path} has no room for {count} more snapshots: {room}. Set snapshot_keep.")
+            logs.warning(f"{self.path} has no room for {count} more snapshots: {room}. Set snapshot_keep.")
 
     def discard_draft(self) -> None:
         shutil.rmtree(self.draft, ignore_errors=True)

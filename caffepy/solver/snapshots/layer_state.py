@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffepy import comm, log
+from caffepy import comm, logs
 from caffepy.layer_types import DataLayer, Layer
 from caffepy.program import Tensor
 from caffepy.runtime import Runtime
@@ -58,13 +58,13 @@ def restore(training: Training, runtime: Runtime, run: pb.RunState) -> None:
     for net, layer, tensors, in_caffemodel in _stateful_layers(training):
         if not by_name[net, layer.name]:
             if tensors.keys() - in_caffemodel or (isinstance(layer, DataLayer) and net == 0):
-                log.warning(f"The snapshot holds no state for layer '{layer.name}', which starts afresh.")
+                logs.warning(f"The snapshot holds no state for layer '{layer.name}', which starts afresh.")
             continue
         saved = by_name[net, layer.name].pop(0)
         if isinstance(layer, DataLayer):
             layer.position = saved.position
             if net == 0 and saved.length != layer.length:
-                log.warning(
+                logs.warning(
                     f"Data layer '{layer.name}' had {saved.length} samples and now has {layer.length}, "
                     "so its order does not carry on from the snapshot."
                 )
@@ -75,12 +75,12 @@ def restore(training: Training, runtime: Runtime, run: pb.RunState) -> None:
             if name in arrays and tuple(arrays[name].shape) == tensor.shape and is_divided_alike:
                 runtime.memory.write(tensor, np.frombuffer(arrays[name].values, arrays[name].dtype))
             elif name not in in_caffemodel:
-                log.warning(
+                logs.warning(
                     f"The snapshot holds no fitting '{name}' for layer '{layer.name}'; it starts afresh."
                 )
     for layer in training.graph.layers:
         if layer.runs_user_code and layer.is_source(layer.spec):
-            log.warning(f"A snapshot cannot hold how far the Python layer '{layer.name}' had read.")
+            logs.warning(f"A snapshot cannot hold how far the Python layer '{layer.name}' had read.")
 
 
 def _stored(name: str, tensor: Tensor, runtime: Runtime, rank: int) -> pb.NamedArray:

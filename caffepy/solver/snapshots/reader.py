@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm import World
 from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.errors import UserError
@@ -29,7 +29,7 @@ def newest_snapshot(folder: SnapshotFolder, world: World) -> Snapshot | None:
         try:
             return open_snapshot(path, world)
         except DamagedFile as damage:
-            log.warning(f"Skipping a damaged snapshot. {damage}")
+            logs.warning(f"Skipping a damaged snapshot. {damage}")
     return None
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm import World
 from caffepy.errors import UserError
 from caffepy.files import StrPath
@@ -34,7 +34,7 @@ def find_snapshot(param: pb.SolverParameter, name: StrPath, world: World) -> Sna
     folder = SnapshotFolder.of(param)
     snapshot = newest_snapshot(folder, world)
     if snapshot is None:
-        log.info(f"No whole snapshot has the prefix {folder.prefix}; starting afresh.")
+        logs.info(f"No whole snapshot has the prefix {folder.prefix}; starting afresh.")
     return snapshot
 
 
@@ -56,7 +56,7 @@ class Snapshots:
         payloads = flattened([*(blob for layer in weights.values() for blob in layer), *history])
         self._writer.prepare(sum(blob.nbytes for blob in payloads), count, is_sharded(self._graph))
         if self._world.rank == 0 and (later := [path for done, path in folder.states() if done > iteration]):
-            log.warning(
+            logs.warning(
                 f"{later[0]} is from further on than this run, which may overwrite it. "
                 "To carry on from the newest snapshot, pass --snapshot auto."
             )
@@ -75,7 +75,7 @@ class Snapshots:
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, history, seed and layer state. The caller sets the iteration and the losses."""
-        log.info(f"Resuming from {snapshot.path}")
+        logs.info(f"Resuming from {snapshot.path}")
         self._check_history(snapshot)
         matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
         if snapshot.weights_path and (missing := unmatched_layers(self._graph.layers, matches)):
@@ -94,11 +94,11 @@ class Snapshots:
             self._runtime.job.rounds_sample_rates = rounds_sample_rates(snapshot)
             self._training.step.forget_programs()
         if not snapshot.state.HasField("run"):
-            log.info("This snapshot is Caffe's and holds no data position, so the data starts again.")
+            logs.info("This snapshot is Caffe's and holds no data position, so the data starts again.")
             return
         self._runtime.job.seed = resumed_seed(self._param, snapshot)
         if self._runtime.job.seed != snapshot.state.run.seed:
-            log.warning(
+            logs.warning(
                 f"random_seed differs from the snapshot's, {snapshot.state.run.seed}; the run will too."
             )
         layer_state.restore(self._training, self._runtime, snapshot.state.run)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from caffepy import log
+from caffepy import logs
 from caffepy.comm import World
 from caffepy.comm.together import on_every_rank, on_first_rank
 from caffepy.errors import UserError
@@ -54,8 +54,8 @@ class SnapshotWriter:
         state.learned_net = decoded(folder.weights_name(state.iter))  # A file's name need not be text.
         weights_path, state_path = Path(folder.weights_name(state.iter)), Path(folder.state_name(state.iter))
         kind = "HDF5" if folder.as_hdf5 else "binary proto"
-        log.info(f"Snapshotting to {kind} file {state.learned_net}")
-        log.info(f"Snapshotting solver state to {kind} file {folder.state_name(state.iter)}")
+        logs.info(f"Snapshotting to {kind} file {state.learned_net}")
+        logs.info(f"Snapshotting solver state to {kind} file {folder.state_name(state.iter)}")
 
         def lay_out() -> list[Gap]:
             with explain_write_errors(weights_path):

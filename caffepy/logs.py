@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from types import ModuleType
 from typing import TextIO
 
 from caffepy.side_output import SideOutput
@@ -133,14 +132,3 @@ def _forget_thread() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_thread)
-
-
-class _CallableLog(ModuleType):
-    """pycaffe's function `caffe.log(message)` has this module's name."""
-
-    def __call__(self, message: str) -> None:
-        if not _muted:
-            _write("I", message)
-
-
-sys.modules[__name__].__class__ = _CallableLog
