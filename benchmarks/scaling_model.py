@@ -52,7 +52,7 @@ class Cluster:
 
     def step(self, footprint: Footprint) -> tuple[float, float, float, float]:
         """The seconds of the backbone, the head, its exchanges, and the gradients left unhidden."""
-        (program,) = footprint.passes
+        program = footprint.passes[0]  # Any other only copies BatchNorm's statistics.
         times = {op: CARD.seconds(op, Precision.BF16) for op in device_ops([program])}
         head = sum(seconds for op, seconds in times.items() if op.layer == "head")
         backward = sum(

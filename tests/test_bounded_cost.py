@@ -118,9 +118,8 @@ def test_the_dry_run_counts_the_index_of_a_source():
         return planned_and_real(layer("ImageData", source, "", "data label") + product(2) + LOSS)
 
     tables, peak, host_peak, _, real = slope(cost, 1000, 4000)
-    assert (
-        tables == peak == host_peak < real < 3 * tables
-    )  # A list this short is indexed again for the checks.
+    # A list this short is indexed again for the checks, and held whole meanwhile.
+    assert tables == peak == host_peak < real < 5 * tables
 
 
 def test_the_dry_run_counts_the_embeddings_of_verification():

@@ -75,10 +75,11 @@ class Tester:
         Python is not called, as what it does cannot be taken back."""
         if any(isinstance(op, Host) for op in self._net.compiled().program.ops):
             return
-        if iteration == 0:
-            self.run()
-        else:
-            self._score(self._net, [0] * len(self.graph.data_layers), 0, iteration)
+        sources = self.graph.data_layers
+        epoch = max((-(-source.length // source.batch_size) for source in sources), default=1)
+        batches = min(self.batches, epoch) if iteration == 0 else 1
+        for start in range(0, max(batches, 1), self._world.size):
+            self._score(self._net, [start * source.batch_size for source in sources], start, iteration)
             self._guard.agree()
 
     def close(self) -> None:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import psutil
 
 import caffepy
 from caffepy import comm
@@ -82,6 +81,8 @@ def spoil_log(make_descriptor, repairs):
 
 def spoil_file(name, make_descriptor, repairs):
     """Puts something else behind the open file whose path has this name in it."""
+    import psutil  # A bare GPU machine lacks it, and collects this module.
+
     for file in psutil.Process().open_files():
         if f"{os.getcwd()}/{name}" in file.path:
             os.dup2(spoilt := make_descriptor(repairs), file.fd)

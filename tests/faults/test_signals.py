@@ -4,7 +4,6 @@ import signal
 import numpy as np
 import pytest
 
-from caffepy import files
 from caffepy.signals import Requests
 from tests.faults.running import ENDLESS, Running
 from tests.support import cli, mpi
@@ -132,6 +131,6 @@ def end_self():
 
 
 def test_a_command_that_is_terminated_leaves_no_draft(images, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "publish", lambda draft, target: end_self())
+    monkeypatch.setattr("caffepy.data.convert.publish", lambda draft, target: end_self())
     cli.run("convert_dataset", images, tmp_path / "copy.h5", "--backend=hdf5", status=128 + signal.SIGTERM)
     assert not list(tmp_path.iterdir())

@@ -69,9 +69,7 @@ class SnapshotFolder:
                 f"snapshot_prefix '{self.prefix}': cannot be written: {obstacle}; write elsewhere."
             )
         if len(os.fsencode(self._longest_name)) > _LONGEST_FILE_NAME:
-            raise UserError(
-                f"snapshot_prefix '{self.prefix}': its files' names would be too long; shorten it."
-            )
+            raise UserError(f"snapshot_prefix '{self.prefix}': it makes a file's name too long; shorten it.")
         pattern = f"{glob.escape(self.prefix)}_iter_*"
         for taken in filter(
             os.path.isdir, glob.glob(f"{pattern}.caffemodel*") + glob.glob(f"{pattern}.solverstate*")
