@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-
 import caffepy
 from caffepy import comm
 from caffepy.signals import WARNINGS
