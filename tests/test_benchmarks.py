@@ -48,6 +48,7 @@ def test_losses_agree(peer, tmp_path):
     [
         ("distillation.py --parts light teacher", "over their sum"),
         ("head.py --parts margins ranks", "classes a rank"),
+        ("augmentation.py", "of the step"),
         ("scaling_model.py", "GiB a GPU"),
         ("growth.py upgrade pruned", "| upgrade_net_proto_text |"),
         ("compare.py .", "other, MiB"),

@@ -20,7 +20,7 @@ _UNCHANGED = {
 }
 _FOR_ONNX_ONLY = {"Attention", "ClassToken", "GELU", "LayerNorm", "MatMul", "Permute"}
 _KEPT_FOR_ONNX = {*_FOR_ONNX_ONLY, "Clip", "HardSigmoid", "HardSwish", "ReLU6"}
-_IDENTITIES = {"Dropout", "DropPath", "Gather", "Scatter", "Split"}
+_IDENTITIES = {"Augment", "Dropout", "DropPath", "Gather", "Scatter", "Split"}
 _IN_PLACE = {"ReLU", "PReLU", "ELU", "Sigmoid", "TanH"}
 _SHARE_THEIR_BOTTOM = {"Reshape", "Flatten", "Concat", "Slice"}
 _TRAINING_FIELDS = {"param", "propagate_down", "blobs", "engine"}

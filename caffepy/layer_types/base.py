@@ -192,7 +192,7 @@ class Layer:
         return None
 
     def copied_bottoms(self, top: int) -> Sequence[int]:
-        """The bottoms of which a top holds some values, unchanged and in their channels, and nothing else."""
+        """The bottoms whose values a top holds, moved or retouched, but on their scale and channels."""
         return ()
 
     def doubts(self, bottoms: list[Shape]) -> Iterator[str]:
@@ -244,6 +244,13 @@ class Layer:
         """The layer that writes a bottom."""
         nearest_first = reversed(self.context.earlier[: self._earlier_count])
         return next((layer for layer in nearest_first if self.spec.bottom[bottom] in layer.spec.top), None)
+
+    def origins_of(self, bottom: int) -> list["Layer"]:
+        """The layers that made the values in a bottom, behind any that only copied them."""
+        writer = self.source_of(bottom)
+        assert writer
+        copied = writer.copied_bottoms(list(writer.spec.top).index(self.spec.bottom[bottom]))
+        return [origin for each in copied for origin in writer.origins_of(each)] or [writer]
 
     def records_before(self) -> Records | None:
         """Those of the last data layer before this one that may give labels, or else of the first."""

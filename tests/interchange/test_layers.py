@@ -44,6 +44,7 @@ OF_ONE_IMAGE = {
     + layer("BatchNorm", "", "c", "n")
     + layer("Eltwise", "eltwise_param { coeff: [2, -1] }", "c n"),
     "dropout at the end": layer("Convolution", CONV, tops="c") + layer("Dropout", "", "c"),
+    "augmented": layer("Augment", "augment_param { gray {} }", tops="x") + layer("Convolution", CONV),
     "oblong convolution": layer(
         "Convolution",
         "convolution_param { num_output: 4 group: 2 kernel_h: 3 kernel_w: 1 stride_h: 1 stride_w: 2 "

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.layers.cases.augment import EVERY_STEP
 from tests.support.cli import run, spawn
 from tests.support.layers import layer
 from tests.support.training import saved_weights, write_images, write_job
@@ -24,7 +25,10 @@ def dummy(top, filler, *dims):
 
 def body(batch):
     return (
-        layer("Convolution", f"convolution_param {{ num_output: 3 kernel_size: 3 {XAVIER} }}", "data", "conv")
+        layer("Augment", f"augment_param {{ {EVERY_STEP} }}", "data", "data")
+        + layer(
+            "Convolution", f"convolution_param {{ num_output: 3 kernel_size: 3 {XAVIER} }}", "data", "conv"
+        )
         + layer("Sigmoid", "", "conv", "conv")
         + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 stride: 2 }", "conv", "pool")
         + layer("Dropout", "", "pool", "pool")

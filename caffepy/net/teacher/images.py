@@ -82,7 +82,7 @@ def _preprocessings(layer: Layer, frozen: FrozenNet) -> tuple[Preprocessing, Pre
     wanted = (
         Preprocessing.of(layer.spec.transform_param) if has_own else replace(frozen.preprocessing, resize=())
     )
-    origins = _origins(layer, 0)
+    origins = layer.origins_of(0)
     if unknown := [each for each in origins if not _states_preprocessing(each)]:
         assumed = Preprocessing() if has_own else wanted
         sources = (each for each in layer.context.earlier if each.reads_images)
@@ -104,14 +104,6 @@ def _preprocessings(layer: Layer, frozen: FrozenNet) -> tuple[Preprocessing, Pre
     )
     layer.require(given.scale, f"{names} has a scale of 0, which cannot be undone; correct it")
     return given, wanted
-
-
-def _origins(reader: Layer, bottom: int) -> list[Layer]:
-    """The layers that made the values in a bottom, behind any that only moved them."""
-    writer = reader.source_of(bottom)
-    assert writer
-    copied = writer.copied_bottoms(list(writer.spec.top).index(reader.spec.bottom[bottom]))
-    return [origin for each in copied for origin in _origins(writer, each)] or [writer]
 
 
 def _states_preprocessing(layer: Layer) -> bool:
