@@ -207,6 +207,38 @@ def verify(pairs: int, photos: int) -> list[str]:
     return run_on_net(f"verify {TRAINED} --blob fc --pairs pairs.txt", width=512)
 
 
+def verify_templates(pairs: int, photos: int, templates: int) -> list[str]:
+    """In the layout of IJB-C. The lists name a hundred photos again and again."""
+    names = write_photos(100)
+    os.mkdir("meta")
+    points = "2.7 3.7 5.3 3.7 4 5.1 3 6.6 5 6.6"
+    lists = {
+        "name_5pts_score": (f"{names[row % 100]} {points} 0.9\n" for row in range(photos)),
+        "face_tid_mid": (f"{names[row % 100]} {row % templates} {row // 3}\n" for row in range(photos)),
+        "template_pair_label": (
+            f"{row % templates} {row * 7 // 3 % templates} {row % 800 == 0:d}\n" for row in range(pairs)
+        ),
+    }
+    for ending, lines in lists.items():
+        with open(f"meta/ijbc_{ending}.txt", "w") as file:
+            file.writelines(lines)
+    return run_on_net(f"verify {TRAINED} --blob fc --ijb . --images .", width=512)
+
+
+def embed(photos: int) -> list[str]:
+    write_photos(photos)
+    return run_on_net(f"embed {TRAINED} --blob fc photos --output out.h5", width=512)
+
+
+def identify(gallery_rows: int) -> list[str]:
+    for name, rows in (("gallery", gallery_rows), ("probes", 1000)):
+        with h5py.File(f"{name}.h5", "w") as file:
+            file.attrs.update(format="caffepy embeddings", version=1)
+            file["embeddings"] = np.random.default_rng(rows).random((rows, 512), np.float32)
+            file["names"], file["labels"] = list(map(str, range(rows))), np.arange(rows)
+    return command("identify --gallery gallery.h5 --probes probes.h5")
+
+
 def make_pairs(pairs: int, photos: int) -> list[str]:
     write_photos(photos, each=1000 if pairs > photos else 10)
     return command(f"make_pairs photos pairs.txt --count {pairs}")
@@ -285,6 +317,10 @@ AXES = [
     Axis("dry-run", "ranks", 1000, plan_for_ranks),
     Axis("verify", "pairs", 30_000, partial(verify, photos=100)),
     Axis("verify", "photos", 1000, lambda photos: verify(photos, photos)),
+    Axis("verify --ijb", "pairs", 1_500_000, partial(verify_templates, photos=23_000, templates=23_000)),
+    Axis("verify --ijb", "photos", 10_000, partial(verify_templates, 1000, templates=100)),
+    Axis("embed", "photos", 3000, embed),
+    Axis("identify", "gallery rows", 20_000, identify),
     Axis("make_pairs", "pairs", 20_000, partial(make_pairs, photos=4000)),
     Axis("make_pairs", "photos", 1000, partial(make_pairs, 1000)),
     Axis("extract_features", "samples", 10_000, partial(on_samples, FEATURES)),

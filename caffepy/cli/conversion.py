@@ -35,6 +35,12 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resize-width", type=int, default=0, metavar="W", help="resize to this width")
 
 
+def add_landmarks_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--landmarks", default="", metavar="FILE", help="align the faces by lines of: name x1 y1 ... x5 y5"
+    )
+
+
 def add_recoding_flags(parser: argparse.ArgumentParser) -> None:
     add_decoding_flags(parser)
     parser.add_argument("--encoded", action="store_true", help="store image files rather than pixels")

@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from caffepy.errors import suggest
@@ -83,6 +84,14 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not '{text}'")
     return int(text)
+
+
+def rates(text: str) -> tuple[float, ...]:
+    with suppress(ValueError):
+        values = tuple(map(float, text.split(",")))
+        if all(0 < value < 1 for value in values):
+            return values
+    raise argparse.ArgumentTypeError(f"expected rates between 0 and 1, such as 1e-4,1e-5, not '{text}'")
 
 
 def gpu_ids(text: str) -> list[int] | str:

@@ -15,7 +15,9 @@ import numpy as np
 from caffepy import logs
 from caffepy.comm.cores import usable_cores
 from caffepy.data import images
+from caffepy.data.alignment import aligned
 from caffepy.data.images import Decoding
+from caffepy.data.landmarks import Landmarks
 from caffepy.data.progress import with_progress
 from caffepy.data.samples import Array, BadRecord, Indices, Sample
 from caffepy.data.sources.base import Writer
@@ -78,6 +80,7 @@ def convert(
     order: Indices | None = None,
     same_size: bool = False,
     keep_files: bool = False,
+    landmarks: Landmarks | None = None,
 ) -> int:
     """Gives the number of samples written. With `keep_files`, encoded images stay so in every format."""
     writer_type = WRITERS[destination.backend]
@@ -91,6 +94,9 @@ def convert(
     def prepare(number: int) -> tuple[Sample, tuple[int, ...]] | BadRecord:
         try:
             content, label = dataset.read(indices.item(number))
+            if landmarks:
+                shard, index = dataset.locate(indices.item(number))
+                content = aligned(content, landmarks.of(shard.key(index)), recode.decoding)
             content, shape = recode(content, lossless)
             return writer_type.storable(Sample(content, label)), shape
         except BadRecord as problem:

@@ -26,6 +26,7 @@ _SIGNATURES = {_JPEG: "jpg", _PNG: "png", b"BM": "bmp", b"RIFF": "webp", b"II*\0
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 SUFFIXES = ("jpg", "jpeg", "png", "bmp", "webp", "tif", "tiff", "ppm", "pgm", "pbm", "jp2", "gif", "avif")
+IMAGE_SUFFIX = re.compile(rf"\.({'|'.join(SUFFIXES)})\b", re.IGNORECASE)  # Anywhere in a line.
 
 
 @functools.cache

@@ -8,9 +8,10 @@ from caffepy.comm.guard import Guard, describe
 from caffepy.errors import UserError
 from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
+from caffepy.inference.embedder import Embedder
 from caffepy.inference.pairs import PairSet, read_pairs
 from caffepy.inference.scores import warn_of_too_few_pairs
-from caffepy.inference.verification import Embedder
+from caffepy.inference.verification import check_photos, host_bytes, verify
 from caffepy.net.freezing import freeze
 from caffepy.runtime import Runtime
 from caffepy.schema import pb, where
@@ -47,13 +48,13 @@ class Verifications:
 
     def read_sets(self) -> None:
         for entry, pairs in self._sets:
-            self.embedders[entry.blob].check(pairs)
+            check_photos(self.embedders[entry.blob], pairs)
             warn_of_too_few_pairs(entry.pairs, pairs.same)
 
     def table_bytes(self) -> int:
         """All the sets, and the most that one takes while it is verified. 0 if they cannot be read."""
         try:
-            working = [self.embedders[entry.blob].host_bytes(pairs) for entry, pairs in self._sets]
+            working = [host_bytes(self.embedders[entry.blob], pairs) for entry, pairs in self._sets]
         except UserError:  # `read_sets` says why.
             return 0
         return sum(pairs.nbytes for _, pairs in self._sets) + max(working, default=0)
@@ -66,7 +67,7 @@ class Verifications:
         for entry, pairs in self._sets:
             name = entry.name or Path(entry.pairs).stem
             try:
-                scores = self.embedders[entry.blob].verify(pairs, guard)
+                scores = verify(self.embedders[entry.blob], pairs, guard)
             except Exception as error:
                 if not guard.is_shared(error):
                     raise

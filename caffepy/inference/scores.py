@@ -1,6 +1,9 @@
 """Scores of embedding pairs, by the protocol of LFW and insightface."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,9 +14,9 @@ from caffepy.data.samples import blocks
 
 # What `score` needs for each pair: its distance, a sorted copy, and a flag.
 BYTES_A_PAIR = 17
+FALSE_ACCEPT_RATES = (0.1, 0.01, 0.001)
 
 _THRESHOLDS = np.arange(0, 4, 0.01)
-_FALSE_ACCEPT_RATES = (0.1, 0.01, 0.001)
 _CACHED_VALUES = 1 << 14  # of embeddings at a time, so that the temporaries stay in cache.
 _CURVE_STEPS = 2000
 
@@ -52,12 +55,14 @@ def distances(embeddings: NDArray[Any], pairs: NDArray[np.integer[Any]]) -> _Dis
     """The squared distance between the two rows that each pair names, once both have length 1."""
     result = np.empty(len(pairs))
     for block in blocks(len(pairs), max(1, _CACHED_VALUES // embeddings.shape[1])):
-        first, second = (_unit_rows(embeddings[rows]) for rows in pairs[block].T)
+        first, second = (unit_rows(embeddings[rows]) for rows in pairs[block].T)
         result[block] = np.square(first - second).sum(axis=1)
     return result
 
 
-def score(distance: _Distances, same: NDArray[np.bool_], folds: int) -> Scores:
+def score(
+    distance: _Distances, same: NDArray[np.bool_], folds: int, rates: Sequence[float] = FALSE_ACCEPT_RATES
+) -> Scores:
     """Each fold is judged by the others' best threshold."""
     count = min(folds, len(same))
     parts = list(zip(np.array_split(distance, count), np.array_split(same, count), strict=True))
@@ -69,11 +74,16 @@ def score(distance: _Distances, same: NDArray[np.bool_], folds: int) -> Scores:
     genuine, impostor = _sorted_by_kind(distance, same)
     if not (len(genuine) and len(impostor)):
         return scores
-    tars = {f"{rate:g}": _tar_at_far(genuine, impostor, rate) for rate in _FALSE_ACCEPT_RATES}
+    tars = {f"{rate:g}": _tar_at_far(genuine, impostor, rate) for rate in rates}
     return replace(scores, auc=_auc(genuine, impostor), tar_at_far=tars, curve=_curve(genuine, impostor))
 
 
-def _unit_rows(rows: NDArray[Any]) -> NDArray[np.float64]:
+def share_of(count: int, rate: float) -> int:
+    """Rounded down, with the rate as it was typed: in floats, 0.29 of 100 is 28."""
+    return int(count * Fraction(str(rate)))
+
+
+def unit_rows(rows: NDArray[Any]) -> NDArray[np.float64]:
     wide = rows.astype(np.float64)
     wide /= np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)
     return wide
@@ -102,7 +112,7 @@ def _auc(genuine: _Distances, impostor: _Distances) -> float:
 
 
 def _tar_at_far(genuine: _Distances, impostor: _Distances, rate: float) -> float:
-    allowed = len(impostor) // round(1 / rate)
+    allowed = share_of(len(impostor), rate)
     return int(genuine.searchsorted(impostor[allowed])) / len(genuine)
 
 
@@ -115,12 +125,15 @@ def _curve(genuine: _Distances, impostor: _Distances) -> tuple[list[float], list
     return far, tar
 
 
-def warn_of_too_few_pairs(name: str, same: NDArray[np.bool_]) -> None:
-    impostors = len(same) - np.count_nonzero(same)
+def warn_of_too_few_pairs(
+    name: str, same: NDArray[np.bool_], rates: Sequence[float] = FALSE_ACCEPT_RATES
+) -> None:
+    impostors = len(same) - int(np.count_nonzero(same))
     if impostors in (0, len(same)):
         logs.warning(f"{name}: all its pairs are of one kind, so there is no AUC or TAR; add the other kind.")
-    elif unfounded := [rate for rate in _FALSE_ACCEPT_RATES if rate * impostors < 1]:
+    elif unfounded := [rate for rate in rates if not share_of(impostors, rate)]:
+        needed = ceil(1 / Fraction(str(min(unfounded))))
         logs.warning(
-            f"{name}: {impostors:,} impostor pairs cannot measure a FAR of {unfounded[0]:g} or less, so the "
-            f"TAR there is the one with no false accept; give at least {round(1 / unfounded[-1]):,}."
+            f"{name}: {impostors:,} impostor pairs cannot measure a FAR of {max(unfounded):g} or less, so "
+            f"the TAR there is the one with no false accept; give at least {needed:,}."
         )

@@ -102,10 +102,14 @@ class PhotoReader:
         if preprocessing.mean_file:
             self.mean = self._mean_image(preprocessing.mean_file)
 
-    def pixels(self, encoded: bytes) -> NDArray[Any]:
-        """The photo, resized, cropped and in the net's channel order, but not yet normalised."""
+    @property
+    def decoding(self) -> Decoding:
         height, width = self._size
-        return self._arranged(Decoding(self.shape[0], (height, width))(encoded).transpose(2, 0, 1))
+        return Decoding(self.shape[0], (height, width))
+
+    def pixels(self, content: bytes | NDArray[Any]) -> NDArray[Any]:
+        """The photo, resized, cropped and in the net's channel order, but not yet normalised."""
+        return self._arranged(self.decoding(content).transpose(2, 0, 1))
 
     def normalised(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray((pixels - self.mean) * self.gain, np.float32)

@@ -1,7 +1,8 @@
 """Pack labelled image files into a database or shards.
 
 LIST has a path and a label on each line. Without it, ROOT holds one folder for each class, and the
-folders' names are written to DB.classes.txt in the order of their labels.
+folders' names are written to DB.classes.txt in the order of their labels. With --landmarks, faces are
+aligned to 112 x 112, or to the size of --resize-height and --resize-width.
 
 Example:
   caffepy convert_imageset --shuffle --resize-height 256 --resize-width 256 images/ train.txt train_lmdb
@@ -23,10 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", metavar="DB", help="what to write; it must not exist")
     conversion.add_output_flags(parser)
     conversion.add_recoding_flags(parser)
+    conversion.add_landmarks_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from caffepy.data.convert import convert
+    from caffepy.data.landmarks import Landmarks
     from caffepy.data.sources.dataset import Dataset
     from caffepy.data.sources.image_list import ClassFolders
 
@@ -38,9 +41,11 @@ def run(args: argparse.Namespace) -> None:
         Dataset.of_images(args.listing, args.root, damage) if folders is None else Dataset.of(folders, damage)
     )
     logs.info(f"A total of {len(dataset)} images.")
+    landmarks = Landmarks(args.landmarks) if args.landmarks else None
+    order = conversion.order(args, dataset)
     destination = conversion.destination(args, args.output)
     with nullcontext() if folders is None else _class_names(args.output, folders.classes):
-        convert(dataset, destination, recoding, conversion.order(args, dataset), args.check_size)
+        convert(dataset, destination, recoding, order, args.check_size, landmarks=landmarks)
 
 
 @contextmanager

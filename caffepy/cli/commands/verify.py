@@ -1,4 +1,4 @@
-"""Score a net's embeddings on pairs of faces.
+"""Score a net's embeddings on pairs of faces, or on IJB-B or IJB-C.
 
 Gives the 10-fold accuracy, the area under the ROC curve, and true accept rates. Under mpirun the ranks divide
 the photos.
@@ -11,65 +11,63 @@ import argparse
 import json
 import os
 
-from caffepy import logs
-from caffepy.cli.backbone_flags import add_backbone_flags, backbone_from
-from caffepy.cli.flags import positive_int
-from caffepy.cli.running import request_devices
+from caffepy.cli.embedding import add_embedder_flags, embedder_from
+from caffepy.cli.flags import rates
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_backbone_flags(parser)
+    add_embedder_flags(parser)
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--pairs", metavar="FILE", help="an insightface .bin or an LFW pairs.txt")
+    choice.add_argument("--ijb", metavar="DIR", help="IJB-B or IJB-C: the folder of meta and loose_crop")
     parser.add_argument(
-        "--pairs", required=True, metavar="FILE", help="an insightface .bin or an LFW pairs.txt"
+        "--images", default="", metavar="DIR", help="the photos (a pairs.txt's own folder, or loose_crop)"
     )
     parser.add_argument(
-        "--images", default="", metavar="DIR", help="the photos of a pairs.txt (its own folder)"
-    )
-    parser.add_argument(
-        "--batch-size", type=positive_int, default=32, metavar="N", help="photos at a time (32)"
-    )
-    parser.add_argument(
-        "--mirror",
-        action="store_true",
-        default=True,
-        help="add each mirror image's embedding (or --nomirror)",
+        "--far", type=rates, metavar="A,B", help="false accept rates (0.1 to 0.001; with --ijb, to 1e-6)"
     )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     parser.add_argument("--plot", metavar="FILE", help="draw the ROC curve: a .png, .svg or .pdf file")
 
 
 def run(args: argparse.Namespace) -> None:
+    from caffepy import comm
+    from caffepy.comm.guard import Guard
     from caffepy.errors import UserError
+    from caffepy.files import refuse_to_replace, require_writable
+    from caffepy.inference.ijb import TemplateSet, read_ijb
     from caffepy.inference.pairs import read_pairs
-    from caffepy.inference.scores import warn_of_too_few_pairs
-    from caffepy.inference.verification import Embedder
-    from caffepy.net.loading import load_trained
+    from caffepy.inference.scores import FALSE_ACCEPT_RATES, Scores, warn_of_too_few_pairs
+    from caffepy.inference.templates import TEMPLATE_RATES, verify_templates
+    from caffepy.inference.verification import verify
     from caffepy.report.figures import check_picture_path, plot_roc
-    from caffepy.runtime.opening import open_runtime
-    from caffepy.schema import pb
 
-    pairs = read_pairs(args.pairs, args.images)
+    is_ijb = args.ijb is not None
+    name = args.ijb if is_ijb else args.pairs
+    far = args.far or (TEMPLATE_RATES if is_ijb else FALSE_ACCEPT_RATES)
     if args.plot:
         check_picture_path(args.plot)
+        require_writable(args.plot)
+    pairs = read_ijb(name, args.images) if is_ijb else read_pairs(name, args.images)
+    if args.plot:
+        if os.path.exists(args.plot):
+            refuse_to_replace(args.plot, (photo.place for photo in pairs.photos))
         if pairs.same.all() or not pairs.same.any():
-            raise UserError(
-                f"{args.pairs}: all its pairs are of one kind, which gives no ROC curve; omit --plot"
-            )
-    warn_of_too_few_pairs(args.pairs, pairs.same)
-    runtime = open_runtime(request_devices(args, pb.SolverParameter()), seed=0)
-    backbone = backbone_from(args, runtime.job)
-    logs.info(f"Preprocessing: {backbone.preprocessing.as_json()}")
-    batch_size = min(args.batch_size, len(pairs.photos))
-    embedder = Embedder(backbone, runtime.job, batch_size, mirror=args.mirror)
-    load_trained(embedder.net.start(runtime).graph, runtime, args.weights)
-    scores = embedder.verify(pairs)
+            raise UserError(f"{name}: all its pairs are of one kind, which gives no ROC curve; omit --plot")
+    warn_of_too_few_pairs(name, pairs.same, far)
+    embedder, guard = embedder_from(args, len(pairs.photos)), Guard(comm.world())
+    scores: Scores | None
+    if isinstance(pairs, TemplateSet):
+        scores = verify_templates(embedder, pairs, guard, far)
+    else:
+        scores = verify(embedder, pairs, guard, far)
     if scores is None:
         raise UserError(
             f"blob '{args.blob}' holds NaN or infinite values; check the weights and the preprocessing"
         )
-    if runtime.job.rank == 0:
+    if comm.world().rank == 0:
         count = len(pairs.same)
         print(json.dumps({**scores.as_json(), "pairs": count}) if args.json else f"{count} pairs: {scores}")
         if args.plot:
-            title = f"{os.path.basename(args.pairs)}: AUC {scores.auc:.4f}"
+            title = f"{os.path.basename(os.path.abspath(name))}: AUC {scores.auc:.4f}"
             plot_roc(*scores.curve, title, args.plot)

@@ -27,11 +27,13 @@ def row_file(
     fields: Mapping[str, Field],
     world: World,
     attributes: Mapping[str, Any] | None = None,
+    add_more: Callable[[Any], None] | None = None,
 ) -> Iterator[WriteRows]:
     """All ranks enter together. The file appears when all have left without an error.
 
     Where h5py is built for MPI, its mpio driver is used. Elsewhere the first rank lays out the file, and the
     others write at their rows' offsets, which also gives one plain file with no parts beside it.
+    At the end the first rank alone calls `add_more` with the open file.
     """
     import h5py
 
@@ -45,9 +47,11 @@ def row_file(
         with opener(draft, length, fields, world) as write_run:
             yield partial(_write_rows, path, write_run, fields)
         world.barrier()
-        if attributes and world.rank == 0:
+        if (attributes or add_more) and world.rank == 0:
             with explain_write_errors(path), hdf5_files.writing(draft, "r+") as file:
-                file.attrs.update(attributes)
+                file.attrs.update(attributes or {})
+                if add_more:
+                    add_more(file)
 
 
 def _write_rows(

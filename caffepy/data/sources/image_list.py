@@ -37,7 +37,10 @@ class ImageList(IndexedShard):
         if self.file.size > MAX_LIST_BYTES:
             raise too_large(self.path, MAX_LIST_BYTES)
         with open_input(self.path) as file:
-            return self._tabulate(_entries(streamed(file), problems))
+            return self._tabulate(self.entries(streamed(file), problems))
+
+    def entries(self, text: Iterable[str], problems: list[str]) -> Iterator[Entry]:
+        return _entries(text, problems)
 
     def key(self, index: int) -> str:
         start, size, _, _ = self.rows.item(index)
@@ -105,9 +108,9 @@ class ClassFolders(ImageList):
         if not self.path.is_dir():
             raise UserError(f"{name}: no such folder; check the path.")
         folders = sorted(child.name for child in self.path.iterdir() if child.is_dir())
-        files = {folder: self._files_in(folder) for folder in folders if not _is_hidden(f"{folder}/")}
-        found = {folder: list(filter(_is_image_name, names)) for folder, names in files.items()}
-        if others := [name for names in files.values() for name in names if not _is_image_name(name)]:
+        files = {folder: self._files_in(folder) for folder in folders if not is_hidden(f"{folder}/")}
+        found = {folder: list(filter(is_image_name, names)) for folder, names in files.items()}
+        if others := [name for names in files.values() for name in names if not is_image_name(name)]:
             logs.warning(
                 f"{name}: {len(others)} file(s) not named as images, such as {others[0]}, are left out"
             )
@@ -130,14 +133,14 @@ class ClassFolders(ImageList):
         files = (
             file for file in Path(self.path, folder).rglob("*") if file.is_symlink() or not file.is_dir()
         )
-        return sorted(name for file in files if not _is_hidden(name := str(file.relative_to(self.path))))
+        return sorted(name for file in files if not is_hidden(name := str(file.relative_to(self.path))))
 
 
-def _is_hidden(path: str) -> bool:
+def is_hidden(path: str) -> bool:
     return path.startswith(".") or "/." in path or is_clutter(path)
 
 
-def _is_image_name(text: str) -> bool:
+def is_image_name(text: str) -> bool:
     return text.rpartition(".")[2].lower() in SUFFIXES
 
 
@@ -169,7 +172,7 @@ def _parse(line: str) -> tuple[str, int]:
     path = match[1]
     if path[0] == path[-1] == '"':
         path = ",".join(cells(path, ","))
-    elif (longer := _LINE.fullmatch(path)) and _is_image_name(longer[1]):
+    elif (longer := _LINE.fullmatch(path)) and is_image_name(longer[1]):
         raise BadRecord(f"expected one label after the path, but {line[:200]!r} has more numbers")
     if not (label := float(match[2])).is_integer():
         raise BadRecord(f"its label {match[2]} is not a whole number")
