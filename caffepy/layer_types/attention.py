@@ -1,10 +1,10 @@
 """Products of two blobs: MatMul and Attention."""
 
-from math import sqrt
+from math import prod, sqrt
 
 import numpy as np
 
-from caffepy.layer_types.base import Layer
+from caffepy.layer_types.base import Backward, Layer
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
@@ -43,7 +43,8 @@ def score_scale(param: pb.AttentionParameter, head_width: int) -> float:
 class Attention(Layer):
     """softmax(scale * q k') v for each head, from [N, T, 3 C] to [N, T, C].
 
-    The bottom's last axis holds q, k and v in turn, each of them head by head."""
+    The bottom's last axis holds q, k and v in turn, each of them head by head. Backward computes the
+    T x T weights again, since keeping them would take memory that grows with the square of T."""
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.attention_param, bottoms[0]
@@ -58,7 +59,28 @@ class Attention(Layer):
         return [self.top_shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        by_head = bottoms[0].split(2, self.parts).permute((2, 0, 3, 1, 4))  # [3, N, heads, T, width]
-        q, k, v = (by_head.select(0, index) for index in range(3))
-        weights = t.softmax(t.gemm(q, k.T, alpha=self.scale))
-        return [t.reshape(t.gemm(weights, v).permute((0, 2, 1, 3)), self.top_shape)]
+        t.saved[self].qkv = qkv = t.row_major(self._by_head(bottoms[0]))
+        q, k, v = (qkv.select(0, index) for index in range(3))
+        return [t.reshape(t.gemm(self._weights(t, q, k), v).permute((0, 2, 1, 3)), self.top_shape)]
+
+    def backward(self, t: Trace, b: Backward) -> list[Tensor | None]:
+        q, k, v = (t.saved[self].qkv.select(0, index) for index in range(3))
+        dy = t.row_major(b.dy.split(2, self.parts[1:]).permute((0, 2, 1, 3)))
+        dx = t.like(b.x)
+        dq, dk, dv = (self._by_head(dx).select(0, index) for index in range(3))
+
+        weights = self._weights(t, q, k)
+        t.gemm(weights.T, dy, out=dv)
+        dweights, dscores = t.gemm(dy, v.T), t.like(weights)
+        extent = (prod(weights.shape[:-1]), weights.shape[-1])
+        t.kernel("softmax_backward", extent, y=weights, dy=dweights, dx=dscores)
+        t.gemm(dscores, k, alpha=self.scale, out=dq)
+        t.gemm(dscores.T, q, alpha=self.scale, out=dk)
+        return [dx]
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """A view of shape [3, N, heads, T, width]."""
+        return x.split(2, self.parts).permute((2, 0, 3, 1, 4))
+
+    def _weights(self, t: Trace, q: Tensor, k: Tensor) -> Tensor:
+        return t.softmax(t.gemm(q, k.T, alpha=self.scale))

@@ -61,6 +61,21 @@ def test_the_parts_add_up_to_the_peak(plan):
     assert report["activations_unplanned"] == 2 * 4 * (9 * 16 * 16 * 32 * 32 + 16 + 32 + 1)
 
 
+def test_attention_keeps_no_matrix_of_tokens_for_backward(plan):
+    tokens = 512
+    text = f'layer {{ name: "x" type: "Input" top: "x" input_param {{ shape {{ dim: [1, {tokens}, 2] }} }} }}'
+    for block in range(8):
+        text += f"""
+            layer {{ name: "qkv{block}" type: "InnerProduct" bottom: "x" top: "qkv{block}"
+                     inner_product_param {{ num_output: 6 axis: 2 }} }}
+            layer {{ name: "attention{block}" type: "Attention" bottom: "qkv{block}" top: "x{block}" }}
+            layer {{ name: "sum{block}" type: "Eltwise" bottom: "x" bottom: "x{block}" top: "x" }}"""
+    text += 'layer { name: "loss" type: "Reduction" bottom: "x" top: "loss" loss_weight: 1 }'
+    one_matrix = 4 * tokens**2
+    # One layer's backward needs three: the weights, their gradient and that of the scores.
+    assert 2 * one_matrix < plan(text)["activations"] < 4 * one_matrix
+
+
 def test_inference_needs_only_a_few_blobs_at_a_time(plan):
     assert plan(deep_net(), "--phase", "TEST")["activations"] < 2.1 * MIB
     unshared = plan(deep_net(extra="mem_param { optimize_test: false }"), "--phase", "TEST")
