@@ -1,33 +1,12 @@
-"""Builds the text of a net's prototxt."""
+"""What the checked-in nets need beyond the package's builder."""
 
-from caffepy.schema.wrapping import wrapped
-
-MSRA = 'weight_filler { type: "msra" }'
-XAVIER = 'weight_filler { type: "xavier" }'
-TRAIN, TEST = "include { phase: TRAIN }", "include { phase: TEST }"
+from caffepy.recipes import builder
+from caffepy.recipes.builder import TEST, TRAIN
 
 
-class Net:
-    """Each method adds layers, and gives the name of the resulting blob."""
-
-    conv_filler = MSRA
-    no_decay = "param { decay_mult: 0 }"
-    batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 }"
-
+class Net(builder.Net):
     def __init__(self, name: str) -> None:
-        self.lines = ["# Written by models/generate.py.", f'name: "{name}"', ""]
-
-    def text(self) -> str:
-        return "\n".join(self.lines) + "\n"
-
-    def comment(self, text: str) -> None:
-        self.lines += ["", f"# {text}"]
-
-    def layer(self, name: str, kind: str, bottoms: list[str], tops: list[str], *fields: str) -> str:
-        blobs = [f'bottom: "{blob}"' for blob in bottoms] + [f'top: "{blob}"' for blob in tops]
-        head = [f'layer {{ name: "{name}" type: "{kind}"', *blobs]
-        self.lines += wrapped(head, [field.strip() for field in fields if field])
-        return tops[0]
+        super().__init__(name, "Written by models/generate.py.")
 
     def data(self, phase: str, source: str, batch_size: int, transform: str, more: str = "") -> str:
         shuffle = " shuffle: true" if phase == TRAIN else ""
@@ -36,55 +15,11 @@ class Net:
             "data", "Data", [], ["data", "label"], phase, f"transform_param {{ {transform} }}", fields
         )
 
-    def conv(
-        self,
-        name: str,
-        x: str,
-        channels: int,
-        kernel: int,
-        stride: int = 1,
-        *,
-        pad: int | None = None,
-        group: int = 1,
-        bias: bool = False,
-        filler: str = "",
-    ) -> str:
-        pad = kernel // 2 if pad is None else pad
-        fields = [
-            f"num_output: {channels} kernel_size: {kernel}",
-            f"stride: {stride}" if stride > 1 else "",
-            f"pad: {pad}" if pad else "",
-            f"group: {group}" if group > 1 else "",
-            "" if bias else "bias_term: false",
-            filler or self.conv_filler,
-        ]
-        return self.layer(
-            name, "Convolution", [x], [name], f"convolution_param {{ {' '.join(filter(None, fields))} }}"
-        )
-
-    def norm(self, x: str, top: str = "", *, start_at_zero: bool = False) -> str:
-        """BatchNorm and Scale, in place unless `top` is given."""
-        top = top or x
-        filler = " filler { value: 0 }" if start_at_zero else ""
-        self.layer(f"{top}_bn", "BatchNorm", [x], [top], self.batch_norm_fields)
-        fields = f"{self.no_decay} {self.no_decay} scale_param {{ bias_term: true{filler} }}"
-        return self.layer(f"{top}_scale", "Scale", [top], [top], fields)
-
     def relu(self, x: str) -> str:
         return self.layer(f"{x}_relu", "ReLU", [x], [x])
 
-    def prelu(self, x: str) -> str:
-        return self.layer(f"{x}_prelu", "PReLU", [x], [x], self.no_decay)
-
     def pool(self, name: str, x: str, fields: str) -> str:
         return self.layer(name, "Pooling", [x], [name], f"pooling_param {{ {fields} }}")
-
-    def add(self, name: str, x: str, y: str) -> str:
-        return self.layer(name, "Eltwise", [x, y], [name])
-
-    def dense(self, name: str, x: str, outputs: int, *, bias: bool = True) -> str:
-        fields = f"num_output: {outputs}{'' if bias else ' bias_term: false'} {XAVIER}"
-        return self.layer(name, "InnerProduct", [x], [name], f"inner_product_param {{ {fields} }}")
 
     def classifier(self, x: str, classes: int) -> None:
         self.comment("Classifier")
@@ -102,13 +37,4 @@ class Net:
         self.comment(
             "Margin head, sharded over the ranks. Set num_output to the number of classes in your data."
         )
-        weights = 'bias_term: false weight_filler { type: "gaussian" std: 0.01 }'
-        self.layer(
-            "head",
-            "InnerProductSoftmaxWithLoss",
-            [embedding, "label"],
-            ["loss", "accuracy"],
-            f"inner_product_param {{ num_output: {classes} {weights} }}",
-            f"margin_param {{ {margin} }}",
-            "need_model_parallel: true",
-        )
+        super().margin_head(embedding, classes, margin)

@@ -3,8 +3,9 @@
 They need no data, and use only what BVLC Caffe has. A change here outdates docs/benchmarks.md.
 """
 
+from caffepy.recipes.backbones import projected
 from generator.builder import Net
-from generator.trained import mobile_trunk, projected
+from generator.trained import mobile_trunk
 
 CASIA_PEOPLE = 10572
 

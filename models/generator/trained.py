@@ -1,6 +1,8 @@
 """The nets of models/, which are there to be trained."""
 
-from generator.builder import TEST, TRAIN, XAVIER, Net
+from caffepy.recipes.backbones import inverted_residual, iresnet, iresnet_trunk, projected
+from caffepy.recipes.builder import TEST, TRAIN, XAVIER, gaussian
+from generator.builder import Net
 
 
 def quickstart(net: Net) -> None:
@@ -21,10 +23,6 @@ def lenet(net: Net) -> None:
         x = net.relu(net.conv(f"conv{stage}", x, channels, 5, pad=0, bias=True))
         x = net.pool(f"pool{stage}", x, "pool: MAX kernel_size: 2 stride: 2")
     net.classifier(net.relu(net.dense("hidden", x, 500)), 10)
-
-
-def projected(net: Net, block: str, x: str, channels: int, stride: int) -> str:
-    return net.norm(net.conv(f"{block}_skip", x, channels, 1, stride))
 
 
 def resnet20(net: Net) -> None:
@@ -72,7 +70,7 @@ def resnet50(net: Net) -> None:
 def face20(net: Net) -> None:
     x = net.faces(128)
     # With no BatchNorm, the branches must start small.
-    small = 'weight_filler { type: "gaussian" std: 0.01 }'
+    small = gaussian(0.01)
     for stage, (channels, blocks) in enumerate([(64, 1), (128, 2), (256, 4), (512, 1)], start=1):
         net.comment(f"Stage {stage}")
         x = net.prelu(net.conv(f"down{stage}", x, channels, 3, 2, bias=True, filler=XAVIER))
@@ -85,35 +83,14 @@ def face20(net: Net) -> None:
     net.margin_head(net.norm(net.dense("embedding", x, 512, bias=False)))
 
 
-def iresnet50_trunk(net: Net) -> str:
-    x = net.faces(128)
-    net.comment("Stem")
-    x = net.prelu(net.norm(net.conv("stem", x, 64, 3)))
-    for stage, (channels, blocks) in enumerate([(64, 3), (128, 4), (256, 14), (512, 3)], start=1):
-        net.comment(f"Stage {stage}")
-        for index in range(1, blocks + 1):
-            block, stride = f"res{stage}_{index}", 2 if index == 1 else 1
-            skip = projected(net, block, x, channels, stride) if index == 1 else x
-            x = net.prelu(net.norm(net.conv(f"{block}a", net.norm(x, f"{block}_in"), channels, 3)))
-            x = net.add(block, net.norm(net.conv(f"{block}b", x, channels, 3, stride)), skip)
-    net.comment("Embedding")
-    return net.norm(x, "features")
-
-
 def iresnet50(net: Net) -> None:
-    net.margin_head(net.norm(net.dense("embedding", iresnet50_trunk(net), 512, bias=False)))
+    x = iresnet_trunk(net, net.faces(128), depth=50)
+    net.margin_head(net.norm(net.dense("embedding", x, 512, bias=False)))
 
 
 def arcface_torch(net: Net) -> None:
     """IResNet-50 as insightface's arcface_torch starts it and trains it."""
-    net.no_decay, net.conv_filler = "", 'weight_filler { type: "gaussian" std: 0.1 }'
-    x = iresnet50_trunk(net)
-    bound = f"{(512 * 7 * 7) ** -0.5:.5f}"  # as PyTorch starts a linear layer
-    uniform = f'{{ type: "uniform" min: -{bound} max: {bound} }}'
-    product = f"inner_product_param {{ num_output: 512 weight_filler {uniform} bias_filler {uniform} }}"
-    x = net.layer("embedding", "InnerProduct", [x], ["embedding"], product)
-    net.layer("embedding_bn", "BatchNorm", [x], [x], net.batch_norm_fields)
-    net.layer("embedding_scale", "Scale", [x], [x], "param { lr_mult: 0 } scale_param { bias_term: true }")
+    x = iresnet(net, net.faces(128), depth=50)
     net.margin_head(x, margin="scale: 64 m2: 0.5 straight_through: true")
 
 
@@ -126,12 +103,9 @@ def mobile_trunk(net: Net, x: str) -> str:
     for stage, (expansion, channels, blocks, first_stride) in enumerate(stages, start=1):
         net.comment(f"Stage {stage}")
         for index in range(1, blocks + 1):
-            block, skip = f"block{stage}_{index}", x
-            wide, stride = expansion * inputs, first_stride if index == 1 else 1
-            x = net.prelu(net.norm(net.conv(f"{block}_expand", x, wide, 1)))
-            x = net.prelu(net.norm(net.conv(f"{block}_depthwise", x, wide, 3, stride, group=wide)))
-            x = net.norm(net.conv(f"{block}_project", x, channels, 1))
-            x, inputs = net.add(block, skip, x) if stride == 1 else x, channels
+            stride = first_stride if index == 1 else 1
+            x = inverted_residual(net, f"block{stage}_{index}", x, expansion * inputs, channels, stride)
+            inputs = channels
     net.comment("Embedding")
     x = net.prelu(net.norm(net.conv("features", x, 512, 1)))
     return net.conv("global_depthwise", x, 512, 7, pad=0, group=512)

@@ -1,0 +1,1 @@
+"""Writes the text of nets and solvers."""
