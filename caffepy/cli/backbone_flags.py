@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from caffepy.cli.flags import add_device_flags, comma_list, sample_shape
+from caffepy.cli.flags import add_device_flags, add_set_flag, comma_list, sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
 from caffepy.errors import UserError
 
@@ -23,6 +23,7 @@ def add_backbone_flags(parser: argparse.ArgumentParser) -> None:
         "--blob", required=True, help="the blob at which the net is cut, such as its embedding"
     )
     add_state_flags(parser)
+    add_set_flag(parser)
     add_device_flags(parser)
     group = parser.add_argument_group("preprocessing (by default that of the net's data layer)")
     group.add_argument("--mean", type=_numbers, metavar="V", help="subtracted: one value, or one per channel")
@@ -38,7 +39,9 @@ def backbone_from(args: argparse.Namespace, job: "Job") -> "Backbone":
     from caffepy.net.freezing import read_frozen
     from caffepy.schema import pb
 
-    frozen = read_frozen(args.model, [args.blob], apply_state_flags(args, pb.NetState()))
+    frozen = read_frozen(
+        args.model, [args.blob], apply_state_flags(args, pb.NetState()), settings=args.settings
+    )
     try:
         backbone = Backbone.of(frozen, args.blob, job, args.input_shape)
     except UnknownShape as error:

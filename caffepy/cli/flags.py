@@ -106,6 +106,25 @@ def sample_shape(text: str) -> tuple[int, ...]:
     return tuple(map(positive_int, re.split("[,x]", text)))
 
 
+def setting(text: str) -> str:
+    if "=" not in text[1:]:
+        raise argparse.ArgumentTypeError(f"expected PATH=VALUE, such as base_lr=0.05, not '{text}'")
+    return text
+
+
+def add_set_flag(parser: argparse.ArgumentParser) -> None:
+    """Gives `args.settings`, for `read_net` and `read_solver`."""
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="PATH=VALUE",
+        help="replace a field of the prototxt, or LAYER.FIELD; may be repeated",
+    )
+
+
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
     """Gives `args.cpu` (a bool) and `args.gpu` (None, "all" or a list of ids)."""
     choice = parser.add_mutually_exclusive_group()

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from caffepy.cli.flags import comma_list
+from caffepy.cli.flags import add_set_flag, comma_list
 
 if TYPE_CHECKING:
     from caffepy.devices import DeviceRequest
@@ -35,6 +35,7 @@ def add_solver_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--skip-weights", type=comma_list, default=[], metavar="A,B", help="layers not to take from them"
     )
+    add_set_flag(parser)
 
 
 def solver_from(args: argparse.Namespace) -> "pb.SolverParameter":
@@ -42,7 +43,7 @@ def solver_from(args: argparse.Namespace) -> "pb.SolverParameter":
     from caffepy.schema import read_solver
     from caffepy.text import decoded
 
-    param = read_solver(args.solver)
+    param = read_solver(args.solver, args.settings)
     if args.weights:
         param.weights[:] = map(decoded, args.weights)  # A field holds text, and a file's name need not be.
     param.skip_weights.extend(args.skip_weights)

@@ -1,5 +1,6 @@
 """Runs a teacher over a data set once, and stores its outputs for the SoftTargets layer."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from math import prod
@@ -37,10 +38,17 @@ class Form:
 
 
 def store_soft_targets(
-    model: str, weights: list[str], blob: str, state: pb.NetState, form: Form, path: str, runtime: Runtime
+    model: str,
+    weights: list[str],
+    blob: str,
+    state: pb.NetState,
+    form: Form,
+    path: str,
+    runtime: Runtime,
+    settings: Sequence[str] = (),
 ) -> None:
     """`state.phase` chooses the data layer. The layers after it always run as in TEST."""
-    net = _net_for(model, blob, state, form)
+    net = _net_for(model, blob, state, form, settings)
     with closing(
         Extractor(net, net.state, weights, [_TOP if form.softening else blob], runtime)
     ) as extractor:
@@ -60,8 +68,10 @@ def store_soft_targets(
     logs.info(f"Wrote targets of shape {field.shape} for {provenance.samples:,} samples to {path}")
 
 
-def _net_for(model: str, blob: str, state: pb.NetState, form: Form) -> pb.NetParameter:
-    net = read_frozen(model, [blob], state, data_phase=state.phase).with_sources()
+def _net_for(
+    model: str, blob: str, state: pb.NetState, form: Form, settings: Sequence[str]
+) -> pb.NetParameter:
+    net = read_frozen(model, [blob], state, data_phase=state.phase, settings=settings).with_sources()
     source, *others = filter(is_source, net.layer)
     if others or not issubclass(layer_class(source), SampleLayer):
         raise UserError(f"{model}: blob '{blob}' must be computed from one Data or ImageData layer; add one")

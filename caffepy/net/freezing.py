@@ -107,10 +107,14 @@ def freeze(
 
 
 def read_frozen(
-    path: str, blobs: Collection[str], state: pb.NetState, data_phase: pb.Phase = pb.TEST
+    path: str,
+    blobs: Collection[str],
+    state: pb.NetState,
+    data_phase: pb.Phase = pb.TEST,
+    settings: Sequence[str] = (),
 ) -> FrozenNet:
     """As `freeze`, with the preprocessing that `export` recorded in the file, if it did."""
-    frozen = freeze(read_net(path), blobs, state, path, data_phase)
+    frozen = freeze(read_net(path, settings), blobs, state, path, data_phase)
     if recorded := Preprocessing.from_comment(read_text(path), path):
         # Export records no change where it knew of none.
         return replace(frozen, preprocessing=recorded, knows_preprocessing=recorded.changes_values)

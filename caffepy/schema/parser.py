@@ -41,6 +41,11 @@ def parse(text: str, file_name: str, message: Message) -> None:
     _Parser(text, file_name).read_block(Block(message, "", 1), closer="")
 
 
+def parse_field(text: str, place: str, message: Message) -> None:
+    """Reads one `name: value` that is from no file."""
+    _FieldParser(text, place).read_field(Block(message, "", 1))
+
+
 class _Parser:
     """The schema is not recursive and an unknown field ends the parse, so nesting limits itself."""
 
@@ -172,3 +177,14 @@ class _Parser:
         layers = [block.message for block in self.open_blocks if block.name in ("layer", "layers")]
         layer = f"layer {layers[-1].name[:100]!r}: " if layers and layers[-1].name else ""
         raise UserError(f"{self._place(line)}: {layer}{problem}")
+
+
+class _FieldParser(_Parser):
+    def read_field(self, block: Block) -> None:
+        self.open_blocks.append(block)
+        self._read_field(block)
+        if self.token.kind != "end":
+            self._fail(1, f"{self.token} follows the value; give one value, or a list in brackets.")
+
+    def _place(self, line: int) -> str:
+        return self.file_name

@@ -10,6 +10,7 @@ import argparse
 import json
 
 from caffepy import logs
+from caffepy.cli.flags import add_set_flag
 from caffepy.errors import UserError
 
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="drop: the caches to remove")
     parser.add_argument("--json", action="store_true", help="list: print JSON")
     parser.add_argument("--model", help="warm: a net whose data layers have a cache")
+    add_set_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -25,6 +27,8 @@ def run(args: argparse.Namespace) -> None:
         args.usage_error("drop takes the name of a cache, and the other actions take none")
     if args.action == "warm" and not args.model:
         args.usage_error("warm needs --model")
+    if args.settings and args.action != "warm":
+        args.usage_error("--set goes with warm")
 
     from caffepy import comm
     from caffepy.data.cache import databases
@@ -66,7 +70,7 @@ def _warm(args: argparse.Namespace) -> None:
 
     specs = [
         layer
-        for layer in read_net(args.model).layer
+        for layer in read_net(args.model, args.settings).layer
         if layer.data_param.HasField("cache") or layer.image_data_param.HasField("cache")
     ]
     if not specs:

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from caffepy import logs
-from caffepy.cli.flags import sample_shape
+from caffepy.cli.flags import add_set_flag, sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
 from caffepy.errors import UserError
 
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", metavar="FILE", type=Path, help="a .svg or .dot file")
     parser.add_argument("--phase", type=str.upper, choices=["TRAIN", "TEST"], default="TRAIN")
     add_state_flags(parser)
+    add_set_flag(parser)
     parser.add_argument("--input-shape", type=sample_shape, metavar="C,H,W", help="stands in for absent data")
 
 
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     suffix = args.output.suffix.lower()
     if suffix not in (".svg", ".dot"):
         args.usage_error(f"FILE must end in .svg or .dot, not '{args.output.name}'")
-    net = read_net(args.net)
+    net = read_net(args.net, args.settings)
     net.state.MergeFrom(apply_state_flags(args, pb.NetState(phase=args.phase)))
     layers = filter_net(net, net.state).layer
     if not layers:

@@ -11,7 +11,7 @@ import json
 import re
 from dataclasses import replace
 
-from caffepy.cli.flags import add_device_flags, positive_int, sample_shape
+from caffepy.cli.flags import add_device_flags, add_set_flag, positive_int, sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
 
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ranks", type=positive_int, metavar="N", help="ranks in the job (one for each --gpu id)"
     )
     add_state_flags(parser)
+    add_set_flag(parser)
     add_device_flags(parser)
     parser.add_argument(
         "--card", type=str.lower, metavar="NAME", help="a100, h100 or h200: model a step's time on that GPU"
@@ -56,16 +57,18 @@ def run(args: argparse.Namespace) -> None:
     if args.card and args.cpu:
         args.usage_error("--card plans for a GPU; leave out --cpu")
     card = CARDS.get(args.card)
-    solver = read_solver(args.solver) if args.solver else pb.SolverParameter(net=args.model, momentum=0.9)
     if args.solver:
+        solver = read_solver(args.solver, args.settings)
         check_solver(solver)
+    else:
+        solver = pb.SolverParameter(net_param=read_net(args.model, args.settings), momentum=0.9)
     request = device_request(args.cpu, args.gpu, solver)
     if card:
         request = replace(request, mode="gpu")
     ranks = args.ranks or (len(args.gpu) if isinstance(args.gpu, list) else request.ranks)
     threads = max(1, request.threads * request.ranks // ranks)
     target = planning_target(replace(request, threads=threads))
-    net = read_net(args.model) if args.phase == "TEST" else None
+    net = solver.net_param if args.phase == "TEST" else None
     apply_state_flags(args, net.state if net else solver.train_state)
     plan = DryRun(net or solver, target, ranks, args.input_shape)
     footprint = plan.footprint(checks_run=bool(args.solver))

@@ -12,7 +12,7 @@ import argparse
 from contextlib import closing
 from dataclasses import replace
 
-from caffepy.cli.flags import add_device_flags, comma_list
+from caffepy.cli.flags import add_device_flags, add_set_flag, comma_list
 from caffepy.cli.running import add_state_flags, apply_state_flags
 
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--blobs", type=comma_list, metavar="A,B", help="the blobs to store")
     parser.add_argument("--output", metavar="F.h5", help="the file to write")
     add_state_flags(parser)
+    add_set_flag(parser)
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     add_device_flags(parser)
 
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.schema import pb, read_net
 
     state = apply_state_flags(args, pb.NetState())
-    whole = read_net(args.model)
+    whole = read_net(args.model, args.settings)
     net = with_stored_samples(whole, args.blobs, state, args.model)
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     with closing(Extractor(net, net.state, args.weights, args.blobs, runtime)) as extractor:

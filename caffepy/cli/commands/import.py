@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from caffepy import logs
-from caffepy.cli.flags import add_device_flags, sample_shape
+from caffepy.cli.flags import add_device_flags, add_set_flag, sample_shape
 from caffepy.errors import UserError
 from caffepy.extras import require
 
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", required=True, metavar="NAME", help="writes NAME.caffemodel and, from ONNX, NAME.prototxt"
     )
     parser.add_argument("--model", metavar="NET", help="the prototxt of the iresnet that a state dict is for")
+    add_set_flag(parser)
     parser.add_argument(
         "--shape",
         type=sample_shape,
@@ -52,6 +53,8 @@ def run(args: argparse.Namespace) -> None:
         args.usage_error(f"a {suffix} file holds weights alone; name their net with --model")
     if suffix == ".onnx" and args.model:
         args.usage_error("an ONNX file brings its own net; remove --model")
+    if args.settings and not args.model:
+        args.usage_error("--set changes the net of --model; to change an imported net, edit its prototxt")
     runtime = open_runtime(replace(device_request(args.cpu, args.gpu), precision=Precision.FP32), seed=0)
     if runtime.job.rank > 0:
         return
@@ -60,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         from caffepy.interchange.importing.iresnet import import_iresnet
 
         caffemodel = _unused(f"{name}.caffemodel")
-        import_iresnet(args.source, args.model, caffemodel, runtime.job, args.shape)
+        import_iresnet(args.source, args.model, caffemodel, runtime.job, args.shape, args.settings)
         logs.info(f"Wrote {caffemodel}, with all layers up to the blob 'embedding'")
         return
 

@@ -10,7 +10,7 @@ Example:
 import argparse
 import math
 
-from caffepy.cli.flags import add_device_flags, comma_list, positive_int
+from caffepy.cli.flags import add_device_flags, add_set_flag, comma_list, positive_int
 from caffepy.cli.running import add_state_flags, apply_state_flags
 
 
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--phase", choices=["TRAIN", "TEST"], default="TRAIN", help="whose data layer to read"
     )
     add_state_flags(parser)
+    add_set_flag(parser)
     add_device_flags(parser)
 
 
@@ -44,4 +45,4 @@ def run(args: argparse.Namespace) -> None:
     state.phase = pb.TRAIN if args.phase == "TRAIN" else pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     form = Form(args.top_k, args.temperature)
-    store_soft_targets(args.model, args.weights, args.blob, state, form, args.output, runtime)
+    store_soft_targets(args.model, args.weights, args.blob, state, form, args.output, runtime, args.settings)

@@ -9,7 +9,7 @@ Example:
 import argparse
 from contextlib import closing
 
-from caffepy.cli.flags import add_device_flags, comma_list, positive_int
+from caffepy.cli.flags import add_device_flags, add_set_flag, comma_list, positive_int
 from caffepy.cli.running import add_state_flags, apply_state_flags
 
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     extent.add_argument("--all", action="store_true", help="take every sample exactly once")
     add_device_flags(parser)
     add_state_flags(parser)
+    add_set_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
 
     if not args.weights:
         args.usage_error("--weights needs a file")
-    spec = read_net(args.model)
+    spec = read_net(args.model, args.settings)
     spec.state.phase = pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     net = Net(build_graph(spec, apply_state_flags(args, spec.state), runtime.job)).start(runtime)

@@ -10,7 +10,7 @@ Example:
 import argparse
 from contextlib import closing
 
-from caffepy.cli.flags import add_device_flags, positive_int
+from caffepy.cli.flags import add_device_flags, add_set_flag, positive_int
 from caffepy.cli.running import add_state_flags, apply_state_flags, request_devices
 
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trace", metavar="FILE", help="write a timeline for Perfetto or chrome://tracing")
     add_device_flags(parser)
     add_state_flags(parser)
+    add_set_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -43,7 +44,7 @@ def _time_solver(args: argparse.Namespace) -> None:
 
     if args.phase != "TRAIN":
         args.usage_error("--phase goes with --model; a solver's steps are always in the TRAIN phase")
-    param = read_solver(args.solver)
+    param = read_solver(args.solver, args.settings)
     if args.weights:
         param.weights[:] = [decoded(args.weights)]
     apply_state_flags(args, param.train_state)
@@ -59,7 +60,7 @@ def _time_model(args: argparse.Namespace) -> None:
     from caffepy.runtime.opening import device_request, open_runtime
     from caffepy.schema import pb, read_net
 
-    spec = read_net(args.model)
+    spec = read_net(args.model, args.settings)
     spec.state.phase = pb.TRAIN if args.phase == "TRAIN" else pb.TEST
     runtime = open_runtime(device_request(args.cpu, args.gpu), seed=0)
     with closing(Net(build_graph(spec, apply_state_flags(args, spec.state), runtime.job))) as net:

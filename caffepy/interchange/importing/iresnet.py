@@ -62,8 +62,15 @@ _FAMILIES = [
 ]
 
 
-def import_iresnet(path: Path, prototxt: str, caffemodel: Path, job: Job, sample_shape: Shape | None) -> None:
-    frozen = read_frozen(prototxt, ["embedding"], pb.NetState())
+def import_iresnet(
+    path: Path,
+    prototxt: str,
+    caffemodel: Path,
+    job: Job,
+    sample_shape: Shape | None,
+    settings: Sequence[str] = (),
+) -> None:
+    frozen = read_frozen(prototxt, ["embedding"], pb.NetState(), settings=settings)
     spec = frozen.with_inputs([(1, *(sample_shape or _USUAL_SAMPLE))])
     layers = [
         layer for layer in build_graph(spec, pb.NetState(phase=pb.TEST), job).layers if layer.parameters
