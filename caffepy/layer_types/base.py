@@ -161,6 +161,10 @@ class Layer:
         """Whether it brings samples into the net, so that an Input takes its place for inference."""
         return not spec.bottom
 
+    @classmethod
+    def freeze_statistics(cls, spec: pb.LayerParameter) -> None:
+        """Sets the fields that make it use its stored statistics in training, and leave them unchanged."""
+
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         """Checks the layer's fields, declares its parameters, and gives the shapes of its tops."""
         return [bottoms[0]]

@@ -10,12 +10,17 @@ from caffepy.layer_types.affine import AffineLayer, batch_statistics
 from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.schema import pb
 from caffepy.weights import StoredBlob
 
 
 @register("BatchNorm")
 class BatchNorm(AffineLayer):
     """Gives each channel zero mean and unit variance. A Scale layer usually follows."""
+
+    @classmethod
+    def freeze_statistics(cls, spec: pb.LayerParameter) -> None:
+        spec.batch_norm_param.use_global_stats = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, uses = self.spec.batch_norm_param, self.spec.param

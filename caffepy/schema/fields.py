@@ -6,6 +6,9 @@ from typing import Any
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
+# A solver's fields in iterations, each with its twin in epochs.
+IN_EPOCHS = {"max_iter": "max_epochs", "warmup_iter": "warmup_epochs", "stepvalue": "stepepoch"}
+
 
 @dataclass(frozen=True)
 class Field:

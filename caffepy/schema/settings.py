@@ -8,7 +8,7 @@ from caffepy import logs
 from caffepy.errors import UserError, suggest
 from caffepy.proto import caffe_pb2 as pb
 from caffepy.schema import hints
-from caffepy.schema.fields import Field, fields_of
+from caffepy.schema.fields import IN_EPOCHS, Field, fields_of
 from caffepy.schema.parser import parse_field
 from caffepy.schema.tokens import Token
 from caffepy.text import decoded
@@ -40,6 +40,10 @@ class Setting(NamedTuple):
 
 
 def set_in_solver(solver: pb.SolverParameter, setting: Setting) -> None:
+    for twins in IN_EPOCHS.items():
+        if setting.path in twins:  # Either replaces the other.
+            for field in twins:
+                solver.ClearField(field)  # type: ignore[arg-type]
     _assign(solver, setting.path, setting)
     logs.info(f"Applied {setting}")
 

@@ -2,6 +2,8 @@
 
 from caffepy.errors import UserError
 from caffepy.schema import pb, where
+from caffepy.schema.fields import IN_EPOCHS
+from caffepy.solver.epochs import given_epochs
 from caffepy.solver.training import Training
 
 _COUNTS = ("max_iter", "display", "snapshot", "test_interval", "richness")
@@ -22,6 +24,8 @@ def check_fields(param: pb.SolverParameter) -> None:
         require(getattr(param, field) >= 0, field, "0 or more")
     for field in _NUMBERS:
         require(abs(getattr(param, field)) < float("inf"), field, "a finite number")
+    for field, epochs in given_epochs(param).items():
+        require(all(0 <= count < float("inf") for count in epochs), IN_EPOCHS[field], "finite, and 0 or more")
     require(min(param.test_iter, default=0) >= 0, "test_iter", "a number of batches, or 0 for every sample")
     require(param.comm_timeout >= 1, "comm_timeout", "1 second or more")
     require(param.comm_batch_size > 0, "comm_batch_size", "above 0")

@@ -53,7 +53,7 @@ class RateSchedule:
             case "inv":
                 return _power(1 + param.gamma * iteration, -param.power)
             case "poly":
-                return _power(max(0.0, 1 - iteration / param.max_iter), param.power)
+                return _power(max(0.0, 1 - iteration / max(1, param.max_iter)), param.power)
             case "sigmoid":
                 return 1 / (1 + _power(math.e, -param.gamma * (iteration - param.stepsize)))
             case "cosine":
@@ -86,6 +86,8 @@ def _check(param: pb.SolverParameter) -> None:
         problem = f"lr_policy '{policy}' is unknown" if policy else "lr_policy is not set"
         refuse("lr_policy", f"{problem}; choose one of {', '.join(_POLICIES)}.{suggest(policy, _POLICIES)}")
     for field in _NEEDS.get(policy, ()):
+        if field == "max_iter" and param.max_epochs > 0:
+            continue
         if not (value := getattr(param, field)) > 0:
             refuse(field, f"lr_policy '{policy}' needs {field} above 0, but it is {value:g}")
     if policy == "inv" and param.gamma < 0:

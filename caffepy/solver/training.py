@@ -11,6 +11,8 @@ from caffepy.net import Net
 from caffepy.program import Job, Shape, Tensor
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
+from caffepy.solver.epochs import count_iterations
+from caffepy.solver.patterns import freeze_weights, with_frozen_statistics
 from caffepy.solver.step import Step
 from caffepy.solver.undo import Undo, moved_tensors
 
@@ -28,7 +30,12 @@ class Training:
     ) -> None:
         self.param, self.job = param, job
         spec, state = train_net(param)
-        self.net = Net(build_graph(spec, state, job, batch_size=batch_size, sample_shape=sample_shape))
+        spec = with_frozen_statistics(param, spec)
+        built = build_graph(spec, state, job, batch_size=batch_size, sample_shape=sample_shape)
+        freeze_weights(param, built)
+        if batch_size is None:  # Another is only tried for its memory.
+            count_iterations(param, built)
+        self.net = Net(built)
         self.net.keeps_everything = param.debug_info
         self.graph = self.net.graph
         self.step = Step(param, self.net, shows_diffs=shows_diffs)

@@ -1,7 +1,6 @@
 """The solver types: their history, and the ops that apply them."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from functools import reduce
 from math import sqrt
 from typing import Any
@@ -13,7 +12,8 @@ from caffepy.graph import Graph
 from caffepy.graph.gradients import learned_parameters
 from caffepy.layer_types.parameters import Parameter, Rows
 from caffepy.program import Buffer, Role, Tensor, Trace
-from caffepy.schema import pb, where
+from caffepy.schema import pb
+from caffepy.solver.patterns import chosen_layers
 
 # In the order of the kernel's enum, with the number of history blobs that each keeps per parameter.
 HISTORY_BLOBS = {
@@ -33,7 +33,8 @@ class Updater:
         _check(param)
         self._param = param
         self._job = graph.context.job
-        self._unclipped = _excluded_from_clipping(param, graph)
+        excluded = chosen_layers(param, "clip_exclude", graph)
+        self._unclipped = {parameter.owner for layer in excluded for parameter in layer.parameters}
         self.history_blobs = HISTORY_BLOBS[param.type]
         self.rates = Tensor.allocate("rates", (2,), self._job.target.precision.real, Role.SOLVER_STATE)
         # Frozen parameters have no entry; snapshots hold zeros for them.
@@ -119,18 +120,6 @@ def rule_constants(param: pb.SolverParameter) -> dict[str, float]:
     second = param.rms_decay if param.type == "RMSProp" else param.momentum2 if "Adam" in param.type else 0
     delta = param.delta if "Ada" in param.type or param.type == "RMSProp" else 0
     return {"momentum": param.momentum, "momentum2": second, "delta": delta}
-
-
-def _excluded_from_clipping(param: pb.SolverParameter, graph: Graph) -> set[Parameter]:
-    layers, excluded = [layer for layer in graph.layers if layer.parameters], set[Parameter]()
-    for pattern in param.clip_exclude:
-        matches = [layer for layer in layers if layer.name == pattern or fnmatchcase(layer.name, pattern)]
-        if not matches:
-            remedy = suggest(pattern, [layer.name for layer in layers]) or " Correct or remove it."
-            place = where(param, "clip_exclude") or "solver"
-            raise UserError(f"{place}: clip_exclude '{pattern}' matches no layer with weights.{remedy}")
-        excluded |= {parameter.owner for layer in matches for parameter in layer.parameters}
-    return excluded
 
 
 def _history_like(parameter: Parameter) -> Tensor:

@@ -99,7 +99,12 @@ def statistics_missing(subject: Subject) -> Iterator[Finding]:
         statistics = [each for each in layer.parameters if each.is_statistic]
         uses_stored = statistics and layer.as_affine() and not layer.uses_batch_statistics
         if uses_stored and all(_is_zero(subject, each) for each in statistics):
-            remedy = "load weights that have them" + ", or remove use_global_stats" * bool(subject.train)
+            cause = (
+                "freeze or use_global_stats"
+                if subject.solver and subject.solver.freeze
+                else "use_global_stats"
+            )
+            remedy = "load weights that have them" + f", or remove {cause}" * bool(subject.train)
             problem = "it normalises by stored statistics, and they are all 0, which blows its input up"
             yield about_layer(layer, f"{problem}; {remedy}")
 

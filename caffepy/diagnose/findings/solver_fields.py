@@ -6,6 +6,8 @@ from caffepy.diagnose.findings.finding import Finding, about_field
 from caffepy.diagnose.findings.subject import Subject
 from caffepy.diagnose.findings.watching import FieldPath, changed_fields, watched
 from caffepy.schema import pb
+from caffepy.schema.fields import IN_EPOCHS
+from caffepy.solver.epochs import given_epochs
 from caffepy.solver.rates import RateSchedule
 from caffepy.solver.updates import rule_constants
 
@@ -25,7 +27,7 @@ def unread_solver_fields(subject: Subject) -> Iterator[Finding]:
         choice = f'{chooser} "{getattr(param, chooser)}"'
         for field in filter(unread.__contains__, fields):
             message = f"{field} has no effect with {choice}; remove it, or choose another {chooser}"
-            yield about_field(param, field, message)
+            yield _as_written(param, field, message)
 
 
 def solver_fields_that_need_others(subject: Subject) -> Iterator[Finding]:
@@ -34,7 +36,7 @@ def solver_fields_that_need_others(subject: Subject) -> Iterator[Finding]:
     is_tested = param.test_iter or param.verification
     is_recorded = param.display or is_tested
     needs = {
-        "warmup_start_lr": ("warmup_iter", param.warmup_iter),
+        "warmup_start_lr": ("warmup_iter", param.warmup_iter or param.warmup_epochs),
         "regularization_type": ("weight_decay", param.weight_decay),
         "clip_exclude": ("clip_gradients", param.clip_gradients >= 0),
         "average_loss": ("display", param.display),
@@ -62,8 +64,8 @@ def rate_that_cannot_work(subject: Subject) -> Iterator[Finding]:
     if policy in ("step", "multistep", "exp") and param.gamma > 1:
         yield about_field(param, "gamma", "a gamma above 1 makes the rate grow; set it below 1")
     if policy == "multistep" and steps != sorted(steps):
-        yield about_field(param, "stepvalue", "some stepvalues will act late; put them in rising order")
-    if policy == "multistep" and not steps:
+        yield _as_written(param, "stepvalue", "some stepvalues will act late; put them in rising order")
+    if policy == "multistep" and not (steps or param.stepepoch):
         yield about_field(param, "lr_policy", "the rate never changes; give a stepvalue for each drop")
     if policy in ("poly", "inv") and not param.power:
         yield about_field(param, "lr_policy", "with a power of 0 the rate never changes; set power")
@@ -72,9 +74,9 @@ def rate_that_cannot_work(subject: Subject) -> Iterator[Finding]:
     drops = {"step": ("stepsize", param.stepsize), "multistep": ("stepvalue", min(steps, default=0))}
     if policy in drops and 0 < param.max_iter < drops[policy][1]:
         field = drops[policy][0]
-        yield about_field(param, field, f"the run ends before its rate first drops; lower {field}")
+        yield _as_written(param, field, f"the run ends before its rate first drops; lower {field}")
     if 0 < param.max_iter < param.warmup_iter:
-        yield about_field(param, "warmup_iter", "the run ends before its warm-up does; lower warmup_iter")
+        yield _as_written(param, "warmup_iter", "the run ends before its warm-up does; lower warmup_iter")
 
 
 def update_that_cannot_work(subject: Subject) -> Iterator[Finding]:
@@ -96,6 +98,12 @@ def costly_debugging(subject: Subject) -> Iterator[Finding]:
     if subject.solver and subject.solver.debug_info:
         message = "debug_info keeps every blob, which costs memory and speed; remove it for a long run"
         yield about_field(subject.solver, "debug_info", message)
+
+
+def _as_written(param: pb.SolverParameter, field: str, message: str) -> Finding:
+    """About a field in iterations, or about its twin in epochs if the user gave that."""
+    written = IN_EPOCHS[field] if field in given_epochs(param) else field
+    return about_field(param, written, message.replace(field, written))
 
 
 RULES = (

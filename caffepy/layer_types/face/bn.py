@@ -4,6 +4,7 @@ from caffepy.layer_types.affine import AffineLayer, batch_statistics
 from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.schema import pb
 
 
 @register("BN")
@@ -11,6 +12,10 @@ class BN(AffineLayer):
     """BatchNorm and Scale in one."""
 
     own_fields = ("bn_param",)
+
+    @classmethod
+    def freeze_statistics(cls, spec: pb.LayerParameter) -> None:
+        spec.bn_param.frozen = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.bn_param, (1, (*bottoms[0], 1, 1)[1])
