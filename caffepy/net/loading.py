@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -47,9 +48,11 @@ def load_weights(
     paths: Sequence[StrPath],
     *,
     skip: Collection[str] = (),
+    grow: Collection[str] = (),
     test_graphs: Sequence[Graph] = (),
 ) -> WeightsReport:
-    """Loads caffemodels, of which later ones win, and logs the outcome. Layers in `skip` keep their fill.
+    """Loads caffemodels, of which later ones win, and logs the outcome. Layers in `skip` keep their fill,
+    and those in `grow` keep it in the rows that a file lacks.
 
     Every shape is checked before the first value changes. Each rank reads only its own rows."""
     layers = [layer for layer in graph.layers if layer.parameters]
@@ -64,7 +67,7 @@ def load_weights(
     unused: list[str] = []
     for path in paths:
         stored = read_weights(path)
-        found = match_layers([layer for layer in layers if layer.name not in skip], stored, path)
+        found = match_layers([layer for layer in layers if layer.name not in skip], stored, path, grow)
         if layers and not found:
             raise UserError(
                 f"{path}: none of its layers ({listed(stored, 5)}) matches one of the net's "
@@ -74,6 +77,8 @@ def load_weights(
         unused += [name for name in stored if name not in names and name not in unused]
     for match in matches:
         match.load(runtime)
+        if match.layer.name in grow:
+            _log_growth(match)
 
     fresh = [layer.name for layer in unmatched_layers(layers, matches)]
     report = WeightsReport([name for name in names if name not in fresh], unused, fresh)
@@ -100,7 +105,7 @@ def require_weights(graph: Graph, paths: Sequence[StrPath]) -> list[Match]:
 
 
 def match_layers(
-    layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]], path: StrPath
+    layers: Iterable[Layer], stored: Mapping[str, list[StoredBlob]], path: StrPath, grow: Collection[str] = ()
 ) -> list[Match]:
     matches: dict[tuple[int, str], Match] = {}
     seen: set[Parameter] = set()
@@ -108,7 +113,7 @@ def match_layers(
         key = (id(layer.context), layer.name)  # As in Caffe, a repeated name goes to the net's first.
         if layer.name in stored and key not in matches:
             matches[key] = Match(layer, _adapted(layer, stored[layer.name], path))
-            _check(matches[key], seen, path)
+            _check(matches[key], seen, path, may_grow=layer.name in grow)
         seen.update(parameter.owner for parameter in layer.parameters)
     return list(matches.values())
 
@@ -124,7 +129,8 @@ def unmatched_layers(layers: Iterable[Layer], matches: Sequence[Match]) -> list[
 def load_rows(runtime: Runtime, blob: StoredBlob, parameter: Parameter, tensor: Tensor) -> bool:
     """Sets this rank's rows of a parameter, or of its history. Tells whether they were all finite."""
     own, finite = all_rows(parameter.shape) if parameter.rows is None else parameter.rows, True
-    for rows in row_chunks(own, parameter.shape):
+    stored = _fewer_rows(blob, parameter.shape) or own.stop
+    for rows in row_chunks(range(own.start, min(own.stop, stored)), parameter.shape):
         values = blob.read(rows, parameter.shape)
         part = tensor.narrow(0, rows.start - own.start, len(rows)) if parameter.shape else tensor
         runtime.memory.write(part, values)
@@ -143,19 +149,24 @@ def _adapted(layer: Layer, stored: Sequence[StoredBlob], path: StrPath) -> Seque
     return stored if blobs is stored else [replace(blob, position=i) for i, blob in enumerate(blobs)]
 
 
-def _check(match: Match, earlier: Collection[Parameter], path: StrPath) -> None:
+def _check(match: Match, earlier: Collection[Parameter], path: StrPath, *, may_grow: bool) -> None:
     layer, parameters = match.layer, match.layer.parameters
     given = {blob.position: blob for blob in match.blobs}
     # HDF5 files hold a shared blob at its first user only.
     needed = {position for position, parameter in enumerate(parameters) if parameter.owner not in earlier}
-    if needed <= given.keys() <= set(range(len(parameters))) and all(
-        _fits(blob, parameters[position].shape) for position, blob in given.items()
-    ):
-        return
+    growing = ""
+    if needed <= given.keys() <= set(range(len(parameters))):
+        pairs = [(blob, parameters[position].shape) for position, blob in given.items()]
+        if all(_fits(*pair) for pair in pairs):
+            return
+        if all(_fits(*pair) or _fewer_rows(*pair) for pair in pairs):
+            if may_grow:
+                return
+            growing = f' To keep the stored rows and add new ones, put grow_weights: "{layer.name}" there.'
     raise layer.error(
         f"its blobs have shapes {[parameter.shape for parameter in parameters]}, but those in {path} have "
         f"{[blob.shape for blob in match.blobs]}; make them agree or, to train the layer afresh, rename it "
-        f'or put skip_weights: "{layer.name}" in the solver.'
+        f'or put skip_weights: "{layer.name}" in the solver.{growing}'
     )
 
 
@@ -163,6 +174,19 @@ def _fits(blob: StoredBlob, shape: Shape) -> bool:
     """Forks disagree on whether one value per channel has shape (C), (1, C) or (1, C, 1, 1)."""
     stored, wanted = ([size for size in sizes if size != 1] for sizes in (blob.shape, shape))
     return blob.fits(shape) or (stored == wanted and len(wanted) <= 1 and len(blob.shape) != len(shape))
+
+
+def _fewer_rows(blob: StoredBlob, shape: Shape) -> int:
+    """The blob's rows, if they are the first of a larger blob of this shape, and otherwise 0."""
+    rows = prod(blob.shape) // max(1, prod(shape[1:]))
+    return rows if shape and rows < shape[0] and _fits(blob, (rows, *shape[1:])) else 0
+
+
+def _log_growth(match: Match) -> None:
+    for blob in match.blobs[:1]:
+        shape = match.layer.parameters[blob.position].shape
+        if rows := _fewer_rows(blob, shape):
+            logs.info(f"Layer '{match.layer.name}' grows from {rows:,} stored rows to {shape[0]:,}")
 
 
 def _log_report(report: WeightsReport, paths: Sequence[StrPath], skip: Collection[str]) -> None:

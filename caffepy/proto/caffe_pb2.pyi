@@ -126,7 +126,7 @@ class NetParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., input: _Optional[_Iterable[str]] = ..., input_shape: _Optional[_Iterable[_Union[BlobShape, _Mapping]]] = ..., input_dim: _Optional[_Iterable[int]] = ..., force_backward: _Optional[bool] = ..., state: _Optional[_Union[NetState, _Mapping]] = ..., debug_info: _Optional[bool] = ..., layer: _Optional[_Iterable[_Union[LayerParameter, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[V1LayerParameter, _Mapping]]] = ..., mem_param: _Optional[_Union[MemoryOptimizationParameter, _Mapping]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., disable_pass: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SolverParameter(_message.Message):
-    __slots__ = ("net", "net_param", "train_net", "test_net", "train_net_param", "test_net_param", "train_state", "test_state", "test_iter", "test_interval", "test_compute_loss", "test_initialization", "base_lr", "display", "average_loss", "max_iter", "iter_size", "lr_policy", "gamma", "power", "momentum", "weight_decay", "regularization_type", "stepsize", "stepvalue", "clip_gradients", "snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "solver_mode", "device_id", "random_seed", "type", "delta", "momentum2", "rms_decay", "debug_info", "snapshot_after_train", "solver_type", "layer_wise_reduce", "weights", "comm_mode", "comm_batch_size", "comm_backend", "comm_timeout", "precision", "deterministic", "warmup_iter", "warmup_start_lr", "snapshot_keep", "tensorboard_dir", "metrics_file", "verification", "richness", "force_set_random_seed", "skip_weights", "origin", "clip_exclude", "max_epochs", "warmup_epochs", "stepepoch", "freeze")
+    __slots__ = ("net", "net_param", "train_net", "test_net", "train_net_param", "test_net_param", "train_state", "test_state", "test_iter", "test_interval", "test_compute_loss", "test_initialization", "base_lr", "display", "average_loss", "max_iter", "iter_size", "lr_policy", "gamma", "power", "momentum", "weight_decay", "regularization_type", "stepsize", "stepvalue", "clip_gradients", "snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "solver_mode", "device_id", "random_seed", "type", "delta", "momentum2", "rms_decay", "debug_info", "snapshot_after_train", "solver_type", "layer_wise_reduce", "weights", "comm_mode", "comm_batch_size", "comm_backend", "comm_timeout", "precision", "deterministic", "warmup_iter", "warmup_start_lr", "snapshot_keep", "tensorboard_dir", "metrics_file", "verification", "richness", "force_set_random_seed", "skip_weights", "origin", "clip_exclude", "max_epochs", "warmup_epochs", "stepepoch", "freeze", "grow_weights")
     class SnapshotFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         HDF5: _ClassVar[SolverParameter.SnapshotFormat]
@@ -240,6 +240,7 @@ class SolverParameter(_message.Message):
     WARMUP_EPOCHS_FIELD_NUMBER: _ClassVar[int]
     STEPEPOCH_FIELD_NUMBER: _ClassVar[int]
     FREEZE_FIELD_NUMBER: _ClassVar[int]
+    GROW_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     net: str
     net_param: NetParameter
     train_net: str
@@ -303,7 +304,8 @@ class SolverParameter(_message.Message):
     warmup_epochs: float
     stepepoch: _containers.RepeatedScalarFieldContainer[float]
     freeze: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., test_initialization: _Optional[bool] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., average_loss: _Optional[int] = ..., max_iter: _Optional[int] = ..., iter_size: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., regularization_type: _Optional[str] = ..., stepsize: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[_Iterable[int]] = ..., random_seed: _Optional[int] = ..., type: _Optional[str] = ..., delta: _Optional[float] = ..., momentum2: _Optional[float] = ..., rms_decay: _Optional[float] = ..., debug_info: _Optional[bool] = ..., snapshot_after_train: _Optional[bool] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., comm_mode: _Optional[_Union[SolverParameter.CommMode, str]] = ..., comm_batch_size: _Optional[float] = ..., comm_backend: _Optional[_Union[SolverParameter.CommBackend, str]] = ..., comm_timeout: _Optional[float] = ..., precision: _Optional[_Union[SolverParameter.Precision, str]] = ..., deterministic: _Optional[bool] = ..., warmup_iter: _Optional[int] = ..., warmup_start_lr: _Optional[float] = ..., snapshot_keep: _Optional[int] = ..., tensorboard_dir: _Optional[str] = ..., metrics_file: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[VerificationParameter, _Mapping]]] = ..., richness: _Optional[int] = ..., force_set_random_seed: _Optional[bool] = ..., skip_weights: _Optional[_Iterable[str]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., clip_exclude: _Optional[_Iterable[str]] = ..., max_epochs: _Optional[float] = ..., warmup_epochs: _Optional[float] = ..., stepepoch: _Optional[_Iterable[float]] = ..., freeze: _Optional[_Iterable[str]] = ...) -> None: ...
+    grow_weights: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., test_initialization: _Optional[bool] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., average_loss: _Optional[int] = ..., max_iter: _Optional[int] = ..., iter_size: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., regularization_type: _Optional[str] = ..., stepsize: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[_Iterable[int]] = ..., random_seed: _Optional[int] = ..., type: _Optional[str] = ..., delta: _Optional[float] = ..., momentum2: _Optional[float] = ..., rms_decay: _Optional[float] = ..., debug_info: _Optional[bool] = ..., snapshot_after_train: _Optional[bool] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., comm_mode: _Optional[_Union[SolverParameter.CommMode, str]] = ..., comm_batch_size: _Optional[float] = ..., comm_backend: _Optional[_Union[SolverParameter.CommBackend, str]] = ..., comm_timeout: _Optional[float] = ..., precision: _Optional[_Union[SolverParameter.Precision, str]] = ..., deterministic: _Optional[bool] = ..., warmup_iter: _Optional[int] = ..., warmup_start_lr: _Optional[float] = ..., snapshot_keep: _Optional[int] = ..., tensorboard_dir: _Optional[str] = ..., metrics_file: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[VerificationParameter, _Mapping]]] = ..., richness: _Optional[int] = ..., force_set_random_seed: _Optional[bool] = ..., skip_weights: _Optional[_Iterable[str]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., clip_exclude: _Optional[_Iterable[str]] = ..., max_epochs: _Optional[float] = ..., warmup_epochs: _Optional[float] = ..., stepepoch: _Optional[_Iterable[float]] = ..., freeze: _Optional[_Iterable[str]] = ..., grow_weights: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SolverState(_message.Message):
     __slots__ = ("iter", "learned_net", "history", "current_step", "run", "seal")
@@ -830,7 +832,7 @@ class CropParameter(_message.Message):
     def __init__(self, axis: _Optional[int] = ..., offset: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DataParameter(_message.Message):
-    __slots__ = ("source", "batch_size", "rand_skip", "backend", "scale", "mean_file", "crop_size", "mirror", "force_encoded_color", "prefetch", "shuffle", "new_height", "new_width", "images_per_class", "cache", "shuffle_window", "epoch_size", "skip_bad", "image_field", "label_field", "label_column")
+    __slots__ = ("source", "batch_size", "rand_skip", "backend", "scale", "mean_file", "crop_size", "mirror", "force_encoded_color", "prefetch", "shuffle", "new_height", "new_width", "images_per_class", "cache", "shuffle_window", "epoch_size", "skip_bad", "image_field", "label_field", "label_column", "label_offset")
     class DB(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         LEVELDB: _ClassVar[DataParameter.DB]
@@ -868,6 +870,7 @@ class DataParameter(_message.Message):
     IMAGE_FIELD_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_FIELD_NUMBER: _ClassVar[int]
     LABEL_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    LABEL_OFFSET_FIELD_NUMBER: _ClassVar[int]
     source: str
     batch_size: int
     rand_skip: int
@@ -889,7 +892,8 @@ class DataParameter(_message.Message):
     image_field: str
     label_field: str
     label_column: int
-    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., rand_skip: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., force_encoded_color: _Optional[bool] = ..., prefetch: _Optional[int] = ..., shuffle: _Optional[bool] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., images_per_class: _Optional[int] = ..., cache: _Optional[_Union[CacheParameter, _Mapping]] = ..., shuffle_window: _Optional[int] = ..., epoch_size: _Optional[int] = ..., skip_bad: _Optional[bool] = ..., image_field: _Optional[str] = ..., label_field: _Optional[str] = ..., label_column: _Optional[int] = ...) -> None: ...
+    label_offset: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., rand_skip: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., force_encoded_color: _Optional[bool] = ..., prefetch: _Optional[int] = ..., shuffle: _Optional[bool] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., images_per_class: _Optional[int] = ..., cache: _Optional[_Union[CacheParameter, _Mapping]] = ..., shuffle_window: _Optional[int] = ..., epoch_size: _Optional[int] = ..., skip_bad: _Optional[bool] = ..., image_field: _Optional[str] = ..., label_field: _Optional[str] = ..., label_column: _Optional[int] = ..., label_offset: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DropoutParameter(_message.Message):
     __slots__ = ("dropout_ratio",)
@@ -998,7 +1002,7 @@ class HingeLossParameter(_message.Message):
     def __init__(self, norm: _Optional[_Union[HingeLossParameter.Norm, str]] = ...) -> None: ...
 
 class ImageDataParameter(_message.Message):
-    __slots__ = ("source", "batch_size", "rand_skip", "shuffle", "new_height", "new_width", "is_color", "scale", "mean_file", "crop_size", "mirror", "root_folder", "cache", "images_per_class", "skip_bad")
+    __slots__ = ("source", "batch_size", "rand_skip", "shuffle", "new_height", "new_width", "is_color", "scale", "mean_file", "crop_size", "mirror", "root_folder", "cache", "images_per_class", "skip_bad", "label_offset")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     RAND_SKIP_FIELD_NUMBER: _ClassVar[int]
@@ -1014,6 +1018,7 @@ class ImageDataParameter(_message.Message):
     CACHE_FIELD_NUMBER: _ClassVar[int]
     IMAGES_PER_CLASS_FIELD_NUMBER: _ClassVar[int]
     SKIP_BAD_FIELD_NUMBER: _ClassVar[int]
+    LABEL_OFFSET_FIELD_NUMBER: _ClassVar[int]
     source: str
     batch_size: int
     rand_skip: int
@@ -1029,7 +1034,8 @@ class ImageDataParameter(_message.Message):
     cache: CacheParameter
     images_per_class: int
     skip_bad: bool
-    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., rand_skip: _Optional[int] = ..., shuffle: _Optional[bool] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., is_color: _Optional[bool] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., root_folder: _Optional[str] = ..., cache: _Optional[_Union[CacheParameter, _Mapping]] = ..., images_per_class: _Optional[int] = ..., skip_bad: _Optional[bool] = ...) -> None: ...
+    label_offset: int
+    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., rand_skip: _Optional[int] = ..., shuffle: _Optional[bool] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., is_color: _Optional[bool] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., root_folder: _Optional[str] = ..., cache: _Optional[_Union[CacheParameter, _Mapping]] = ..., images_per_class: _Optional[int] = ..., skip_bad: _Optional[bool] = ..., label_offset: _Optional[int] = ...) -> None: ...
 
 class InfogainLossParameter(_message.Message):
     __slots__ = ("source", "axis")

@@ -151,7 +151,8 @@ class Solver:
         if self.world.size > 1:
             consistency.require_same(consistency.weights_facts(files))
         if files:
-            load_weights(graph, self.runtime, files, skip=self.param.skip_weights, test_graphs=test_graphs)
+            skip, grow = self.param.skip_weights, self.training.growing
+            load_weights(graph, self.runtime, files, skip=skip, grow=grow, test_graphs=test_graphs)
         # Python layers draw their own weights, and unlike processors round fillers differently.
         drawn = test_graphs if resumed and resumed.weights_path else self._graphs
         consistency.take_from_first_rank(self.runtime, (p for each in drawn for p in each.parameters))

@@ -12,7 +12,7 @@ from caffepy.program import Job, Shape, Tensor
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
 from caffepy.solver.epochs import count_iterations
-from caffepy.solver.patterns import freeze_weights, with_frozen_statistics
+from caffepy.solver.patterns import chosen_layers, freeze_weights, with_frozen_statistics
 from caffepy.solver.step import Step
 from caffepy.solver.undo import Undo, moved_tensors
 
@@ -38,6 +38,7 @@ class Training:
         self.net = Net(built)
         self.net.keeps_everything = param.debug_info
         self.graph = self.net.graph
+        self.growing = {layer.name for layer in chosen_layers(param, "grow_weights", built)}
         self.step = Step(param, self.net, shows_diffs=shows_diffs)
         self.verifications = Verifications(param, spec, self.graph)
         self.tests = [self._test_net(spec, state) for spec, state in test_nets(param)]

@@ -19,13 +19,14 @@ from caffepy.data.sources.base import Choices, Shard
 from caffepy.data.sources.changes import checked_after
 from caffepy.data.sources.formats import open_shard
 from caffepy.data.sources.image_list import ImageList
-from caffepy.data.sources.paths import expand
+from caffepy.data.sources.paths import expand_each
 from caffepy.data.store.kept import digest
 from caffepy.errors import UserError
 from caffepy.files import on_disk, open_input
 from caffepy.urls import without_secrets
 
 _BYTES_OF_A_SHARD = 5000  # Its Python objects, measured.
+_HIGHEST_LABEL = 2**31 - 1
 _PACKED = (".gz", ".bz2", ".xz")
 _INDEXING_THREADS = 8  # They mostly wait: for the disk, the network, a decompressor or another rank.
 
@@ -40,12 +41,15 @@ class Dataset:
         opener: Callable[[str], Shard],
         damage: Damage,
         rank: int = 0,
+        label_offsets: Sequence[int] = (),
     ) -> None:
+        """There is one of `label_offsets` for each shard, or none."""
         self.name = name
         self.damage = damage
         self._shard_names = shard_names
         self._open = opener
         self._rank = rank
+        self._label_offsets = list(label_offsets) or [0] * len(shard_names)
         self._shards: list[Shard] = []
         self._starts: list[int] = []
         self._lock = threading.Lock()
@@ -57,20 +61,38 @@ class Dataset:
         choices: Choices | None = None,
         damage: Damage | None = None,
         rank: int = 0,
+        label_offsets: Sequence[int] = (),
     ) -> "Dataset":
+        """There is one of `label_offsets` for each joined source, or one for all, or none."""
+        name, joined = without_secrets(source), expand_each(source)
+        if len(label_offsets) <= 1:
+            label_offsets = list(label_offsets or [0]) * len(joined)
+        if len(label_offsets) != len(joined):
+            raise UserError(
+                f"{name}: there are {len(label_offsets)} label_offset for {len(joined)} source(s) joined by "
+                "',' or '::'; give one for each, or one for all."
+            )
+        shard_names = [shard for shards in joined for shard in shards]
+        offsets = [offset for shards, offset in zip(joined, label_offsets, strict=True) for _ in shards]
         opener = partial(open_shard, backend=backend, choices=choices or Choices())
-        return Dataset(without_secrets(source), expand(source), opener, damage or Damage(), rank)
+        return Dataset(name, shard_names, opener, damage or Damage(), rank, offsets)
 
     @staticmethod
-    def of_images(listing: str, root_folder: str = "", damage: Damage | None = None) -> "Dataset":
+    def of_images(
+        listing: str, root_folder: str = "", damage: Damage | None = None, label_offset: int = 0
+    ) -> "Dataset":
         open_input(listing).close()
         return Dataset.of(
-            ImageList(listing, Path(on_disk(listing)), Choices(root_folder=on_disk(root_folder))), damage
+            ImageList(listing, Path(on_disk(listing)), Choices(root_folder=on_disk(root_folder))),
+            damage,
+            label_offset,
         )
 
     @staticmethod
-    def of(shard: Shard, damage: Damage | None = None) -> "Dataset":
-        return Dataset(shard.name, [shard.name], lambda _: shard, damage or Damage())
+    def of(shard: Shard, damage: Damage | None = None, label_offset: int = 0) -> "Dataset":
+        return Dataset(
+            shard.name, [shard.name], lambda _: shard, damage or Damage(), label_offsets=[label_offset]
+        )
 
     @property
     def shards(self) -> list[Shard]:
@@ -97,7 +119,8 @@ class Dataset:
 
     def read(self, index: int) -> Sample:
         shard, inside = self.locate(index)
-        return shard.read(inside)
+        content, label = shard.read(inside)
+        return Sample(content, _shifted(label, self._label_offset_at(index)))
 
     def place(self, index: int) -> str:
         shard, inside = self.locate(index)
@@ -116,12 +139,12 @@ class Dataset:
 
     def labels(self) -> Array:
         labels = np.empty(len(self))
-        for shard, start in zip(self.shards, self._starts, strict=True):
-            labels[start : start + len(shard)] = shard.labels()
+        for shard, start, offset in zip(self.shards, self._starts, self._label_offsets, strict=True):
+            labels[start : start + len(shard)] = _shifted(shard.labels(), offset)
         return labels
 
     def labels_at(self, indices: Indices) -> list[Label]:
-        return [shard.label(inside) for shard, inside in map(self.locate, indices.tolist())]
+        return list(map(self._label_at, indices.tolist()))
 
     def stamp(self, index: int) -> int:
         shard, inside = self.locate(index)
@@ -129,24 +152,36 @@ class Dataset:
 
     def identity(self) -> str:
         """Stays the same when the files' contents change."""
-        return digest([(os.path.realpath(shard.name), shard.choices) for shard in self.shards])
+        return self._digest([(os.path.realpath(shard.name), shard.choices) for shard in self.shards])
 
     def version(self) -> str:
         """That of the files when they were opened."""
-        return digest([(shard.version, shard.choices) for shard in self.shards])
+        return self._digest([(shard.version, shard.choices) for shard in self.shards])
 
     def first_samples(self, count: int) -> list[Sample]:
         """Those of the first few samples that can be read. Where it can, it leaves the shards unindexed."""
         samples = []
         for read in self._open(self._shard_names[0]).first(count):
             with suppress(BadRecord):
-                samples.append(read())
+                content, label = read()
+                samples.append(Sample(content, _shifted(label, self._label_offsets[0])))
         return samples
 
     def as_in_caffe(self, decoding: Decoding) -> Decoding:
         """Caffe leaves a Datum's photo as stored, whatever its EXIF tag, unless its channels are forced."""
         is_native = decoding.channels is None and self._open(self._shard_names[0]).holds_datums
         return replace(decoding, turns=False) if is_native else decoding
+
+    def _label_at(self, index: int) -> Label:
+        shard, inside = self.locate(index)
+        return _shifted(shard.label(inside), self._label_offset_at(index))
+
+    def _label_offset_at(self, index: int) -> int:
+        return self._label_offsets[bisect.bisect_right(self._starts, index) - 1]
+
+    def _digest(self, facts: list[object]) -> str:
+        """A cache holds labels too, so other offsets make another data set."""
+        return digest([*facts, self._label_offsets] if any(self._label_offsets) else facts)
 
     def _prepare(self) -> list[Shard]:
         def prepare(name: str) -> tuple[Shard, list[str]]:
@@ -182,3 +217,18 @@ class Dataset:
         if not self._starts.pop():
             raise UserError(f"{self.name}: it holds no samples; check the source.")
         return shards
+
+
+def _shifted(label: Label, offset: int) -> Label:
+    """A negative label says that a sample has no class, and so stays as it is."""
+    if not offset:
+        return label
+    if isinstance(label, int | float):
+        highest = shifted = label + offset if label >= 0 else label
+    else:
+        wide = label.astype(np.promote_types(label.dtype, np.int64))
+        shifted = np.where(wide >= 0, wide + offset, wide)
+        highest = shifted.max(initial=0)
+    if highest > _HIGHEST_LABEL:
+        raise UserError(f"label_offset {offset} takes a label past {_HIGHEST_LABEL:,}; lower it.")
+    return shifted

@@ -38,13 +38,18 @@ def is_clutter(path: str) -> bool:
 
 def expand(source: str) -> list[str]:
     """Takes lists (`a,b` or `a::b`), brace ranges, globs and folders of shards. Matches are sorted."""
+    return [shard for shards in expand_each(source) for shard in shards]
+
+
+def expand_each(source: str) -> list[list[str]]:
+    """The shards of each of the sources that `,` or `::` joins."""
     if not source.strip(" \t\n,:{}"):
         raise UserError("the source is empty; name a database, a file or a pattern of shards.")
     if "\0" in source:
         raise UserError("the source holds \\0, which no file name can; write / between folders.")
     if os.path.exists(whole := on_disk(source)):
-        return _shards_at(whole)
-    shards = []
+        return [_shards_at(whole)]
+    joined = []
     for part in _PART.findall(source):
         if part.startswith("pipe:"):  # The command is not shown: it may hold a token.
             raise UserError("a source that starts with pipe: is never run; give the shards' paths or URLs.")
@@ -52,9 +57,12 @@ def expand(source: str) -> list[str]:
             raise UserError(
                 f"{part}: not a kind of address that is read; use a path or {', '.join(_SCHEMES)}."
             )
+        shards = []
         for name in _without_braces(part.strip()):
             shards += [name] if is_url(name) else _matches(os.path.expanduser(name))
-    return shards
+        if shards:
+            joined.append(shards)
+    return joined
 
 
 def _without_braces(pattern: str) -> list[str]:

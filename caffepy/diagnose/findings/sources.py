@@ -39,7 +39,7 @@ def joined_sources_share_labels(subject: Subject) -> Iterator[Finding]:
                 yield about_layer(
                     layer,
                     f"{first} and {second} both have labels from {low:g} to {high:g}, which are trained as "
-                    "the same classes; if they are not the same, number them apart",
+                    "the same classes; if they are not the same, give each source a label_offset",
                 )
                 break
 

@@ -172,7 +172,8 @@ class Data(SampleLayer):
         column = param.label_column if param.HasField("label_column") else None
         labelled = len(self.spec.top) > 1 or param.images_per_class > 0 or column is not None
         choices = Choices(param.image_field, param.label_field, column, labelled=labelled)
-        return Dataset.open(param.source, backend, choices, Damage(param.skip_bad), self.context.job.rank)
+        damage, rank = Damage(param.skip_bad), self.context.job.rank
+        return Dataset.open(param.source, backend, choices, damage, rank, param.label_offset)
 
     def channels(self) -> int | None:
         return forced_channels(self)
@@ -194,7 +195,8 @@ class ImageData(SampleLayer):
         return self.spec.image_data_param
 
     def open_dataset(self) -> Dataset:
-        return Dataset.of_images(self.param.source, self.param.root_folder, Damage(self.param.skip_bad))
+        param = self.param
+        return Dataset.of_images(param.source, param.root_folder, Damage(param.skip_bad), param.label_offset)
 
     def channels(self) -> int | None:
         return 3 if self.param.is_color else 1

@@ -35,6 +35,9 @@ def test_joined_sources_that_share_labels(tmp_path):
     six_classes = product(outputs=6) + loss()
     assert_finds("joined_sources_share_labels data: ...from 0 to 2", data(f"{staff},{guests}") + six_classes)
     assert found(data(f"{staff},{guests}") + CLASSIFIER) == []
+    assert found(data(f"{staff},{guests}", "label_offset: [0, 3]") + six_classes) == []
+    too_close = data(f"{staff},{guests}", "label_offset: [0, 2]") + six_classes
+    assert_finds("joined_sources_share_labels data: ...label_offset", too_close)
     assert found(data(f"{staff},{dataset(tmp_path / 'later', first_label=3)}") + six_classes) == []
     assert found(data(f"{dataset(tmp_path / 'part1')},{dataset(tmp_path / 'part2')}") + six_classes) == []
 
