@@ -10,7 +10,7 @@ from caffepy.graph import Graph
 from caffepy.inference.backbone import Backbone
 from caffepy.inference.embedder import Embedder
 from caffepy.inference.pairs import PairSet, read_pairs
-from caffepy.inference.scores import warn_of_too_few_pairs
+from caffepy.inference.scores import Scores, warn_of_too_few_pairs
 from caffepy.inference.verification import check_photos, host_bytes, verify
 from caffepy.net.freezing import freeze
 from caffepy.runtime import Runtime
@@ -40,6 +40,11 @@ class Verifications:
                 batch_size = min([_LARGEST_BATCH, *sizes])
                 self.embedders[entry.blob] = Embedder(backbone, job, batch_size, weights_from=graph)
 
+    def metrics(self) -> list[str]:
+        """The scope and name of each score that `run` may give."""
+        names = Scores.scalar_names()
+        return [f"verification/{_name(entry)}/{name}" for entry in self._entries for name in names]
+
     def open(self, runtime: Runtime) -> None:
         """Reads and checks the sets, before any training could be lost to a bad one."""
         for embedder in self.embedders.values():
@@ -65,7 +70,7 @@ class Verifications:
         A set that fails is left out, with one warning: it is not worth the run."""
         results = {}
         for entry, pairs in self._sets:
-            name = entry.name or Path(entry.pairs).stem
+            name = _name(entry)
             try:
                 scores = verify(self.embedders[entry.blob], pairs, guard)
             except Exception as error:
@@ -84,3 +89,7 @@ class Verifications:
     @cached_property
     def _sets(self) -> list[tuple[pb.VerificationParameter, PairSet]]:
         return [(entry, read_pairs(entry.pairs, entry.images)) for entry in self._entries]
+
+
+def _name(entry: pb.VerificationParameter) -> str:
+    return entry.name or Path(entry.pairs).stem

@@ -38,6 +38,12 @@ class Scores:
     def as_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("accuracy", "std", "threshold", "auc", "tar_at_far")}
 
+    @staticmethod
+    def scalar_names() -> list[str]:
+        """Those that `as_scalars` gives for a set with pairs of both kinds."""
+        tars = {f"{rate:g}": 0.0 for rate in FALSE_ACCEPT_RATES}
+        return list(Scores(0, 0, 0, auc=0, tar_at_far=tars).as_scalars())
+
     def as_scalars(self) -> dict[str, float]:
         auc = {} if self.auc is None else {"auc": self.auc}
         tars = {f"tar_at_far_{rate}": tar for rate, tar in self.tar_at_far.items()}

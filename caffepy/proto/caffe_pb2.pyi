@@ -126,7 +126,7 @@ class NetParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., input: _Optional[_Iterable[str]] = ..., input_shape: _Optional[_Iterable[_Union[BlobShape, _Mapping]]] = ..., input_dim: _Optional[_Iterable[int]] = ..., force_backward: _Optional[bool] = ..., state: _Optional[_Union[NetState, _Mapping]] = ..., debug_info: _Optional[bool] = ..., layer: _Optional[_Iterable[_Union[LayerParameter, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[V1LayerParameter, _Mapping]]] = ..., mem_param: _Optional[_Union[MemoryOptimizationParameter, _Mapping]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., disable_pass: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SolverParameter(_message.Message):
-    __slots__ = ("net", "net_param", "train_net", "test_net", "train_net_param", "test_net_param", "train_state", "test_state", "test_iter", "test_interval", "test_compute_loss", "test_initialization", "base_lr", "display", "average_loss", "max_iter", "iter_size", "lr_policy", "gamma", "power", "momentum", "weight_decay", "regularization_type", "stepsize", "stepvalue", "clip_gradients", "snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "solver_mode", "device_id", "random_seed", "type", "delta", "momentum2", "rms_decay", "debug_info", "snapshot_after_train", "solver_type", "layer_wise_reduce", "weights", "comm_mode", "comm_batch_size", "comm_backend", "comm_timeout", "precision", "deterministic", "warmup_iter", "warmup_start_lr", "snapshot_keep", "tensorboard_dir", "metrics_file", "verification", "richness", "force_set_random_seed", "skip_weights", "origin", "clip_exclude", "max_epochs", "warmup_epochs", "stepepoch", "freeze", "grow_weights")
+    __slots__ = ("net", "net_param", "train_net", "test_net", "train_net_param", "test_net_param", "train_state", "test_state", "test_iter", "test_interval", "test_compute_loss", "test_initialization", "base_lr", "display", "average_loss", "max_iter", "iter_size", "lr_policy", "gamma", "power", "momentum", "weight_decay", "regularization_type", "stepsize", "stepvalue", "clip_gradients", "snapshot", "snapshot_prefix", "snapshot_diff", "snapshot_format", "solver_mode", "device_id", "random_seed", "type", "delta", "momentum2", "rms_decay", "debug_info", "snapshot_after_train", "solver_type", "layer_wise_reduce", "weights", "comm_mode", "comm_batch_size", "comm_backend", "comm_timeout", "precision", "deterministic", "warmup_iter", "warmup_start_lr", "snapshot_keep", "tensorboard_dir", "metrics_file", "verification", "richness", "force_set_random_seed", "skip_weights", "origin", "clip_exclude", "max_epochs", "warmup_epochs", "stepepoch", "freeze", "grow_weights", "snapshot_best")
     class SnapshotFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         HDF5: _ClassVar[SolverParameter.SnapshotFormat]
@@ -241,6 +241,7 @@ class SolverParameter(_message.Message):
     STEPEPOCH_FIELD_NUMBER: _ClassVar[int]
     FREEZE_FIELD_NUMBER: _ClassVar[int]
     GROW_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_BEST_FIELD_NUMBER: _ClassVar[int]
     net: str
     net_param: NetParameter
     train_net: str
@@ -305,7 +306,8 @@ class SolverParameter(_message.Message):
     stepepoch: _containers.RepeatedScalarFieldContainer[float]
     freeze: _containers.RepeatedScalarFieldContainer[str]
     grow_weights: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., test_initialization: _Optional[bool] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., average_loss: _Optional[int] = ..., max_iter: _Optional[int] = ..., iter_size: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., regularization_type: _Optional[str] = ..., stepsize: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[_Iterable[int]] = ..., random_seed: _Optional[int] = ..., type: _Optional[str] = ..., delta: _Optional[float] = ..., momentum2: _Optional[float] = ..., rms_decay: _Optional[float] = ..., debug_info: _Optional[bool] = ..., snapshot_after_train: _Optional[bool] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., comm_mode: _Optional[_Union[SolverParameter.CommMode, str]] = ..., comm_batch_size: _Optional[float] = ..., comm_backend: _Optional[_Union[SolverParameter.CommBackend, str]] = ..., comm_timeout: _Optional[float] = ..., precision: _Optional[_Union[SolverParameter.Precision, str]] = ..., deterministic: _Optional[bool] = ..., warmup_iter: _Optional[int] = ..., warmup_start_lr: _Optional[float] = ..., snapshot_keep: _Optional[int] = ..., tensorboard_dir: _Optional[str] = ..., metrics_file: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[VerificationParameter, _Mapping]]] = ..., richness: _Optional[int] = ..., force_set_random_seed: _Optional[bool] = ..., skip_weights: _Optional[_Iterable[str]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., clip_exclude: _Optional[_Iterable[str]] = ..., max_epochs: _Optional[float] = ..., warmup_epochs: _Optional[float] = ..., stepepoch: _Optional[_Iterable[float]] = ..., freeze: _Optional[_Iterable[str]] = ..., grow_weights: _Optional[_Iterable[str]] = ...) -> None: ...
+    snapshot_best: str
+    def __init__(self, net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., test_initialization: _Optional[bool] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., average_loss: _Optional[int] = ..., max_iter: _Optional[int] = ..., iter_size: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., regularization_type: _Optional[str] = ..., stepsize: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[_Iterable[int]] = ..., random_seed: _Optional[int] = ..., type: _Optional[str] = ..., delta: _Optional[float] = ..., momentum2: _Optional[float] = ..., rms_decay: _Optional[float] = ..., debug_info: _Optional[bool] = ..., snapshot_after_train: _Optional[bool] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., comm_mode: _Optional[_Union[SolverParameter.CommMode, str]] = ..., comm_batch_size: _Optional[float] = ..., comm_backend: _Optional[_Union[SolverParameter.CommBackend, str]] = ..., comm_timeout: _Optional[float] = ..., precision: _Optional[_Union[SolverParameter.Precision, str]] = ..., deterministic: _Optional[bool] = ..., warmup_iter: _Optional[int] = ..., warmup_start_lr: _Optional[float] = ..., snapshot_keep: _Optional[int] = ..., tensorboard_dir: _Optional[str] = ..., metrics_file: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[VerificationParameter, _Mapping]]] = ..., richness: _Optional[int] = ..., force_set_random_seed: _Optional[bool] = ..., skip_weights: _Optional[_Iterable[str]] = ..., origin: _Optional[_Iterable[_Union[FieldOrigin, _Mapping]]] = ..., clip_exclude: _Optional[_Iterable[str]] = ..., max_epochs: _Optional[float] = ..., warmup_epochs: _Optional[float] = ..., stepepoch: _Optional[_Iterable[float]] = ..., freeze: _Optional[_Iterable[str]] = ..., grow_weights: _Optional[_Iterable[str]] = ..., snapshot_best: _Optional[str] = ...) -> None: ...
 
 class SolverState(_message.Message):
     __slots__ = ("iter", "learned_net", "history", "current_step", "run", "seal")
@@ -2070,7 +2072,7 @@ class FieldOrigin(_message.Message):
     def __init__(self, field: _Optional[str] = ..., place: _Optional[str] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss", "ranks", "exact_sample_rates")
+    __slots__ = ("format_version", "seed", "solver_type", "layer", "recent_loss", "ranks", "exact_sample_rates", "best")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -2078,6 +2080,7 @@ class RunState(_message.Message):
     RECENT_LOSS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     EXACT_SAMPLE_RATES_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     seed: int
     solver_type: str
@@ -2085,7 +2088,18 @@ class RunState(_message.Message):
     recent_loss: _containers.RepeatedScalarFieldContainer[float]
     ranks: int
     exact_sample_rates: bool
-    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ..., ranks: _Optional[int] = ..., exact_sample_rates: _Optional[bool] = ...) -> None: ...
+    best: BestScore
+    def __init__(self, format_version: _Optional[int] = ..., seed: _Optional[int] = ..., solver_type: _Optional[str] = ..., layer: _Optional[_Iterable[_Union[LayerState, _Mapping]]] = ..., recent_loss: _Optional[_Iterable[float]] = ..., ranks: _Optional[int] = ..., exact_sample_rates: _Optional[bool] = ..., best: _Optional[_Union[BestScore, _Mapping]] = ...) -> None: ...
+
+class BestScore(_message.Message):
+    __slots__ = ("metric", "value", "iter")
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    ITER_FIELD_NUMBER: _ClassVar[int]
+    metric: str
+    value: float
+    iter: int
+    def __init__(self, metric: _Optional[str] = ..., value: _Optional[float] = ..., iter: _Optional[int] = ...) -> None: ...
 
 class LayerState(_message.Message):
     __slots__ = ("net", "name", "position", "length", "array")

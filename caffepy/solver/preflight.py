@@ -49,7 +49,7 @@ def check_side_outputs(param: pb.SolverParameter) -> None:
 
 def check_outputs(training: Training, *, has_files: bool = True) -> None:
     param = training.param
-    if param.snapshot_after_train or 0 < param.snapshot <= param.max_iter:
+    if param.snapshot_after_train or param.snapshot_best or 0 < param.snapshot <= param.max_iter:
         (check_snapshots if has_files else check_snapshot_names)(training)
     if has_files:
         check_side_outputs(param)

@@ -41,15 +41,17 @@ class Saver:
             except UserError as error:
                 logs.warning(f"The first snapshot will fail: {error}")
 
-    def save(self, *, prunes: bool = True) -> None:
+    def save(self, *, prunes: bool = True, is_best: bool = False) -> None:
         stepper, iteration = self._stepper, self._stepper.iteration
         if stepper.damage:
             raise UserError(f"no snapshot is saved, since {stepper.damage}; resume from an earlier one")
         stepper.check()
         self._world.activity.task = "saving a snapshot"
         rate_step = stepper.schedule.steps_passed(iteration - 1)
-        self._snapshots.save(iteration, rate_step, stepper.losses.before(iteration), prunes=prunes)
-        self._saved_at = iteration
+        losses = stepper.losses.before(iteration)
+        self._snapshots.save(iteration, rate_step, losses, prunes=prunes, is_best=is_best)
+        if not is_best:  # which `--snapshot auto` does not find
+            self._saved_at = iteration
 
     def save_unless_saved(self, *, prunes: bool = True) -> None:
         """Returns once it is on disk."""

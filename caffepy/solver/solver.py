@@ -16,6 +16,7 @@ from caffepy.runtime.opening import open_runtime
 from caffepy.schema import pb
 from caffepy.signals import Requests, Stopped
 from caffepy.solver import advice, consistency, preflight
+from caffepy.solver.best import scope_of_test
 from caffepy.solver.debugging import debug_lines
 from caffepy.solver.display import output_lines, scalars
 from caffepy.solver.memory import check_memory
@@ -91,7 +92,8 @@ class Solver:
         param = self.param
         if param.max_iter == 0:  # Not said at the start, since `step` needs no max_iter.
             logs.warning(advice.about(param, "max_iter", "max_iter is 0, so nothing will be trained."))
-        if (snapshots := self._times_due(param.snapshot, param.max_iter)) or param.snapshot_after_train:
+        snapshots = self._times_due(param.snapshot, param.max_iter)
+        if snapshots or param.snapshot_after_train or param.snapshot_best:
             self._saver.prepare(max(snapshots, 1))
         on_first_rank(self.world, lambda: preflight.check_side_outputs(param))
 
@@ -111,23 +113,24 @@ class Solver:
 
     def step(self, count: int = 1) -> bool:
         """Makes `count` updates, whatever `max_iter` is. False if a stop was requested first."""
-        if self.param.snapshot > 0:
+        if self.param.snapshot > 0 or self.param.snapshot_best:
             self._saver.foresee(self._times_due(self.param.snapshot, self.iteration + count))
         with logs.never_blocking():
             return self._saver.run(partial(self._take_steps, count), saves=self.param.snapshot > 0)
 
-    def test(self) -> None:
-        """Runs every test net and evaluation. If that is cut short, it has changed nothing."""
+    def test(self, last_step: Checkpoint | None = None) -> None:
+        """Runs every test net and evaluation. If that is cut short, it has changed nothing.
+
+        `last_step` is the state that the last step left, if a pass has moved it since."""
         self.stepper.check()
         self.world.activity.task, self.world.activity.iteration = "testing", self.iteration
         statistics = [parameter for parameter in self.training.graph.parameters if parameter.is_statistic]
         consistency.take_from_first_rank(self.runtime, statistics)
         with self._checkpoint() as before:
-            for number, tester in enumerate(self.testers):
-                self._run_test(number, tester)
-            for scope, values in self.training.verifications.run(self.iteration, self._guard).items():
-                self._record(self.iteration, scope, values)
+            metrics = self._measure()
         self._saver.before_test = (self.iteration, before)
+        if self.training.best.is_beaten_by(self.iteration, metrics):
+            self._save_best(last_step or before)
         # The ranks had other test batches, and must not go on to train with other statistics.
         moved = self.training.moved_by_tests
         consistency.take_from_first_rank(self.runtime, [each for each in statistics if each.data in moved])
@@ -207,7 +210,22 @@ class Solver:
         if stop:
             self._guard.raise_on_all(Stopped())
 
-    def _run_test(self, number: int, tester: Tester) -> None:
+    def _measure(self) -> dict[str, float]:
+        """Each value of the tests and verifications, as "scope/name"."""
+        scopes = {scope_of_test(n): self._run_test(n, tester) for n, tester in enumerate(self.testers)}
+        for scope, values in self.training.verifications.run(self.iteration, self._guard).items():
+            self._record(self.iteration, scope, values)
+            scopes[scope] = values
+        return {f"{scope}/{name}": values[name] for scope, values in scopes.items() for name in values}
+
+    def _save_best(self, last_step: Checkpoint) -> None:
+        """Like any snapshot, it holds the state before its iteration's test, which a resumed run repeats."""
+        with self._checkpoint() as now:
+            last_step.restore()
+            self._saver.save(is_best=True)
+        now.restore()
+
+    def _run_test(self, number: int, tester: Tester) -> dict[str, float]:
         param, iteration = self.param, self.iteration
         # Worked out, not counted, so that a resumed run tests the same batches.
         earlier_tests = max(0, iteration // max(param.test_interval, 1) - (not param.test_initialization))
@@ -221,7 +239,9 @@ class Solver:
             logs.info(f"Test loss: {loss:g}")
         for line in output_lines("Test", tester.graph, outputs):
             logs.info(line)
-        self._record(iteration, f"test{number or ''}", scalars(outputs))
+        values = scalars(outputs)
+        self._record(iteration, scope_of_test(number), values)
+        return values
 
     def _checkpoint(self) -> Checkpoint:
         moved = self.training.moved_by_steps | self.training.moved_by_tests
@@ -259,12 +279,12 @@ class Solver:
             logs.info("\n".join(debug_lines(self.training.net, self.training.step.layout.gradients)))
 
     def _conclude(self) -> None:
-        with self._checkpoint():
+        with self._checkpoint() as last_step:
             if self._is_due(self.param.display):
                 loss = self.stepper.losses.smoothed(self.iteration, self.stepper.forward())
                 logs.info(f"Iteration {self.iteration}, loss = {loss:g}")
             if self._is_due(self.param.test_interval):
-                self.test()
+                self.test(last_step)
 
     def _record(self, iteration: int, scope: str, values: dict[str, float]) -> None:
         if self._monitor:

@@ -11,6 +11,7 @@ from caffepy.net import Net
 from caffepy.program import Job, Shape, Tensor
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
+from caffepy.solver.best import BestSoFar
 from caffepy.solver.epochs import count_iterations
 from caffepy.solver.patterns import chosen_layers, freeze_weights, with_frozen_statistics
 from caffepy.solver.step import Step
@@ -42,6 +43,7 @@ class Training:
         self.step = Step(param, self.net, shows_diffs=shows_diffs)
         self.verifications = Verifications(param, spec, self.graph)
         self.tests = [self._test_net(spec, state) for spec, state in test_nets(param)]
+        self.best = BestSoFar(param, [test.graph for test in self.tests], self.verifications.metrics())
 
     @cached_property
     def moved_by_steps(self) -> dict[Tensor, Layer]:

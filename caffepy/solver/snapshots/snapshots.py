@@ -47,6 +47,8 @@ class Snapshots:
         writer = self._writer = SnapshotWriter(
             SnapshotFolder.of(self._param), self._param.snapshot_keep, world
         )
+        best_folder = replace(writer.folder, prefix=f"{writer.folder.prefix}_best")
+        self._best_writer = SnapshotWriter(best_folder, 1, world)
         self.poll, self.finish, self.wait = writer.poll, writer.finish, writer.wait
 
     def prepare(self, iteration: int, count: int) -> None:
@@ -61,17 +63,32 @@ class Snapshots:
                 "To carry on from the newest snapshot, pass --snapshot auto."
             )
 
-    def save(self, iteration: int, current_step: int, losses: list[float], *, prunes: bool = True) -> None:
-        """Training may go on at once; the files appear when they are on disk. `wait` waits for that."""
+    def save(
+        self,
+        iteration: int,
+        current_step: int,
+        losses: list[float],
+        *,
+        prunes: bool = True,
+        is_best: bool = False,
+    ) -> None:
+        """Training may go on at once; the files appear when they are on disk. `wait` waits for that.
+
+        The best one replaces the earlier best, and is on disk before any other snapshot can tell of it."""
         self._runtime.check_errors()
         run = pb.RunState(
             format_version=FORMAT_VERSION, seed=self._runtime.job.seed, solver_type=self._param.type
         )
         run.exact_sample_rates = not self._runtime.job.rounds_sample_rates
+        if self._param.snapshot_best:
+            run.best.CopyFrom(self._training.best.record)
         state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
         state.run.recent_loss.extend(losses)
         layer_state.capture(self._training, self._runtime, state.run)
-        self._writer.write(state, self._graph.spec, *self._payloads(), prunes=prunes)
+        writer = self._best_writer if is_best else self._writer
+        writer.write(state, self._graph.spec, *self._payloads(), prunes=prunes)
+        if is_best:
+            writer.wait()
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, history, seed and layer state. The caller sets the iteration and the losses."""
@@ -90,6 +107,7 @@ class Snapshots:
             if tensor:
                 load_rows(self._runtime, blob, parameter, tensor)
 
+        self._training.best.restore(snapshot.state.run.best)
         if self._runtime.job.rounds_sample_rates != rounds_sample_rates(snapshot):
             self._runtime.job.rounds_sample_rates = rounds_sample_rates(snapshot)
             self._training.step.forget_programs()
