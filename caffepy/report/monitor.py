@@ -7,7 +7,7 @@ from functools import partial
 
 from caffepy import logs
 from caffepy.report.metrics import Entry, MetricsFile, TensorBoard
-from caffepy.report.progress import ProgressBar, on_terminal
+from caffepy.report.progress import ProgressBar, ProgressLines, on_terminal
 from caffepy.schema import pb
 from caffepy.side_output import SideOutput
 
@@ -15,7 +15,7 @@ _SECONDS_TO_FINISH = 5.0
 
 
 class Monitor(ExitStack):
-    """The progress bar, `metrics_file` and `tensorboard_dir` of one run. Only the first rank has one."""
+    """The progress, `metrics_file` and `tensorboard_dir` of one run. Only the first rank has one."""
 
     def __init__(self, solver: pb.SolverParameter, start_iteration: int, images_per_step: int) -> None:
         super().__init__()
@@ -28,15 +28,16 @@ class Monitor(ExitStack):
             for field, writer in writers.items()
             if (path := getattr(solver, field))
         ]
-        self._bar = None
+        self._progress: ProgressBar | ProgressLines
         if on_terminal():
             bar = ProgressBar(start_iteration, solver.max_iter, images_per_step)
-            self._bar = self.enter_context(closing(bar))
+            self._progress = self.enter_context(closing(bar))
+        else:
+            self._progress = ProgressLines(solver.max_iter, images_per_step)
 
     def step(self, iteration: int, loss: float | None, data_wait: float) -> None:
         """Notes that `iteration` updates are done, with `data_wait` seconds spent waiting for data so far."""
-        if self._bar:
-            self._bar.update(iteration, loss, data_wait)
+        self._progress.update(iteration, loss, data_wait)
 
     def record(self, iteration: int, scope: str, values: Mapping[str, float]) -> None:
         """Keeps displayed values. The scope is "train", "test" or "verification/<name>"."""

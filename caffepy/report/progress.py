@@ -1,4 +1,4 @@
-"""The progress bar under the log."""
+"""How far a run has come: a bar under the log on a terminal, and elsewhere a line in the log."""
 
 import sys
 from collections import deque
@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from caffepy import logs
 
-_REDRAW_SECONDS = 0.25
-_WINDOW = 120  # Redraws over which the speed is taken: half a minute or more.
+_SECONDS_BETWEEN_MOMENTS = 0.25
+_WINDOW = 120  # Moments over which the speed is taken: half a minute or more.
+_SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 10, 60
 
 
 class _Moment(NamedTuple):
@@ -22,6 +23,42 @@ def on_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
 
 
+class _Pace:
+    def __init__(self, max_iter: int, images_per_step: int) -> None:
+        self._max_iter, self._images_per_step = max_iter, images_per_step
+        self._moments: deque[_Moment] = deque(maxlen=_WINDOW)
+
+    def measure(self, iteration: int, data_wait: float) -> list[str] | None:
+        """The speed, the wait and the time left, once they are known. None if it has just been asked."""
+        now = _Moment(monotonic(), iteration, data_wait)
+        if self._moments and now.time - self._moments[-1].time < _SECONDS_BETWEEN_MOMENTS:
+            return None
+        self._moments.append(now)
+        then = self._moments[0]
+        if now.iteration == then.iteration:
+            return []
+        seconds = now.time - then.time
+        steps_per_second = (now.iteration - then.iteration) / seconds
+        return [
+            f"{steps_per_second * self._images_per_step:,.0f} images/s",
+            f"data wait {(now.data_wait - then.data_wait) / seconds:.0%}",
+            f"{timedelta(seconds=round((self._max_iter - iteration) / steps_per_second))} left",
+        ]
+
+
+class ProgressLines:
+    """For a pipe, as mpirun gives its ranks, or a file. Caffe's log parsers find no word of theirs here."""
+
+    def __init__(self, max_iter: int, images_per_step: int) -> None:
+        self._max_iter, self._pace = max_iter, _Pace(max_iter, images_per_step)
+        self._due = monotonic() + _SECONDS_TO_FIRST_LINE
+
+    def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
+        if (pace := self._pace.measure(iteration, data_wait)) and (now := monotonic()) >= self._due:
+            self._due = now + _SECONDS_BETWEEN_LINES
+            logs.info(f"Progress: {iteration}/{self._max_iter}, {', '.join(pace)}")
+
+
 class ProgressBar:
     """Drawn a few times a second. Log lines scroll above it."""
 
@@ -29,10 +66,8 @@ class ProgressBar:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
-        self._max_iter = max_iter
-        self._images_per_step = images_per_step
+        self._pace = _Pace(max_iter, images_per_step)
         self._loss: float | None = None
-        self._moments: deque[_Moment] = deque(maxlen=_WINDOW)
         self._progress = Progress(
             BarColumn(bar_width=None),
             TextColumn("{task.completed}/{task.total}  {task.description}"),
@@ -49,20 +84,9 @@ class ProgressBar:
 
     def update(self, iteration: int, loss: float | None, data_wait: float) -> None:
         self._loss = self._loss if loss is None else loss
-        now = _Moment(monotonic(), iteration, data_wait)
-        if self._moments and now.time - self._moments[-1].time < _REDRAW_SECONDS:
+        if (pace := self._pace.measure(iteration, data_wait)) is None:
             return
-        self._moments.append(now)
-        parts = [] if self._loss is None else [f"loss {self._loss:.4g}"]
-        then = self._moments[0]
-        if now.iteration > then.iteration:
-            seconds = now.time - then.time
-            steps_per_second = (now.iteration - then.iteration) / seconds
-            parts += [
-                f"{steps_per_second * self._images_per_step:,.0f} images/s",
-                f"data wait {(now.data_wait - then.data_wait) / seconds:.0%}",
-                f"{timedelta(seconds=round((self._max_iter - iteration) / steps_per_second))} left",
-            ]
+        parts = pace if self._loss is None else [f"loss {self._loss:.4g}", *pace]
         text = "  ".join(parts)
         logs.show(
             lambda: self._progress.update(self._task, completed=iteration, description=text, refresh=True)

@@ -10,6 +10,7 @@ from tensorboardX.proto.event_pb2 import Event
 from caffepy.report import Monitor, progress
 from caffepy.report.curves import read_curves
 from caffepy.schema import pb
+from tests.support.training import messages
 
 ODD_NAME = 'top-1 "$a$" <b>\n'
 
@@ -70,3 +71,15 @@ def test_the_bar_shows_on_a_terminal_only(monkeypatch, terminal):
     shown = re.sub(r"\x1b\[[?\d;]*\w", "", screen.getvalue())
     assert "[bold]a log line\n" in shown
     assert ("101/1000  loss 0.25  3,200 images/s  data wait 25%  0:00:18 left" in shown) == terminal
+
+
+def test_a_pipe_gets_the_time_left_once_a_minute(monkeypatch, capsys):
+    seconds = 0
+    monkeypatch.setattr(progress, "monotonic", lambda: seconds)
+    with Monitor(pb.SolverParameter(max_iter=1000), 0, images_per_step=64) as monitor:
+        for seconds in range(1, 100):
+            monitor.step(2 * seconds, None, seconds / 4)
+    assert messages(capsys.readouterr().err) == [
+        "Progress: 20/1000, 128 images/s, data wait 25%, 0:08:10 left",
+        "Progress: 140/1000, 128 images/s, data wait 25%, 0:07:10 left",
+    ]
