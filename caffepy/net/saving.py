@@ -56,12 +56,15 @@ def weight_payloads(
         data = payload(runtime, parameter, parameter.data, writer)
         if diffs is None:
             return data
-        diff = diffs.get(parameter.owner)
-        if diff and parameter.reshaped_from:
-            diff = diff.view(*parameter.shape)
-        return replace(data, diff=payload(runtime, parameter, diff, writer))
+        return replace(data, diff=payload(runtime, parameter, stand_in(parameter, diffs), writer))
 
     return {name: list(map(with_diff, own)) for name, own in parameters_by_layer(graph).items()}
+
+
+def stand_in(parameter: Parameter, tensors: Mapping[Parameter, Tensor]) -> Tensor | None:
+    """The tensor of a parameter's owner, in the parameter's own shape."""
+    tensor = tensors.get(parameter.owner)
+    return tensor.view(*parameter.shape) if tensor and parameter.reshaped_from else tensor
 
 
 def parameters_by_layer(graph: Graph) -> dict[str, list[Parameter]]:

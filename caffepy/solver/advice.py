@@ -27,6 +27,7 @@ def check_fields(param: pb.SolverParameter) -> None:
     for field, epochs in given_epochs(param).items():
         require(all(0 <= count < float("inf") for count in epochs), IN_EPOCHS[field], "finite, and 0 or more")
     require(min(param.test_iter, default=0) >= 0, "test_iter", "a number of batches, or 0 for every sample")
+    require(0 <= param.ema_decay < 1, "ema_decay", "at least 0 and below 1, such as 0.999")
     require(param.comm_timeout >= 1, "comm_timeout", "1 second or more")
     require(param.comm_batch_size > 0, "comm_batch_size", "above 0")
     for field in ("iter_size", "average_loss"):

@@ -126,7 +126,7 @@ class Solver:
         self.world.activity.task, self.world.activity.iteration = "testing", self.iteration
         statistics = [parameter for parameter in self.training.graph.parameters if parameter.is_statistic]
         consistency.take_from_first_rank(self.runtime, statistics)
-        with self._checkpoint() as before:
+        with self._checkpoint() as before, self.training.averages.in_place_of_the_weights(self.runtime):
             metrics = self._measure()
         self._saver.before_test = (self.iteration, before)
         if self.training.best.is_beaten_by(self.iteration, metrics):

@@ -63,6 +63,8 @@ class Stepper:
         self._runtime, self._net, self._step = runtime, training.net, training.step
         self._guard, self._undo = guard or Guard(comm.world()), training.undo
         self._keeping = runtime.load(self._undo.program)
+        self._averages = training.averages
+        self._averaging = runtime.load(self._averages.update) if self._averages.tensors else None
         self._passes = range(training.param.iter_size)
         self._sources = training.graph.data_layers
         self._hosts = [x for x in training.graph.layers if type(x).after_step is not Layer.after_step]
@@ -77,6 +79,7 @@ class Stepper:
         """Makes one update. If it fails, the run is back at the last good step unless `damage` is set."""
         self._world.activity.task, self._world.activity.iteration = "training", self.iteration
         self._starts.append((self.iteration, [source.position for source in self._sources]))
+        self._averages.catch_up(self._runtime)
         if self._undo.program.ops:
             execute(self._keeping)
         self._failures.note_on_host(self.iteration)  # One from between the steps.
@@ -93,6 +96,7 @@ class Stepper:
             self._attempt(callback)
         if is_open or not is_whole:  # After a failure this updates nothing, but the other ranks expect it.
             execute(self._step.update)
+        self._average(execute)
         self._failures.poll(self.iteration - 1)
         self.iteration += 1
         stop, snapshot, failed = self._receive_requests()
@@ -107,7 +111,9 @@ class Stepper:
         """Updates with the gradients that are stored, and counts an iteration."""
         self._starts.clear()
         self._set_rate()
+        self._averages.catch_up(self._runtime)
         self._step.update.run()
+        self._average(Executable.run)
         self.iteration += 1
         self.check()
 
@@ -133,6 +139,11 @@ class Stepper:
         self._starts.clear()
         self._in_flight = None
         self._failures.clear()
+
+    def _average(self, execute: Execute) -> None:
+        if self._averaging:
+            execute(self._averaging)
+            self._averages.has_moved = True
 
     def _set_rate(self) -> None:
         self.rate, updater = self.schedule.rate(self.iteration), self._step.updater

@@ -11,6 +11,7 @@ from caffepy.net import Net
 from caffepy.program import Job, Shape, Tensor
 from caffepy.program.collector import collector_paused
 from caffepy.schema import pb, read_net, where
+from caffepy.solver.averages import Averages
 from caffepy.solver.best import BestSoFar
 from caffepy.solver.epochs import count_iterations
 from caffepy.solver.patterns import chosen_layers, freeze_weights, with_frozen_statistics
@@ -41,6 +42,7 @@ class Training:
         self.graph = self.net.graph
         self.growing = {layer.name for layer in chosen_layers(param, "grow_weights", built)}
         self.step = Step(param, self.net, shows_diffs=shows_diffs)
+        self.averages = Averages(self.graph, param.ema_decay)
         self.verifications = Verifications(param, spec, self.graph)
         self.tests = [self._test_net(spec, state) for spec, state in test_nets(param)]
         self.best = BestSoFar(param, [test.graph for test in self.tests], self.verifications.metrics())

@@ -35,7 +35,7 @@ class Undo:
         self.layers_left_out = sorted({layer.name for x, layer in moved.items() if x.nbytes > _LARGEST_COPY})
         self._copies: dict[Tensor, Tensor] = {}
         t = Trace(job)
-        for words in (_as_words(x) for x in moved if x.nbytes <= _LARGEST_COPY):
+        for words in (as_words(x) for x in moved if x.nbytes <= _LARGEST_COPY):
             copy = Tensor.allocate(f"{words.buffer.name} before", words.shape, words.dtype, Role.SOLVER_STATE)
             t.kernel("keep", words.size, words=words, copy=copy, errors=job.errors)
             self._copies[words] = copy
@@ -69,6 +69,6 @@ class Checkpoint:
             source.position = position
 
 
-def _as_words(x: Tensor) -> Tensor:
+def as_words(x: Tensor) -> Tensor:
     size = dtypes.INT32.itemsize
     return Tensor(x.buffer, dtypes.INT32, (x.nbytes // size,), (1,), x.byte_offset // size)

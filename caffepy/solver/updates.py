@@ -39,7 +39,7 @@ class Updater:
         self.rates = Tensor.allocate("rates", (2,), self._job.target.precision.real, Role.SOLVER_STATE)
         # Frozen parameters have no entry; snapshots hold zeros for them.
         self.history = {
-            parameter: [_history_like(parameter) for _ in range(self.history_blobs)]
+            parameter: [state_like(parameter, "history") for _ in range(self.history_blobs)]
             for parameter in learned_parameters(graph)
         }
 
@@ -122,9 +122,10 @@ def rule_constants(param: pb.SolverParameter) -> dict[str, float]:
     return {"momentum": param.momentum, "momentum2": second, "delta": delta}
 
 
-def _history_like(parameter: Parameter) -> Tensor:
+def state_like(parameter: Parameter, purpose: str) -> Tensor:
+    """A lasting tensor of the solver's, laid out as the parameter is."""
     data = parameter.data
-    name = f"{parameter.name} history"
+    name = f"{parameter.name} {purpose}"
     buffer = Buffer(name, data.nbytes, Role.SOLVER_STATE, persistent=True, managed=data.buffer.managed)
     return Tensor(buffer, data.dtype, data.shape, data.strides)
 

@@ -40,6 +40,7 @@ class Footprint:
         """`host_tables`, if known from another batch size, saves reading the sources again."""
         passes = [compiled.program for compiled in training.step.passes]
         passes += [training.undo.program] if training.undo.program.ops else []
+        passes += [training.averages.update] if training.averages.tensors else []
         verifying = (embedder.net for embedder in training.verifications.embedders.values())
         tests = [(net.graph, net.compiled().program) for net in (*training.tests, *verifying)]
         if host_tables is None:
@@ -210,8 +211,9 @@ def _snapshot_bytes(training: Training) -> int:
     graph, param = training.graph, training.param
     weights = sum(prod(each.shape) for layer in graph.layers for each in layer.parameters)
     diffs = weights if param.snapshot_diff else 0
+    averages = weights if param.ema_decay else 0
     history = HISTORY_BLOBS[param.type] * sum(prod(each.shape) for each in graph.parameters)
-    return (weights + diffs + history) * graph.context.job.target.precision.real.itemsize
+    return (weights + diffs + averages + history) * graph.context.job.target.precision.real.itemsize
 
 
 def _roles(buffers: Iterable[Buffer]) -> set[Role]:

@@ -39,6 +39,9 @@ class SnapshotFolder:
     def weights_name(self, iteration: int) -> str:
         return f"{self.prefix}_iter_{iteration}.caffemodel{'.h5' * self.as_hdf5}"
 
+    def averages_name(self, iteration: int) -> str:
+        return f"{self.prefix}_iter_{iteration}_ema.caffemodel{'.h5' * self.as_hdf5}"
+
     def state_name(self, iteration: int) -> str:
         return f"{self.prefix}_iter_{iteration}.solverstate{'.h5' * self.as_hdf5}"
 
@@ -104,7 +107,8 @@ class SnapshotFolder:
         for state in states:
             before, _, after = state.name.rpartition(".solverstate")
             weights = state.with_name(f"{before}.caffemodel{after}")
+            averages = state.with_name(f"{before}_ema.caffemodel{after}")
             # The state goes first: without it the rest no longer counts as a snapshot.
-            for file in (state, weights):
+            for file in (state, weights, averages):
                 for path in [file, *companions.get(file.name, ())]:
                     path.unlink(missing_ok=True)

@@ -22,6 +22,7 @@ class Snapshot(NamedTuple):
     history: list[StoredBlob]
     weights_path: Path | None  # Caffe allows a state that names no weights
     weights: dict[str, list[StoredBlob]]
+    averages_path: Path | None = None
 
 
 def newest_snapshot(folder: SnapshotFolder, world: World) -> Snapshot | None:
@@ -77,11 +78,17 @@ def _read(path: Path, sealed: bool) -> Snapshot:
     if not state.learned_net:
         return Snapshot(path, state, history, None, {})
 
+    weights = _caffemodel(path, state.learned_net)
+    averages = _caffemodel(path, state.run.averaged_net) if state.run.averaged_net else None
+    return Snapshot(path, state, history, weights, read_weights(weights), averages)
+
+
+def _caffemodel(path: Path, name: str) -> Path:
     # Beside the state first: if the folder was moved or copied, the stored path is stale or another run's.
-    stored = Path(on_disk(state.learned_net))
+    stored = Path(on_disk(name))
     weights = next(
         (place for place in (path.resolve().parent / stored.name, stored) if place.is_file()), None
     )
     if weights is None:
         raise DamagedFile(f"{path}: its weights, {stored}, are missing; put them beside it.")
-    return Snapshot(path, state, history, weights, read_weights(weights))
+    return weights

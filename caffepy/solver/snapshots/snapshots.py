@@ -10,7 +10,7 @@ from caffepy.errors import UserError
 from caffepy.files import StrPath
 from caffepy.layer_types import Parameter
 from caffepy.net.loading import listed, load_rows, match_layers, unmatched_layers
-from caffepy.net.saving import is_sharded, payload, weight_payloads
+from caffepy.net.saving import is_sharded, parameters_by_layer, payload, stand_in, weight_payloads
 from caffepy.program import Tensor
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
@@ -19,9 +19,11 @@ from caffepy.solver.snapshots.folder import SnapshotFolder
 from caffepy.solver.snapshots.reader import FORMAT_VERSION, Snapshot, newest_snapshot, open_snapshot
 from caffepy.solver.snapshots.writer import SnapshotWriter
 from caffepy.solver.training import Training
-from caffepy.weights import Payload
+from caffepy.weights import Payload, read_weights
 from caffepy.weights.payload import flattened
 from caffepy.weights.stored import Array
+
+_Layers = dict[str, list[Payload]]
 
 # Solver types whose history means the same as another's.
 _SAME_HISTORY = {"Nesterov": "SGD", "AdamW": "Adam"}
@@ -54,8 +56,9 @@ class Snapshots:
     def prepare(self, iteration: int, count: int) -> None:
         """Finds out before the first step whether `count` snapshots can be written."""
         folder = self._writer.folder
-        weights, history = self._payloads()
-        payloads = flattened([*(blob for layer in weights.values() for blob in layer), *history])
+        weights, history, averages = self._payloads()
+        layers = [*weights.values(), *averages.values()]
+        payloads = flattened([*(blob for layer in layers for blob in layer), *history])
         self._writer.prepare(sum(blob.nbytes for blob in payloads), count, is_sharded(self._graph))
         if self._world.rank == 0 and (later := [path for done, path in folder.states() if done > iteration]):
             logs.warning(
@@ -85,6 +88,7 @@ class Snapshots:
         state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
         state.run.recent_loss.extend(losses)
         layer_state.capture(self._training, self._runtime, state.run)
+        self._training.averages.catch_up(self._runtime)
         writer = self._best_writer if is_best else self._writer
         writer.write(state, self._graph.spec, *self._payloads(), prunes=prunes)
         if is_best:
@@ -107,6 +111,7 @@ class Snapshots:
             if tensor:
                 load_rows(self._runtime, blob, parameter, tensor)
 
+        self._restore_averages(snapshot)
         self._training.best.restore(snapshot.state.run.best)
         if self._runtime.job.rounds_sample_rates != rounds_sample_rates(snapshot):
             self._runtime.job.rounds_sample_rates = rounds_sample_rates(snapshot)
@@ -121,6 +126,20 @@ class Snapshots:
             )
         layer_state.restore(self._training, self._runtime, snapshot.state.run)
 
+    def _restore_averages(self, snapshot: Snapshot) -> None:
+        averages, path = self._training.averages, snapshot.averages_path
+        averages.has_moved = bool(averages.tensors and path)
+        if not averages.tensors:
+            return
+        if path is None:
+            logs.warning("The snapshot holds no averaged weights, so they start from its weights.")
+            return
+        for match in match_layers(self._graph.layers, read_weights(path), path):
+            for blob in match.blobs:
+                parameter = match.layer.parameters[blob.position]
+                if average := stand_in(parameter, averages.tensors):
+                    load_rows(self._runtime, blob, parameter, average)
+
     def _history(self) -> list[tuple[Parameter, Tensor | None]]:
         """In Caffe's order, where frozen parameters have a place too."""
         updater = self._training.step.updater
@@ -130,7 +149,8 @@ class Snapshots:
             for parameter in self._graph.parameters
         ]
 
-    def _payloads(self) -> tuple[dict[str, list[Payload]], list[Payload]]:
+    def _payloads(self) -> tuple[_Layers, list[Payload], _Layers]:
+        """The weights, the history, and the averaged weights if there are any."""
         writer = self._world.rank == 0
         diffs = self._training.step.layout.gradients if self._param.snapshot_diff else None
         layers = weight_payloads(self._graph, self._runtime, writer=writer, diffs=diffs)
@@ -141,7 +161,15 @@ class Snapshots:
             _finite(payload(self._runtime, parameter, tensor, writer), f"the history of {parameter.name}")
             for parameter, tensor in self._history()
         ]
-        return weights, history
+        return weights, history, self._averaged_payloads(writer) if self._param.ema_decay else {}
+
+    def _averaged_payloads(self, writer: bool) -> _Layers:
+        def averaged(parameter: Parameter) -> Payload:
+            tensor = stand_in(parameter, self._training.averages.tensors) or parameter.data
+            blob = payload(self._runtime, parameter, tensor, writer)
+            return _finite(blob, f"the average of {parameter.name}")
+
+        return {name: list(map(averaged, own)) for name, own in parameters_by_layer(self._graph).items()}
 
     def _check_history(self, snapshot: Snapshot) -> None:
         saved_type, own_type = snapshot.state.run.solver_type, self._param.type

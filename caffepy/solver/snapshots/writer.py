@@ -45,6 +45,7 @@ class SnapshotWriter:
         net: pb.NetParameter,
         weights: Mapping[str, Sequence[Payload]],
         history: Sequence[Payload],
+        averages: Mapping[str, Sequence[Payload]] | None = None,
         *,
         prunes: bool = True,
     ) -> None:
@@ -53,21 +54,27 @@ class SnapshotWriter:
         folder, layout = self.folder, hdf5 if self.folder.as_hdf5 else encoding
         state.learned_net = decoded(folder.weights_name(state.iter))  # A file's name need not be text.
         weights_path, state_path = Path(folder.weights_name(state.iter)), Path(folder.state_name(state.iter))
+        models = {weights_path: weights}
+        if averages:
+            state.run.averaged_net = decoded(folder.averages_name(state.iter))
+            models[Path(folder.averages_name(state.iter))] = averages
         kind = "HDF5" if folder.as_hdf5 else "binary proto"
         logs.info(f"Snapshotting to {kind} file {state.learned_net}")
+        if averages:
+            logs.info(f"Saving the averaged weights to {state.run.averaged_net}")
         logs.info(f"Snapshotting solver state to {kind} file {folder.state_name(state.iter)}")
 
         def lay_out() -> list[Gap]:
             with explain_write_errors(weights_path):
                 folder.discard_draft()
                 folder.draft.mkdir(parents=True)
-                return [
-                    *layout.lay_out_caffemodel(folder.draft / weights_path.name, net, weights),
-                    *layout.lay_out_state(folder.draft / state_path.name, state, history),
-                ]
+                gaps: list[Gap] = []
+                for path, layers in models.items():
+                    gaps += layout.lay_out_caffemodel(folder.draft / path.name, net, layers)
+                return [*gaps, *layout.lay_out_state(folder.draft / state_path.name, state, history)]
 
         def fill() -> list[Extent]:
-            payloads = [payload for layer in weights.values() for payload in layer]
+            payloads = [blob for layers in models.values() for layer in layers.values() for blob in layer]
             with explain_write_errors(weights_path):
                 extents = fill_gaps(folder.draft, gaps, [*payloads, *history])
                 if self.world.node:  # The first rank's sync reaches only its own node's cache.
@@ -83,7 +90,7 @@ class SnapshotWriter:
             raise
         if self.world.rank == 0:
             self._publishing = self._background.submit(
-                self._publish, state.iter, weights_path, state_path, extents, self.keep * prunes
+                self._publish, state.iter, list(models), state_path, extents, self.keep * prunes
             )
 
     def poll(self) -> None:
@@ -101,14 +108,17 @@ class SnapshotWriter:
         """Returns on every rank once the last snapshot is visible."""
         on_first_rank(self.world, self.finish)
 
-    def _publish(self, iteration: int, weights: Path, state: Path, extents: list[Extent], keep: int) -> None:
+    def _publish(
+        self, iteration: int, models: list[Path], state: Path, extents: list[Extent], keep: int
+    ) -> None:
         draft = self.folder.draft
         try:
-            with explain_write_errors(weights):
+            with explain_write_errors(models[0]):
                 append_seal(draft / state.name, extents)
                 for path in draft.iterdir():
                     sync(path)
-                publish_with_companions(draft, weights)
+                for model in models:
+                    publish_with_companions(draft, model)
                 publish_with_companions(draft, state)  # Last, since this is the file that a resume looks for.
                 if keep:
                     self.folder.prune(keep, iteration)
