@@ -70,7 +70,7 @@ class Footprint:
 
     @property
     def solver_state(self) -> int:
-        """History, and the gradients that must wait for a reduction or for clipping."""
+        """History, averages, and the gradients that must wait for a reduction or for clipping."""
         return self._lasting_bytes[Role.SOLVER_STATE] + self._lasting_bytes[Role.GRADIENT]
 
     @property
