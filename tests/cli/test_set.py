@@ -33,7 +33,6 @@ def solver(tmp_path, monkeypatch):
         ("power.power_param.shift=", "shift: 1", ""),
         ("power.0.param[1].lr_mult=7", "lr_mult: 2", "lr_mult: 7"),
         ("power.param.name=a=b \\c", '"Power"', '"Power" param { name: "a=b \\\\c" }'),
-        ("data[1].data_param.batch_size=9", "batch_size: 2", "batch_size: 9"),
         ("data.data_param.backend=LMDB", "batch_size", "backend: LMDB batch_size"),
         ("force_backward=true", '\nlayer { name: "power" ', '\nforce_backward: true layer { name: "power" '),
     ],
@@ -42,6 +41,12 @@ def test_a_setting_equals_an_edit_of_each_net(solver, setting, before, after):
     param = read_solver(solver, [setting])
     nets = [read_net("net", [setting]), param.train_net_param, *param.test_net_param]
     assert list(map(without_origins, nets)) == [parse_net(NET.replace(before, after))] * 3
+
+
+def test_an_index_counts_the_layers_of_a_name_from_the_train_net_on(solver):
+    param = read_solver(solver, ["data[2].data_param.batch_size=9"])
+    nets = (param.train_net_param, *param.test_net_param)
+    assert [layer.data_param.batch_size for net in nets for layer in net.layer[:2]] == [1, 2, 9, 2]
 
 
 def test_fields_of_a_solver(solver):
@@ -57,7 +62,7 @@ def test_fields_of_a_solver(solver):
         ("dta.data_param.batch_size=1", "Did you mean 'data'"),
         ("data=1", "'data' is a layer"),
         ("data.batch_size=1", "belongs inside data_param"),
-        ("data[2].name=x", "there are 2"),
+        ("data[4].name=x", "there are 4"),
         ("power.0.param.lr_mult=1", "choose one, as in param[0]"),
         ("power.type.x=1", "end the path there"),
         ("max_iter=1e3", "Write 1000"),

@@ -75,6 +75,7 @@ def test_frozen_layers_keep_their_weights_and_statistics(images, tmp_path):
     solver = write_job(tmp_path, images, body=WITH_BATCH_NORM, max_iter=3, weight_decay=0.1)
     train(solver)
     start = tmp_path / "run_iter_3.caffemodel"
+    start.with_suffix(".solverstate").unlink()
     log = train(solver, "--weights", start, "--set", "max_iter=4", "--set", "freeze=['con?','b*']")
     assert not messages(log, "W")
     before, after = read_weights(start), read_weights(tmp_path / "run_iter_4.caffemodel")

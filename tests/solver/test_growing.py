@@ -26,7 +26,7 @@ def stored(tmp_path_factory):
     return weights, f'weights: "{prefix}_iter_2.caffemodel"'
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_stored_classes_fill_the_first_rows(stored, ranks):
     old, loading = stored
     arguments = (15, f'{loading} grow_weights: "f?"')  # The stored rows end inside the second shard.
