@@ -43,7 +43,7 @@ def set_in_solver(solver: pb.SolverParameter, setting: Setting) -> None:
     for twins in IN_EPOCHS.items():
         if setting.path in twins:  # Either replaces the other.
             for field in twins:
-                solver.ClearField(field)  # type: ignore[arg-type]
+                solver.ClearField(field)
     _assign(solver, setting.path, setting)
     logs.info(f"Applied {setting}")
 

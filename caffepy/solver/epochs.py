@@ -47,5 +47,5 @@ def count_iterations(param: pb.SolverParameter, graph: Graph) -> None:
 
 
 def _values(param: pb.SolverParameter, name: str) -> list[float]:
-    value = next((value for field, value in param.ListFields() if field.name == name), [])
+    value = {field.name: value for field, value in param.ListFields()}.get(name, [])
     return [value] if isinstance(value, int | float) else list(value)

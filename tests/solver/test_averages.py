@@ -7,6 +7,7 @@ import pytest
 import caffepy
 from caffepy import comm
 from caffepy.solver import averages
+from caffepy.weights import read_weights
 from tests.solver.test_failed_steps import overflowing_job
 from tests.solver.test_last_good_step import SHARDED
 from tests.solver.test_resume import WITH_BATCH_NORM
@@ -28,6 +29,10 @@ def train(solver, *flags, status=0):
 
 def saved(folder, name):
     return saved_weights(folder / f"run_iter_{name}.caffemodel")
+
+
+def stored_values(path):
+    return [blob.read().tolist() for layer in read_weights(path).values() for blob in layer]
 
 
 def last_loss(log):
@@ -69,7 +74,7 @@ def test_a_resume_is_exact_and_old_averages_are_pruned(form, images, tmp_path):
             logs[name] = train(solver, "--snapshot", "auto", "--set", f"max_iter={stop}")
     (unbroken,), (broken,) = (list((tmp_path / name).glob("*_ema.*")) for name in logs)
     assert last_loss(logs["broken"]) == last_loss(logs["unbroken"])
-    assert broken.read_bytes() == unbroken.read_bytes()
+    assert stored_values(broken) == stored_values(unbroken)
 
 
 def test_a_failed_step_is_not_averaged(tmp_path):

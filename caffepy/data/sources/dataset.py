@@ -223,6 +223,7 @@ def _shifted(label: Label, offset: int) -> Label:
     """A negative label says that a sample has no class, and so stays as it is."""
     if not offset:
         return label
+    shifted: Label
     if isinstance(label, int | float):
         highest = shifted = label + offset if label >= 0 else label
     else:
