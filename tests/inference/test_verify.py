@@ -117,6 +117,18 @@ def test_verification_in_training_equals_verify_and_leaves_training_alone(tmp_pa
     assert (last["values"]["accuracy"], last["values"]["auc"]) == (scores["accuracy"], scores["auc"])
 
 
+def test_the_best_verification_is_that_of_the_kept_averages(tmp_path):
+    fields = {"test_interval": 5, "test_initialization": "false", "metrics_file": "'metrics.jsonl'"}
+    fields |= {"verification": '{ pairs: "pairs.txt" blob: "fc" }', "ema_decay": 0.9}
+    solver = write_job("job", write_images(tmp_path / "lmdb"), **fields)
+    run("train", "--cpu", "--solver", solver, "--set", "snapshot_best=verification/pairs/auc")
+    entries = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    best = max(entries, key=lambda entry: entry["values"]["auc"])
+    averaged = f"job/run_best_iter_{best['iteration']}_ema.caffemodel"
+    scores = run(*VERIFY, "--model", "job/net.prototxt", "--weights", averaged, "--blob", "fc").stdout
+    assert json.loads(scores)["auc"] == best["values"]["auc"]
+
+
 def test_a_damaged_photo_is_named_before_training_starts(tmp_path):
     (tmp_path / "c" / "2.png").write_bytes(b"not a picture")
     assert refused(*VERIFY).startswith("c/2.png: it is not an image")
