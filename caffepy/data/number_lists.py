@@ -22,7 +22,8 @@ def named_rows(path: str, counts: tuple[int, ...], form: str) -> Iterator[tuple[
                 words, values = fields(line)[:1], values[1:]
             if is_remark(line, values, at_top=not first_line):
                 continue
-            if not words or len(values) not in counts:
+            has_word_after_name = len(words) > 1 and not IMAGE_SUFFIX.search(words[-1])
+            if not words or has_word_after_name or len(values) not in counts:
                 raise unexpected(f"{path}:{number}", form, line)
             if not first_line:
                 first_line, first_count = number, len(values)

@@ -58,6 +58,7 @@ def test_landmarks_as_people_save_them(text):
     [
         ("b.png 1 2 3", "points.txt:2: expected 'name x1 y1"),
         (f"b.png {POINTS.replace('12', 'nan')}", "points.txt:2: expected"),
+        (f"b.png n/a {POINTS}", "points.txt:2: expected"),
         (f"b.png {POINTS} 0.9", "points.txt:2: it has 11 numbers, but line 1 has 10"),
         (f"b.png {POINTS}e99", "points.txt:2: a value is past"),
         ("b.png" + " 0" * 10, "points.txt:2: the five points lie within one pixel"),

@@ -110,6 +110,8 @@ def test_bad_input_is_named_and_the_old_output_stays():
     assert refused(*EMBED, "photos/list.txt").startswith("photos/list.txt:2: photos/absent.png: it cannot be")
     Path("photos/list.txt").write_text(f"{NAMES[0]}\n{NAMES[1]} 3\n")
     assert refused(*EMBED, "photos/list.txt").startswith("photos/list.txt:2: expected a photo's path alone")
+    Path("photos/list.txt").write_text(f"zoë/0.pn\n{NAMES[0]}\n")
+    assert refused(*EMBED, "photos/list.txt").startswith("photos/list.txt:1: expected a photo's path alone")
     Path("few.txt").write_text(Path("points.txt").read_text().partition("\n")[2])
     assert "few.txt has no line for '=ann/0.png'" in refused(*EMBED, "photos", "--landmarks", "few.txt")
     Path("nan.prototxt").write_text(NET.replace("0.5", "nan"))

@@ -152,13 +152,13 @@ def _entries(text: Iterable[str], problems: list[str]) -> Iterator[Entry]:
         try:
             yield *_parse(line), number
         except BadRecord as problem:
-            if at_top and _is_heading(line):
+            if at_top and is_heading(line):
                 continue
             problems.append(f":{number}: {problem}")
         at_top = False
 
 
-def _is_heading(line: str) -> bool:
+def is_heading(line: str) -> bool:
     """A title or the names of the columns."""
     return len(line) < 200 and not re.search(r"\.[^\W\d]|[/\\\0]", line)
 

@@ -14,7 +14,14 @@ from caffepy.data.images import IMAGE_SUFFIX
 from caffepy.data.samples import FEW_SAMPLES, Damage
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
-from caffepy.data.sources.image_list import ClassFolders, Entry, ImageList, is_hidden, is_image_name
+from caffepy.data.sources.image_list import (
+    ClassFolders,
+    Entry,
+    ImageList,
+    is_heading,
+    is_hidden,
+    is_image_name,
+)
 from caffepy.errors import UserError
 from caffepy.files import on_disk, open_input
 from caffepy.text import as_written, decoded, lines, looks_like_text
@@ -66,8 +73,8 @@ class _PathList(ImageList):
             if is_image_name(path := line.strip('"')) and "\0" not in path:
                 at_top = False
                 yield path, 0, number
-            elif not at_top:
-                problems.append(f":{number}: expected a photo's path alone, as above, not {line[:200]!r}")
+            elif not (at_top and is_heading(line)):
+                problems.append(f":{number}: expected a photo's path alone, not {line[:200]!r}")
 
 
 class _LooseFolder(ImageList):
