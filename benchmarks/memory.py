@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from math import ceil
 from pathlib import Path
 
-from peers import BENCH_NETS, TORCH_EAGER, Peer, benchmark_net, is_installed, write_job
+from peers import BENCH_NETS, TORCH_COMPILED, TORCH_EAGER, Peer, benchmark_net, is_installed, write_job
 from peers.job import NETS, SOLVER
 
 from caffepy.devices import DeviceRequest, planning_target
@@ -77,15 +77,15 @@ def plans(folder):
     )
 
 
-def beside_peers(folder):
-    write_job(benchmark_net("resnet50"), folder)
+def beside_peers(folder, name, peers):
+    write_job(benchmark_net(name), folder)
     peaks = {}
-    for kind in filter(is_installed, ("caffepy", "caffe", *TORCH_EAGER)):
+    for kind in filter(is_installed, ("caffepy", *peers)):
         with Peer(kind, folder, THREADS, keep_freed_memory=False) as peer:
             peer.step(2)
             peaks[kind] = peer.peak_rss() / MIB
     rows = [[kind, f"{peak:.0f}", f"{peaks['caffepy'] / peak:.0%}"] for kind, peak in peaks.items()]
-    table(["resnet50 in", "peak MiB", "ours as a share"], *rows)
+    table([f"{name} in", "peak MiB", "ours as a share"], *rows)
 
 
 def budgets(folder, rounds):
@@ -142,13 +142,15 @@ def planning_time():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="of plans, peers, budgets and planning; by default all")
+    parser.add_argument("parts", nargs="*", help="of plans, peers, vit, budgets and planning; by default all")
+    parser.add_argument("--compile", action="store_true", help="in vit, also try torch.compile")
     parser.add_argument("--quick", action="store_true", help="fewer timed steps")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         parts = {
             "plans": lambda: plans(Path(name)),
-            "peers": lambda: beside_peers(Path(name)),
+            "peers": lambda: beside_peers(Path(name), "resnet50", ("caffe", *TORCH_EAGER)),
+            "vit": lambda: beside_peers(Path(name), "vit_t", TORCH_EAGER + TORCH_COMPILED * args.compile),
             "budgets": lambda: budgets(Path(name), 2 if args.quick else 7),
             "planning": planning_time,
         }

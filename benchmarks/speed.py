@@ -24,6 +24,7 @@ from peers import (
     BENCH_NETS,
     TORCH_COMPILED,
     TORCH_EAGER,
+    TRANSFORMERS,
     ZOO_NETS,
     Peer,
     benchmark_net,
@@ -94,7 +95,9 @@ def machine_rates(threads: int) -> tuple[float, float]:
         return operations, memory.nbytes / shortest_time(lambda: list(pool.map(np.copyto, *memory)))
 
 
-def race(job: Path, args: argparse.Namespace) -> tuple[dict[str, Record], list[tuple[int, int]]]:
+def race(
+    job: Path, peers: list[str], args: argparse.Namespace
+) -> tuple[dict[str, Record], list[tuple[int, int]]]:
     """Each framework's record, and the operations and bytes of caffepy's ops."""
     with ExitStack() as stack:
 
@@ -102,9 +105,9 @@ def race(job: Path, args: argparse.Namespace) -> tuple[dict[str, Record], list[t
             return Record(stack.enter_context(Peer(kind, job, args.threads))).start()
 
         records = {"caffepy": start("caffepy")}
-        if "caffe" in args.peers:
+        if "caffe" in peers:
             records["caffe"] = start("caffe")
-        if "torch" in args.peers:
+        if "torch" in peers:
             settings = [start(kind) for kind in TORCH_EAGER + TORCH_COMPILED * args.compile]
             for record in settings * 2:
                 record.take_turn()
@@ -160,7 +163,8 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
     for name in args.nets:
         net = benchmark_net(name)
         write_job(net, folder)
-        records, work = race(folder, args)
+        peers = [kind for kind in args.peers if kind != "caffe" or name not in TRANSFORMERS]
+        records, work = race(folder, peers, args)
         ours, caffe, torch = (records.get(kind) for kind in ("caffepy", "caffe", "torch"))
         assert ours
         floor = sum(max(operations / rate, nbytes / bandwidth) for operations, nbytes in work)
@@ -185,7 +189,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = ", ".join([*BENCH_NETS, *ZOO_NETS])
+    known = ", ".join([*BENCH_NETS, *TRANSFORMERS, *ZOO_NETS])
     parser.add_argument("nets", nargs="*", help=f"prototxts, or any of {known}; the first five by default")
     parser.add_argument("--peers", nargs="*", choices=["caffe", "torch"], help="those installed by default")
     parser.add_argument(

@@ -8,13 +8,14 @@
 `peers.torch_net.TorchNet` is a prototxt as a PyTorch module.
 """
 
-from peers.job import BENCH_NETS, ZOO_NETS, benchmark_net, write_job
+from peers.job import BENCH_NETS, TRANSFORMERS, ZOO_NETS, benchmark_net, write_job
 from peers.process import TORCH_COMPILED, TORCH_EAGER, Peer, Steps, is_installed
 
 __all__ = [
     "BENCH_NETS",
     "TORCH_COMPILED",
     "TORCH_EAGER",
+    "TRANSFORMERS",
     "ZOO_NETS",
     "Peer",
     "Steps",

@@ -12,6 +12,7 @@ from caffepy.schema import pb, read_net, to_text
 NETS = Path(__file__).resolve().parents[1] / "nets"
 ZOO = Path(__file__).resolve().parents[3] / "shared" / "zoo"
 BENCH_NETS = ("lenet", "resnet20", "face20", "mobileface", "resnet50")
+TRANSFORMERS = ("vit_t",)  # which BVLC Caffe cannot run
 ZOO_NETS = {
     "alexnet": ("BVLC__caffe/alexnet_deploy.prototxt", 32),
     "googlenet": ("BVLC__caffe/googlenet_deploy.prototxt", 8),
@@ -31,7 +32,7 @@ def benchmark_net(name: str, batch_size: int | None = None) -> pb.NetParameter:
     """A classifier with Input blobs `data` and `label`, from a known name or a prototxt's path.
 
     Dropout is left out, since no two frameworks draw the same masks."""
-    path = NETS / f"{name}.prototxt" if name in BENCH_NETS else Path(name)
+    path = NETS / f"{name}.prototxt" if name in BENCH_NETS + TRANSFORMERS else Path(name)
     if name in ZOO_NETS:
         path, batch_size = ZOO / ZOO_NETS[name][0], batch_size or ZOO_NETS[name][1]
     source, *layers = read_net(path).layer

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ class TorchNet(nn.Module):
             blobs = [] if last.type == "BatchNorm" else [blob.read() for blob in stored.get(last.name, [])]
             if layer.type == "BatchNorm":
                 norm = nn.BatchNorm1d if layer.bottom[0] in flat else nn.BatchNorm2d
-                module = norm(stored[layer.name][0].shape[0], affine=bool(blobs))
+                module = norm(stored[layer.name][0].shape[0], layer.batch_norm_param.eps, affine=bool(blobs))
             else:
                 module = _module(layer, blobs)
             self._adopt(module, blobs, last.param)
@@ -80,6 +81,15 @@ class Function(nn.Module):
         return self.function(*inputs)
 
 
+class Bias(nn.Module):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.empty(shape))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.table
+
+
 class ArcFace(nn.Module):
     """Written as face libraries write it."""
 
@@ -101,11 +111,26 @@ def _module(layer: pb.LayerParameter, blobs: list[np.ndarray]) -> nn.Module:
             return _convolution(layer.convolution_param, blobs[0].shape)
         case "InnerProduct":
             outputs, inputs = blobs[0].shape
-            return nn.Sequential(nn.Flatten(), nn.Linear(inputs, outputs, bias=len(blobs) > 1))
+            return nn.Sequential(
+                nn.Flatten(layer.inner_product_param.axis), nn.Linear(inputs, outputs, bias=len(blobs) > 1)
+            )
         case "Pooling":
             return _pooling(layer.pooling_param)
         case "ReLU" if not layer.relu_param.negative_slope:
             return nn.ReLU(inplace=layer.bottom == layer.top)
+        case "ReLU6":
+            return nn.ReLU6()  # In place, autograd would copy the input.
+        case "LayerNorm" if layer.layer_norm_param.axis == -1:
+            return nn.LayerNorm(blobs[0].size, layer.layer_norm_param.eps)
+        case "Attention" if not layer.attention_param.HasField("scale"):
+            return Function(partial(_attention, heads=layer.attention_param.num_heads))
+        case "Bias" if blobs and blobs[0].ndim > 1:
+            return Bias(blobs[0].shape)
+        case "Permute":
+            return Function(partial(torch.permute, dims=tuple(layer.permute_param.order)))
+        case "Reshape":
+            sizes = tuple(layer.reshape_param.shape.dim)
+            return Function(lambda x: x.reshape([size or x.shape[axis] for axis, size in enumerate(sizes)]))
         case "PReLU":
             return nn.PReLU(blobs[0].size)
         case "LRN":
@@ -123,6 +148,12 @@ def _module(layer: pb.LayerParameter, blobs: list[np.ndarray]) -> nn.Module:
         case "InnerProductSoftmaxWithLoss" if layer.margin_param.m2:
             return ArcFace(blobs[0].shape, layer.margin_param)
     raise UserError(f"{where(layer)}: this {layer.type} layer has no PyTorch twin; add one to {__file__}")
+
+
+def _attention(x: torch.Tensor, heads: int) -> torch.Tensor:
+    """By PyTorch's fused kernel, which keeps no tokens x tokens matrix either."""
+    q, k, v = x.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    return functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
 def _softmax_loss(scores: torch.Tensor, label: torch.Tensor) -> torch.Tensor:

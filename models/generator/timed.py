@@ -1,9 +1,10 @@
 """The nets of benchmarks/nets/, which are there to be timed.
 
-They need no data, and use only what BVLC Caffe has. A change here outdates docs/benchmarks.md.
+They need no data, and all but vit_t use only what BVLC Caffe has. A change here outdates docs/benchmarks.md.
 """
 
 from caffepy.recipes.backbones import projected
+from caffepy.recipes.transformers import vit
 from generator.builder import Net
 from generator.trained import mobile_trunk
 
@@ -86,6 +87,11 @@ def resnet50(net: TimedNet) -> None:
     net.classifier(net.pool("pool", x, "pool: AVE global_pooling: true"), 1000)
 
 
+def vit_t(net: TimedNet) -> None:
+    """No branch is dropped, since no two frameworks would draw the same samples."""
+    net.classifier(vit(net, net.noise(32, 3, 112, 112), "t", drop_path=0), CASIA_PEOPLE)
+
+
 def pnet(net: TimedNet) -> None:
     """Shaped like MTCNN's first net, which scores every 12 x 12 window of an image of any size."""
     x = net.prelu(net.conv("conv1", net.input(1, 3, 12, 12), 10, 3, pad=0, bias=True))
@@ -108,4 +114,4 @@ def rnet(net: TimedNet) -> None:
     net.dense("box", x, 4)
 
 
-NETS = [lenet, resnet20, face20, mobileface, resnet50, pnet, rnet]
+NETS = [lenet, resnet20, face20, mobileface, resnet50, vit_t, pnet, rnet]
