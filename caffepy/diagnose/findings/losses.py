@@ -22,7 +22,7 @@ def nothing_to_learn(subject: Subject) -> Iterator[Finding]:
         message = "the train net has no loss, so it cannot learn; add a loss layer or a loss_weight"
         yield about_field(graph.spec, "", message)
     elif not learned_parameters(graph):
-        yield about_field(graph.spec, "", "the train net has no parameter to learn; check lr_mult")
+        yield about_field(graph.spec, "", "the train net has no parameter to learn; check lr_mult and freeze")
 
 
 def loss_that_cannot_fall(subject: Subject) -> Iterator[Finding]:
