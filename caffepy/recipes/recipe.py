@@ -12,7 +12,6 @@ from caffepy.recipes.choices import BACKBONES, MARGINS
 _HEADING = "Written by caffepy new, and yours to edit."
 _USUAL_BATCH = 128
 _SMALLEST_BATCH = 4  # BatchNorm learns little from fewer.
-_MOST_STEPS = 2**31 - 1
 _STEPS_BETWEEN_SNAPSHOTS = 1000  # at least, or a small data set would spend its time saving
 
 
@@ -51,16 +50,13 @@ class Recipe:
     def solver_text(self, net_path: Path) -> str:
         global_batch = self.ranks * self.batch_size
         epoch = self.census.samples // global_batch
-        steps = self.epochs * epoch
-        if steps > _MOST_STEPS:
-            raise UserError(f"{steps:,} steps are past the limit of {_MOST_STEPS:,}; lower --epochs.")
         backbone = BACKBONES[self.backbone]
         rate = backbone.optimizer.rate_for(global_batch)
-        warmup = int(backbone.warmup_share * steps)
-        between_snapshots = min(steps, epoch * ceil(_STEPS_BETWEEN_SNAPSHOTS / epoch))
+        warmup = backbone.warmup_share * self.epochs
+        between_snapshots = epoch * min(self.epochs, ceil(_STEPS_BETWEEN_SNAPSHOTS / epoch))
         lines = [
             f"# {_HEADING}",
-            f"# An epoch is {epoch:,} step(s): {self.census.samples:,} samples, "
+            f"# An epoch is about {epoch:,} step(s): {self.census.samples:,} samples, "
             f"on {self.ranks} rank(s) with a batch of {self.batch_size} each.",
             f"net: {quoted(str(net_path))}",
             "",
@@ -69,8 +65,8 @@ class Recipe:
             "momentum: 0.9",
             f"weight_decay: {backbone.weight_decay}",
             'lr_policy: "linear"',
-            *([f"warmup_iter: {warmup}"] if warmup else []),
-            f"max_iter: {steps}  # {self.epochs} epoch(s)",
+            *([f"warmup_epochs: {warmup:g}"] if warmup else []),
+            f"max_epochs: {self.epochs}",
             "clip_gradients: 5",
             'clip_exclude: "head"',
             "",

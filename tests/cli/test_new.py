@@ -63,7 +63,7 @@ def test_classes_and_steps_are_counted_from_the_data():
     data, *_, head = read_net("faces/net.prototxt").layer
     solver = read_solver("faces/solver.prototxt")
     assert (data.data_param.batch_size, head.inner_product_param.num_output) == (4, 3)
-    assert solver.max_iter == 3 * (42 // 8)
+    assert (solver.max_epochs, solver.snapshot) == (3, 3 * (42 // 8))
     assert solver.base_lr == pytest.approx(0.1 * 8 / 1024, rel=1e-2)
 
 
@@ -127,7 +127,6 @@ def test_gaps_in_the_labels_are_pointed_out():
         ([3, 3, 3, 3], [], "every sample has the label 3"),
         ([0, 1, 2, 3], ["--ranks", 2], "4 samples do not fill a batch of 4 on 2 rank(s)"),
         ([0, 1, 2, 3], ["--batch-size", 2], "too small for BatchNorm"),
-        ([0, 1, 2, 3], ["--epochs", 2**31], "lower --epochs"),
     ],
 )
 def test_what_cannot_train_is_refused(labels, flags, message):
