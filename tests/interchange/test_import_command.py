@@ -119,7 +119,8 @@ def test_damaged_files(tmp_path):
     whole = path.read_bytes()
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="model.onnx.data")
     (tmp_path / "model.onnx.data").write_bytes(b"short")
-    assert "beside it" in refusal(path)
+    # Older versions of onnx do not notice, and leave it to onnxruntime.
+    assert any(cause in refusal(path) for cause in ("beside it", "Deserialize tensor w failed"))
     (tmp_path / "model.onnx.data").unlink()
     assert "model.onnx.data" in refusal(path)
     for content in (whole[:-999], b"", b"version https://git-lfs"):

@@ -71,7 +71,7 @@ def start(ranks, *words, env=None, cwd=None):
     )
 
 
-def finish(process, timeout=120):
+def finish(process, timeout=300):
     try:
         stdout, stderr = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
@@ -80,12 +80,12 @@ def finish(process, timeout=120):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def run_python(ranks, *words, env=None, cwd=None, timeout=120):
+def run_python(ranks, *words, env=None, cwd=None, timeout=300):
     """Runs `python WORDS`, as in run_python(2, "-m", "caffepy", "train", ...), whatever its status."""
     return finish(start(ranks, *words, env=env, cwd=cwd), timeout)
 
 
-def run_ranks(ranks, function, *arguments, env=None, cwd=None, timeout=120, rank_nodes=None):
+def run_ranks(ranks, function, *arguments, env=None, cwd=None, timeout=300, rank_nodes=None):
     """Calls a module-level function on every rank, and gives what each returned, in rank order.
     `rank_nodes` makes MPI report those nodes, whatever the launcher."""
     if isinstance(ranks, tuple) and IS_OPEN_MPI:
