@@ -96,7 +96,10 @@ class ImageFiles:
         except OSError as error:
             raise self._unreadable(number, path, error) from None
         stamp, checksum = _stamp(status), zlib.crc32(content) or 1
-        if self._stamps[number] not in (0, stamp) and self._checksums[number] != checksum:
+        # The stamp alone would miss a change that comes between taking it and reading.
+        known = self._checksums[number]
+        is_same = checksum == known if known else self._stamps[number] in (0, stamp)
+        if not is_same or len(content) != status.st_size:
             raise InputChanged(path)
         self._stamps[number], self._checksums[number] = stamp, checksum
         return content
