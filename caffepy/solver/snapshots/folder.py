@@ -74,9 +74,8 @@ class SnapshotFolder:
         if len(os.fsencode(self._longest_name)) > _LONGEST_FILE_NAME:
             raise UserError(f"snapshot_prefix '{self.prefix}': it makes a file's name too long; shorten it.")
         pattern = f"{glob.escape(self.prefix)}_iter_*"
-        for taken in filter(
-            os.path.isdir, glob.glob(f"{pattern}.caffemodel*") + glob.glob(f"{pattern}.solverstate*")
-        ):
+        names = glob.glob(f"{pattern}.caffemodel*") + glob.glob(f"{pattern}.solverstate*")
+        if taken := next(filter(os.path.isdir, names), None):
             raise UserError(
                 f"snapshot_prefix '{self.prefix}': {taken} is a folder; move it, or write elsewhere."
             )
