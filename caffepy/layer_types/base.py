@@ -228,7 +228,7 @@ class Layer:
         self.require(
             sharded or self.parameters or not self.spec.need_model_parallel,
             f"{self.spec.type} cannot be sharded; need_model_parallel is for "
-            "InnerProductSoftmaxWithLoss and LvqLoss",
+            "InnerProductSoftmaxWithLoss, LvqLoss, SnpcLoss and DistanceLoss",
         )
         with self.explaining():
             check_filler(filler, shape)
@@ -276,10 +276,16 @@ class Layer:
             raise self.error(str(error)) from None
 
     def warn(self, message: str) -> None:
+        self._log_once(logs.warning, message)
+
+    def inform(self, message: str) -> None:
+        self._log_once(logs.info, message)
+
+    def _log_once(self, log: Callable[[str], None], message: str) -> None:
         """Once in a job, for all layers that have the same to say."""
         if message not in self.context.job.warned:
             self.context.job.warned.add(message)
-            logs.warning(str(self.error(message)))
+            log(str(self.error(message)))
 
     def require(self, condition: object, message: str) -> None:
         if not condition:

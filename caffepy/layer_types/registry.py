@@ -14,14 +14,29 @@ from caffepy.schema import pb
 
 _LayerClass = TypeVar("_LayerClass", bound=type[Layer])
 
+_Test = Callable[[pb.LayerParameter], bool]
+
 _classes: dict[str, type[Layer]] = {}
+_namesakes: dict[type[Layer], tuple[_Test, type[Layer]]] = {}
 
 
 def register(*types: str) -> Callable[[_LayerClass], _LayerClass]:
     """A class decorator that makes a layer available under these type names."""
 
     def add(layer_class: _LayerClass) -> _LayerClass:
-        _classes.update(dict.fromkeys(types, layer_class))
+        is_built_in = layer_class.__module__.startswith("caffepy.")
+        # Built-in types are imported late, and must not displace a user's own version of a fork's layer.
+        _classes.update({name: layer_class for name in types if not (is_built_in and name in _classes)})
+        return layer_class
+
+    return add
+
+
+def register_namesake(usual: type[Layer], is_meant: _Test) -> Callable[[_LayerClass], _LayerClass]:
+    """A class decorator for another layer of the same type name, which some fields of a prototxt select."""
+
+    def add(layer_class: _LayerClass) -> _LayerClass:
+        _namesakes[usual] = (is_meant, layer_class)
         return layer_class
 
     return add
@@ -35,7 +50,11 @@ def layer_classes() -> dict[str, type[Layer]]:
 def layer_class(spec: pb.LayerParameter) -> type[Layer]:
     """For questions about a layer that may never be built, so an unknown type gives the default answers."""
     _import_layers()
-    return _classes.get(spec.type, Layer)
+    usual = _classes.get(spec.type, Layer)
+    if usual not in _namesakes:
+        return usual
+    is_meant, namesake = _namesakes[usual]
+    return namesake if is_meant(spec) else usual
 
 
 def owner_of(field: str) -> str | None:
@@ -48,7 +67,7 @@ def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
     if spec.type not in _classes:
         remedy = suggest(spec.type, _classes) or " docs/reference.md lists the types there are."
         raise layer_error(spec, f"unknown layer type '{spec.type}'.{remedy}")
-    return _classes[spec.type](spec, context)
+    return layer_class(spec)(spec, context)
 
 
 @cache

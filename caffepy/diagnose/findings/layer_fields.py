@@ -23,7 +23,7 @@ _WIRING = {"name", "type", "bottom", "top", "phase", "include", "exclude", "orig
 _WIRING |= {"param", "blobs", "loss_weight", "propagate_down", "use_unify_mem"}
 # These choose among ways to the same result, so nobody is misled where they are passed over.
 _ONLY_HOW = {"engine", "force_nd_im2col", "stable_prod_grad", "share_in_parallel", "sub_batch_size"}
-_ONLY_HOW |= {"class_tile_param"}
+_ONLY_HOW |= {"class_tile_param", "algorithm"}
 
 
 def unread_fields(subject: Subject) -> Iterator[Finding]:
