@@ -15,11 +15,15 @@ def usable_cores() -> frozenset[int]:
 
 def thread_count(neighbours: Sequence[frozenset[int]]) -> int:
     """OMP_NUM_THREADS, or this rank's share of a host whose ranks may run on the `neighbours` cores."""
-    if text := os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip():
-        if not text.isdecimal() or int(text) == 0:
-            raise UserError(f"OMP_NUM_THREADS is '{text}'; set it to a whole number above 0, or unset it.")
-        return int(text)
-    return fair_share(usable_cores(), neighbours, _container_quota())
+    wanted = _count_in("OMP_NUM_THREADS") or fair_share(usable_cores(), neighbours, _container_quota())
+    return min(wanted, _count_in("OMP_THREAD_LIMIT") or wanted)
+
+
+def _count_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "").split(",")[0].strip()
+    if text and (not text.isdecimal() or int(text) == 0):
+        raise UserError(f"{variable} is '{text}'; set it to a whole number above 0, or unset it.")
+    return int(text) if text else None
 
 
 def fair_share(mine: frozenset[int], neighbours: Sequence[frozenset[int]], quota: float = math.inf) -> int:

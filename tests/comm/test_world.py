@@ -60,6 +60,8 @@ def test_ranks_divide_the_cores_they_share_and_keep_those_they_are_bound_to():
 def test_omp_num_threads_overrides(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7,1")
     assert comm.World().threads() == 7
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "3")
+    assert comm.World().threads() == 3
     monkeypatch.setenv("OMP_NUM_THREADS", "many")
     with pytest.raises(UserError, match="OMP_NUM_THREADS"):
         comm.World().threads()

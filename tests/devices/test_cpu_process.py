@@ -1,11 +1,9 @@
-"""The CPU device among the other things in a process, such as forks and other users of OpenMP."""
+"""The CPU device among the other things in a process, such as forks and other threads."""
 
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 from caffepy.devices.cpu import build, library
@@ -53,31 +51,26 @@ print(digest())
     assert before == child == after
 
 
-def test_omp_dynamic_does_not_change_the_result(printed):
-    """It would grant no more threads than there are idle cores, and sums follow the thread count."""
-    threads = str(len(os.sched_getaffinity(0)) + 5)
-    fixed = printed("print(digest())", OMP_NUM_THREADS=threads, OMP_DYNAMIC="false")
-    assert printed("print(digest())", OMP_NUM_THREADS=threads, OMP_DYNAMIC="true") == fixed
-
-
-def test_other_users_of_openmp_keep_their_denormals(printed):
+def test_results_do_not_depend_on_which_thread_does_what(printed):
+    """With more threads than cores, they take over each other's tasks differently in every pass."""
     script = """
-import ctypes
-from caffepy.devices.cpu.library import library
-tiny, products = 1e-160, []
-body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: products.append(tiny * tiny))
-digest()
-library(np.dtype(np.float32)).GOMP_parallel(body, None, 3, 0)
-print(*(product > 0 for product in products))
+from concurrent.futures import ThreadPoolExecutor
+digests = {digest() for _ in range(200)}
+with ThreadPoolExecutor(1) as elsewhere:
+    digests.add(elsewhere.submit(digest).result())
+print(len(digests))
 """
-    assert printed(script, OMP_NUM_THREADS="3") == ["True"] * 3
+    assert printed(script, OMP_NUM_THREADS=str(len(os.sched_getaffinity(0)) + 5)) == ["1"]
 
 
-def test_a_missing_openmp_runtime_is_explained(tmp_path, monkeypatch):
-    working = Path(library.library(np.dtype(np.float32))._name).read_bytes()
-    (tmp_path / "orphan.so").write_bytes(working.replace(b"libgomp.so", b"libgone.so"))
-    monkeypatch.setattr(build, "build_header", lambda *_: tmp_path / "orphan.so")
-    with pytest.raises(UserError, match=r"libgone\.so.*libgomp1"):
+def test_the_caller_keeps_its_denormals(printed):
+    assert printed("digest(); tiny = 1e-160; print(tiny * tiny > 0)", OMP_NUM_THREADS="3") == ["True"]
+
+
+def test_a_library_that_does_not_load_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "broken.so").write_text("not a library")
+    monkeypatch.setattr(build, "build_header", lambda *_: tmp_path / "broken.so")
+    with pytest.raises(UserError, match=r"broken\.so.*from source"):
         library._load("baseline", tmp_path / "mine.h")
 
 

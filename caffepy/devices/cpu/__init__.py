@@ -1,1 +1,1 @@
-"""The CPU device: native kernels over OpenMP and SIMD."""
+"""The CPU device: native kernels over threads and SIMD."""

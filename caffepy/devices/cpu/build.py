@@ -16,13 +16,16 @@ from pathlib import Path
 NATIVE = Path(__file__).resolve().parent / "native"
 KERNELS = NATIVE.parents[2] / "kernels"
 
-_FLAGS = ["-std=c++17", "-fPIC", "-fopenmp", "-fno-math-errno", "-ffp-contract=fast", "-Wno-psabi"]
+_FLAGS = ["-std=c++17", "-fPIC", "-fopenmp-simd", "-fno-math-errno", "-ffp-contract=fast", "-Wno-psabi"]
 _FLOAT = ["-O3", "-DCP_REAL=float"]
 _AVX2 = ["-mavx2", "-mfma"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
 
+RUNNER = "runner"  # replays programs, and has the threads that all the other libraries use
+
 # float64 and bfloat16 are there to check numerics, so one instruction set is enough.
 VARIANTS = {
+    RUNNER: ["-O2"],
     "baseline": _FLOAT,
     "float64": ["-O2", "-DCP_REAL=double"],
     "bfloat16": ["-O2", "-DCP_REAL=float", "-DCP_BF16"],
@@ -46,6 +49,8 @@ def build_all(destination: str | Path) -> None:
 
 def build_library(variant: str) -> Path:
     """The package's kernels and native code, as a library in the cache."""
+    if variant == RUNNER:
+        return _link(['#include "runner/replay.cpp"\n'], variant)
     sources = [] if variant == "bfloat16" else sorted(NATIVE.glob("*.cpp"))
     units = [f'#include "{source.name}"\n' for source in sources]
     units += [_kernel_unit(header, header.name) for header in sorted(KERNELS.glob("*.h"))]
@@ -92,15 +97,7 @@ def _link(units: Sequence[str], variant: str) -> Path:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_unit, units, keys))
-    openmp = _openmp_runtime()
-    return _cached(f"{_digest(*keys, *openmp)}.so", ["-shared", "-Wl,-Bsymbolic", *objects, *openmp])
-
-
-def _openmp_runtime() -> list[str]:
-    """A manylinux wheel brings its own. Under a second one, a user's kernel would ignore our thread count."""
-    for bundled in NATIVE.parents[3].glob("caffepy.libs/libgomp*"):
-        return [str(bundled), f"-Wl,-rpath,{bundled.parent}"]
-    return ["-fopenmp"]
+    return _cached(f"{_digest(*keys)}.so", ["-shared", "-pthread", "-Wl,-Bsymbolic", *objects])
 
 
 def _cached(name: str, arguments: list[str], source: str = "") -> Path:

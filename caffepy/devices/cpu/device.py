@@ -9,15 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from caffepy.devices.base import Address, Allocation, Device, kernel_arguments
-from caffepy.devices.cpu.library import instruction_set, kernel_address, library
+from caffepy.devices.cpu.library import instruction_set, kernel_address, runner
 from caffepy.devices.cpu.products import bind_product, product_workspace
 from caffepy.errors import UserError
 from caffepy.host_memory import host_memory
-from caffepy.program import Target, dtypes
+from caffepy.program import Target
 from caffepy.program.ops import Conv, Gemm, Kernel, Op
 
 _ALIGNMENT = 256
 _HUGE_PAGE = 2 << 20
+_FEWEST_SUMMED_ROWS = 16  # as in skeletons.h
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class CpuTarget(Target):
         if isinstance(op, Gemm | Conv):
             return product_workspace(op, self.threads)
         if isinstance(op, Kernel) and op.signature.sums:
-            return self.threads * -(-op.signature.sums * int(op.arguments["cols"]) * 16 // 64) * 64
+            bands = max(1, min(self.threads, int(op.arguments["rows"]) // _FEWEST_SUMMED_ROWS))
+            return bands * -(-op.signature.sums * int(op.arguments["cols"]) * 16 // 64) * 64
         return 0
 
 
@@ -89,7 +91,7 @@ class _Segment:
         self._table = np.array(
             [(function, arguments.ctypes.data) for function, arguments in calls], np.uint64
         )
-        self._replay = library(dtypes.FLOAT32).cp_replay
+        self._replay = runner().cp_replay
         self._arguments = (
             ctypes.c_void_p(self._table.ctypes.data),
             ctypes.c_int64(len(calls)),

@@ -17,7 +17,6 @@ _REQUIRED_FLAGS = {
     "avx2": {"avx2", "fma"},
     "baseline": set(),
 }
-_OMP_PAUSE_SOFT = 1
 
 
 @cache
@@ -58,10 +57,20 @@ def _variant(dtype: np.dtype) -> str:
 
 
 @cache
+def runner() -> ctypes.CDLL:
+    loaded = _open(build.RUNNER, None, ctypes.RTLD_GLOBAL)
+    # A child has none of its parent's threads. Both start new ones when they need them.
+    os.register_at_fork(before=loaded.cp_end_threads)
+    return loaded
+
+
+@cache
 def _load(variant: str, header: Path | None) -> ctypes.CDLL:
-    if "OMP_WAIT_POLICY" not in os.environ:
-        # Idle threads spin across the gap between two ops, but not so long that they starve the data workers.
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    runner()  # whose functions this library calls
+    return _open(variant, header, ctypes.RTLD_LOCAL)
+
+
+def _open(variant: str, header: Path | None, mode: int) -> ctypes.CDLL:
     installed = Path(__file__).with_name(build.library_name(variant))
     try:
         if header:
@@ -75,17 +84,8 @@ def _load(variant: str, header: Path | None) -> ctypes.CDLL:
             f"cannot cache the compiled CPU kernels: {error}; set XDG_CACHE_HOME to a folder you can write to"
         ) from None
     try:
-        loaded = ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(path), mode)
     except OSError as error:
         raise UserError(
-            f"cannot load the CPU kernels: {error}. They need GCC's OpenMP runtime (libgomp1 on Debian, "
-            "libgomp on Red Hat); if that is installed, build caffepy from source on this machine"
+            f"cannot load the CPU kernels: {error}. Build caffepy from source on this machine."
         ) from None
-    _end_threads_before_forks(loaded)
-    return loaded
-
-
-def _end_threads_before_forks(loaded: ctypes.CDLL) -> None:
-    """A child would wait for ever on its parent's OpenMP threads. Both start new ones when they need them."""
-    if pause := getattr(loaded, "omp_pause_resource_all", None):  # from GCC 9 on
-        os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))

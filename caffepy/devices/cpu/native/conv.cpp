@@ -1,7 +1,6 @@
 // Picks the method for a convolution, from its shape alone.
 #include "conv.h"
-
-#include <omp.h>
+#include "threads.h"
 
 #include "gemm.h"
 #include "gemm_tile.h"
@@ -45,7 +44,7 @@ i64 empty_convolution(const ConvArgs& a, const Request& request) {
   return 0;
 }
 
-void run(const ConvArgs& args, Direction direction) { convolution(args, {direction, omp_get_max_threads(), true}); }
+void run(const ConvArgs& args, Direction direction) { convolution(args, {direction, cp_thread_count(), true}); }
 
 }  // namespace
 

@@ -56,7 +56,7 @@ class Dilated {
   // body(plain offset or -1 in the padding, dealt offset) for each pixel of the dealt copy.
   template <class Body>
   void for_each_pixel(const Dealing& d, i64 first, const Body& body) const {
-    parallel_runs(inner.n * d.dealt_height, [&](i64 row) {
+    parallel_for(inner.n * d.dealt_height, [&](i64 row) {
       const i64 small = row / d.dealt_height, image = first + small / (a.dilation_h * a.dilation_w);
       const i64 y = row % d.dealt_height * a.dilation_h + small / a.dilation_w % a.dilation_h - d.top;
       for (i64 column = 0; column < d.dealt_width; ++column) {

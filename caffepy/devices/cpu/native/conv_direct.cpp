@@ -173,7 +173,7 @@ class Forward : public Direct {
       pack_transposed(a.w + (group * filters + j) * patch, patch, patch, width, weights[group] + j * patch,
                       panel_stride(width));
     });
-    parallel_runs(windows.count() * a.groups, [&](i64 task) { convolve(task / a.groups, task % a.groups); });
+    parallel_for(windows.count() * a.groups, [&](i64 task) { convolve(task / a.groups, task % a.groups); });
   }
 
  private:
@@ -213,7 +213,7 @@ class BackwardData : public Direct {
         pack(from + j, patch, filters, width, weights[task] + j * filters, panel_stride(width));
       }
     });
-    parallel_runs(windows.count() * a.groups, [&](i64 task) { spread(task / a.groups, task % a.groups); });
+    parallel_for(windows.count() * a.groups, [&](i64 task) { spread(task / a.groups, task % a.groups); });
   }
 
  private:

@@ -50,7 +50,7 @@ class Folded {
   }
 
   void fold(const Folding& f) const {
-    parallel_runs(f.count * f.folded_height, [&](i64 row) {
+    parallel_for(f.count * f.folded_height, [&](i64 row) {
       std::fill_n(f.folded + row * f.folded_width * inner.c, f.folded_width * inner.c, 0);
       for (i64 phase = 0; phase < a.stride_h; ++phase)
         for_each_run(
@@ -61,7 +61,7 @@ class Folded {
 
   void unfold(const Folding& f) const {
     const i64 size = f.width * a.c;
-    parallel_runs(f.count * f.height, [&](i64 row) {
+    parallel_for(f.count * f.height, [&](i64 row) {
       add(nullptr, advance(a.addend, row * size), size, f.plain + row * size);  // some of x may lie under no tap
       for_each_run(f, row / f.height, row % f.height, [&](i64 plain, i64 folded, i64 length) {
         add(f.folded + folded, f.plain + plain, length, f.plain + plain);

@@ -39,7 +39,7 @@ class Convolve {
       transform_weights(task / chunks, channels, weights[task / chunks], 0);
     });
     const i64 blocks = round_up(ceil_div(t.count, block), threads);
-    parallel_runs(blocks, [&](i64 task) {
+    parallel_for(blocks, [&](i64 task) {
       const Range tiles = share(t.count, blocks, task, 6);
       transform_inputs(tiles, inputs.mine());
       Prefetcher ahead;

@@ -31,11 +31,11 @@ Copies<char> scratch_of_each_thread(const GemmArgs& g, Workspace& workspace, i64
 
 void cp_gemm(const GemmArgs* args) {
   const GemmArgs& g = *args;
-  const i64 threads = omp_get_max_threads(), unshared = products_by_one_thread(g, threads);
+  const i64 threads = cp_thread_count(), unshared = products_by_one_thread(g, threads);
   if (unshared) {
     Workspace workspace(g.workspace);
     const Copies<char> scratch = scratch_of_each_thread(g, workspace, threads);
-    parallel_runs(unshared, [&](i64 index) { multiply_matrices(product_at(g, index, scratch.mine()), 1); });
+    parallel_for(unshared, [&](i64 index) { multiply_matrices(product_at(g, index, scratch.mine()), 1); });
   }
   for (i64 index = unshared; index < g.batch; ++index) multiply_matrices(product_at(g, index, g.workspace), threads);
 }

@@ -1,9 +1,8 @@
 // Dividing work, and the caller's workspace, among threads.
 #pragma once
 
-#include <omp.h>
-
 #include "gemm_simd.h"
+#include "threads.h"
 
 namespace products {
 
@@ -35,7 +34,7 @@ struct Copies {
   T* first;
   i64 stride;
   T* operator[](i64 index) const { return first + index * stride; }
-  T* mine() const { return (*this)[omp_get_thread_num()]; }
+  T* mine() const { return (*this)[cp_thread_index()]; }
 };
 
 // Hands out aligned pieces of the workspace. Sizing a workspace is laying it out and reading `bytes`.
@@ -62,19 +61,5 @@ class Workspace {
   std::uintptr_t base_;
   i64 bytes_ = 0;
 };
-
-// Threads take tasks as they come free, so no result may depend on which thread ran a task.
-template <class Body>
-void parallel_for(i64 tasks, const Body& body) {
-#pragma omp parallel for schedule(dynamic) if (tasks > 1)
-  for (i64 task = 0; task < tasks; ++task) body(task);
-}
-
-// The same, but a thread takes many consecutive tasks at once, so it pays to prefetch for task + 1.
-template <class Body>
-void parallel_runs(i64 tasks, const Body& body) {
-#pragma omp parallel for schedule(guided) if (tasks > 1)
-  for (i64 task = 0; task < tasks; ++task) body(task);
-}
 
 }  // namespace products

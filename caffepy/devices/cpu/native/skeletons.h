@@ -1,17 +1,12 @@
-// The four loop skeletons over OpenMP threads and SIMD lanes. See kernels/core/kernel.h.
+// The four loop skeletons over threads and SIMD lanes. See kernels/core/kernel.h.
 #pragma once
-#include <omp.h>
-
 #include <type_traits>
 
-#include "vec.h"
-#include "core/kernel.h"
+#include "tasks.h"
 
 #define CP_INLINE __attribute__((always_inline))
 
 namespace cp {
-
-constexpr i64 kWorthThreads = 8192;  // elements
 
 // f(index) over [begin, end), as many lanes at a time as f accepts.
 template <class F> FN void sweep(i64 begin, i64 end, F f) {
@@ -28,71 +23,83 @@ template <class F> FN void sweep(i64 begin, i64 end, F f) {
 template <class Kernel> FN auto is_usual(const Kernel& kernel, int) -> decltype(kernel.is_usual()) { return kernel.is_usual(); }
 template <class Kernel> FN bool is_usual(const Kernel&, long) { return true; }
 
-// f(kernel, begin, end) on each thread, for its share of [0, count) in whole grains.
-template <class Kernel, class F> FN void share(const Kernel& shared, i64 count, i64 grain, bool threaded, F f) {
-#pragma omp parallel if (threaded)
-  {
+// f(kernel, task) for each task.
+template <class Kernel, class F> FN void share(const Kernel& shared, i64 parts, F f) {
+  parallel_for(parts, [&](i64 task) {
     const Kernel kernel = shared;  // a private copy can live in registers
-    i64 grains = (count + grain - 1) / grain, me = omp_get_thread_num(), all = omp_get_num_threads();
-    i64 begin = grains * me / all * grain, end = imin(count, grains * (me + 1) / all * grain);
     // Compiled twice, so that the usual call's loop has no branches on the operands that it lacks.
-    if (is_usual(kernel, 0)) f(kernel, begin, end);
-    else f(kernel, begin, end);
-  }
+    if (is_usual(kernel, 0)) f(kernel, task);
+    else f(kernel, task);
+  });
 }
 
 template <class Kernel> void run(const Kernel& shared, const Map&) {
-  share(shared, shared.count, 64, shared.count >= kWorthThreads, [](const Kernel& kernel, i64 begin, i64 end) {
-    sweep(begin, end, [&](auto i) -> decltype(kernel.at(i)) { kernel.at(i); });
+  const i64 parts = tasks::count_for(shared.count);
+  share(shared, parts, [=](const Kernel& kernel, i64 task) {
+    const tasks::Span part = tasks::part_of(kernel.count, tasks::kGrain, parts, task);
+    sweep(part.begin, part.end, [&](auto i) -> decltype(kernel.at(i)) { kernel.at(i); });
   });
 }
 
 template <class Kernel> void run(const Kernel& shared, const Grid&) {
-  bool threaded = shared.rows * shared.cols >= kWorthThreads;
-  share(shared, shared.rows, 1, threaded, [](const Kernel& kernel, i64 begin, i64 end) CP_INLINE {
-    for (i64 r = begin; r < end; ++r)
-      sweep(0, kernel.cols, [&](auto c) -> decltype(kernel.at(r, kernel.load_column(c))) {
+  const tasks::Tiles tiles(shared.rows, shared.cols, tasks::count_for(shared.rows * shared.cols), 1);
+  share(shared, tiles.count(), [&](const Kernel& kernel, i64 tile) CP_INLINE {
+    const tasks::Span rows = tiles.rows_of(tile), cols = tiles.cols_of(tile);
+    for (i64 r = rows.begin; r < rows.end; ++r)
+      sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(r, kernel.load_column(c))) {
         kernel.at(r, kernel.load_column(c));
       });
   });
 }
 
-// A thread adds a few rows in registers, a few hundred in `real`, and those sums in double.
-// Its slice of the workspace is sized by CpuTarget.workspace.
+// A task adds a few rows in registers, a few hundred in `real`, and those sums in double.
+// Each band of rows has a slice of the workspace, which CpuTarget.workspace sizes.
 template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
-  constexpr i64 kInRegisters = 2, kInReal = 256;
-  const i64 cols = shared.cols, slice = (K * cols * 16 + 63) / 64 * 64;
-  int threads = 1;
-  share(shared, shared.rows, 1, shared.rows * cols >= kWorthThreads, [&](const Kernel& kernel, i64 begin, i64 end) CP_INLINE {
-    if (omp_get_thread_num() == 0) threads = omp_get_num_threads();
-    const i64 cols = kernel.cols;
-    double* totals = (double*)(kernel.workspace + omp_get_thread_num() * slice);
-    Out<real> recent{(real*)(totals + K * cols)};
-    memset(totals, 0, slice);
+  constexpr i64 kInRegisters = 2, kInReal = 256, kFewestRows = 16;
+  const i64 slice = (K * shared.cols * 16 + 63) / 64 * 64;
+  const i64 parts = imin(cp_thread_count(), tasks::count_for(shared.rows * shared.cols));
+  const tasks::Tiles tiles(shared.rows, shared.cols, parts, kFewestRows);
+  share(shared, tiles.count(), [&](const Kernel& kernel, i64 tile) CP_INLINE {
+    const tasks::Span rows = tiles.rows_of(tile), cols = tiles.cols_of(tile);
+    const i64 width = kernel.cols;
+    double* totals = (double*)(kernel.workspace + tile / tiles.across * slice);
+    Out<real> recent{(real*)(totals + K * width)};
+    const auto each_sum = [&](auto f) CP_INLINE {
+      for (int k = 0; k < K; ++k)
+        for (i64 c = cols.begin; c < cols.end; ++c) f(k * width + c);
+    };
+    each_sum([&](i64 i) {
+      totals[i] = 0;
+      recent.set(i, 0);
+    });
     // Rows taken together lie far apart, so that each is a plain stream for the hardware's prefetcher.
-    const i64 gap = (end - begin + kInRegisters - 1) / kInRegisters;
-    for (i64 block = begin; block < begin + gap; block += kInReal / kInRegisters) {
-      for (i64 top = block; top < imin(block + kInReal / kInRegisters, begin + gap); ++top) {
-        sweep(0, cols, [&](auto c) -> decltype(kernel.at(top, kernel.load_column(c), (Value<decltype(c)>*)nullptr)) {
+    const i64 gap = (rows.end - rows.begin + kInRegisters - 1) / kInRegisters;
+    for (i64 block = rows.begin; block < rows.begin + gap; block += kInReal / kInRegisters) {
+      for (i64 top = block; top < imin(block + kInReal / kInRegisters, rows.begin + gap); ++top) {
+        sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(top, kernel.load_column(c), (Value<decltype(c)>*)nullptr)) {
           Value<decltype(c)> sums[K];
           for (int k = 0; k < K; ++k) sums[k] = real(0);
           const auto column = kernel.load_column(c);
-          for (i64 r = top; r < end; r += gap) kernel.at(r, column, sums);
-          for (int k = 0; k < K; ++k) recent.add(k * cols + c, sums[k]);
+          for (i64 r = top; r < rows.end; r += gap) kernel.at(r, column, sums);
+          for (int k = 0; k < K; ++k) recent.add(k * width + c, sums[k]);
         });
       }
-      for (i64 i = 0; i < K * cols; ++i) {
+      each_sum([&](i64 i) {
         totals[i] += recent[i];
         recent.set(i, 0);
-      }
+      });
     }
   });
-  for (i64 c = 0; c < cols; ++c) {
-    double totals[K] = {};
-    for (int thread = 0; thread < threads; ++thread)
-      for (int k = 0; k < K; ++k) totals[k] += ((double*)(shared.workspace + thread * slice))[k * cols + c];
-    shared.finish(c, totals);
-  }
+  const i64 finishers = imin(tasks::count_for(K * tiles.down * shared.cols), (shared.cols + kLanes - 1) / kLanes);
+  parallel_for(finishers, [&](i64 task) {
+    const tasks::Span cols = tasks::part_of(shared.cols, kLanes, finishers, task);
+    for (i64 c = cols.begin; c < cols.end; ++c) {
+      double totals[K] = {};
+      for (i64 band = 0; band < tiles.down; ++band)
+        for (int k = 0; k < K; ++k) totals[k] += ((double*)(shared.workspace + band * slice))[k * shared.cols + c];
+      shared.finish(c, totals);
+    }
+  });
 }
 
 // On a CPU, one thread has a whole row.
@@ -123,9 +130,10 @@ struct Team {
 };
 
 template <class Kernel> void run(const Kernel& shared, const Rows&) {
-  bool threaded = shared.rows * shared.cols >= kWorthThreads;
-  share(shared, shared.rows, 1, threaded, [](const Kernel& kernel, i64 begin, i64 end) {
-    for (i64 r = begin; r < end; ++r) kernel.row(Team{}, r);
+  const i64 parts = imin(shared.rows, tasks::count_for(shared.rows * shared.cols));
+  share(shared, parts, [=](const Kernel& kernel, i64 task) {
+    const tasks::Span rows = tasks::part_of(kernel.rows, 1, parts, task);
+    for (i64 r = rows.begin; r < rows.end; ++r) kernel.row(Team{}, r);
   });
 }
 
