@@ -16,7 +16,6 @@ class Target(ABC):
     """A kind of device, described well enough to plan for one that is absent."""
 
     kind: ClassVar[str]
-    multiplies_bfloat16: ClassVar[bool]
     is_bandwidth_bound: ClassVar[bool] = False  # moving fewer bytes is worth some arithmetic or memory
     tile_bytes: ClassVar[int]  # of one tile, where a large tensor is made and used a tile at a time
     kept_tiles_bytes: ClassVar[int]  # of such tiles, to keep for backward and not compute again

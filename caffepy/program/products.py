@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from caffepy.program import dtypes
 from caffepy.program.arithmetic import Arithmetic
 from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm, Product
 from caffepy.program.tensor import Shape, Tensor
@@ -64,10 +63,6 @@ class Products(Arithmetic):
         op = Conv(direction, geometry, x, w, y, bias=bias)
         if not x.size:
             self.fill(op.output)
-        elif self._must_widen(x):
-            wide = (self.empty(v.shape, self.real) if v is op.output else self._widened(v) for v in (x, w, y))
-            wide_x, wide_w, wide_y = wide
-            self.copy(self.conv(direction, geometry, wide_x, wide_w, wide_y, bias), op.output)
         else:
             self.emit(op)
         operands = {Direction.BACKWARD_DATA: x, Direction.BACKWARD_WEIGHTS: w, Direction.FORWARD: y}
@@ -110,23 +105,11 @@ class Products(Arithmetic):
         if not a.size or not b.size:
             self.copy(addend, c) if addend else self.fill(c)
             return
-        if self._must_widen(a):
-            a, b = self._widened(a), self._widened(b)
-            if c.dtype != a.dtype:
-                wide = self.gemm(a, b, alpha=alpha, addend=addend and self.cast(addend, a.dtype), bias=bias)
-                self.copy(wide, c)
-                return
         self.emit(Gemm(a, b, c, alpha, addend=addend, bias=bias))
 
     def _product_like(self, model: Tensor, a: Tensor, b: Tensor, alpha: float) -> Tensor:
         """A factor's gradient, transposed if the factor is, so that it need not move later."""
         return self.gemm(b.T, a.T, alpha=alpha).T if _is_transposed(model) else self.gemm(a, b, alpha=alpha)
-
-    def _must_widen(self, x: Tensor) -> bool:
-        return x.dtype == dtypes.BFLOAT16 and not self.job.target.multiplies_bfloat16
-
-    def _widened(self, x: Tensor) -> Tensor:
-        return self.cast(x, dtypes.FLOAT32)
 
 
 def _repeated(x: Tensor, batch: Shape) -> Tensor:

@@ -93,17 +93,14 @@ def batched_products(t: CheckTrace, batch: int, m: int, n: int, k: int) -> list[
     def interleaved(x: Tensor) -> Tensor:
         return x.permute((1, 0, 2))
 
-    dtype = t.storage if t.job.target.multiplies_bfloat16 else t.real
-
-    def given(*shape: int) -> Tensor:
-        return t.cast(t.input(*shape), dtype)
-
-    a, b, bias = given(batch, m, k), given(batch, n, k).permute((0, 2, 1)), t.input(n, dtype=t.real)
-    shape, total = (batch, m, n), t.scale(given(m, batch, n), 0.5)
-    product(a, given(k, n), interleaved(total), addend=interleaved(total), bias=bias)
+    a, b, bias = t.input(batch, m, k), t.input(batch, n, k).permute((0, 2, 1)), t.input(n, dtype=t.real)
+    shape, total = (batch, m, n), t.scale(t.input(m, batch, n), 0.5)
+    product(a, t.input(k, n), interleaved(total), addend=interleaved(total), bias=bias)
     return [
-        product(a, b, t.empty(shape, dtype), addend=given(*shape), bias=bias),
-        product(given(k, m).T.broadcast(a.shape, 1), interleaved(given(k, batch, n)), t.empty(shape, t.real)),
+        product(a, b, t.empty(shape), addend=t.input(*shape), bias=bias),
+        product(
+            t.input(k, m).T.broadcast(a.shape, 1), interleaved(t.input(k, batch, n)), t.empty(shape, t.real)
+        ),
         total,
     ]
 

@@ -10,18 +10,20 @@ import pytest
 from caffepy.devices.cpu.device import CpuDevice, CpuTarget
 from caffepy.devices.cpu.library import instruction_sets
 from caffepy.program import Precision
+from caffepy.program.dtypes import BFLOAT16, real_of
 from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm
 from caffepy.program.tensor import Buffer, Role, Tensor
 
 ADDENDS = ("none", "output", "other")
+BUILDS = [(each, "float32") for each in instruction_sets()]
+BUILDS += [(instruction_sets()[0], "bfloat16"), ("baseline", "float64")]
 
 
-@pytest.fixture(params=[*instruction_sets(), "float64"])
+@pytest.fixture(params=BUILDS, ids="-".join)
 def dtype(request, monkeypatch):
-    if request.param == "float64":
-        return np.dtype(np.float64)
-    monkeypatch.setenv("CAFFEPY_CPU_ISA", request.param)
-    return np.dtype(np.float32)
+    instruction_set, name = request.param
+    monkeypatch.setenv("CAFFEPY_CPU_ISA", instruction_set)
+    return np.dtype(name)
 
 
 def as_tensor(array):
@@ -51,9 +53,10 @@ def run(op, threads):
 
 
 def assert_close(actual, expected, case):
-    tolerance = 4e-5 if actual.dtype == np.float32 else 1e-12
+    tolerance = 1e-12 if actual.dtype == np.float64 else 4e-5
     atol = tolerance * np.abs(expected).max(initial=0)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, err_msg=str(case))
+    one_rounding = 2**-8 if actual.dtype == BFLOAT16 else 0  # a sum that was rounded on its way fails
+    np.testing.assert_allclose(actual.astype(float), expected, one_rounding, atol, err_msg=str(case))
 
 
 def pick(rng, *choices):
@@ -68,7 +71,7 @@ def check_gemm(rng, dtype, m, n, k, transposed, threads):
 
     a, b, c = matrix(m, k, transposed[0]), matrix(k, n, transposed[1]), matrix(m, n)
     addend = {"none": None, "output": c, "other": matrix(m, n)}[pick(rng, *ADDENDS)]
-    bias, alpha = pick(rng, None, rng.standard_normal(n).astype(dtype)), pick(rng, 1.0, -0.5)
+    bias, alpha = pick(rng, None, rng.standard_normal(n).astype(real_of(dtype))), pick(rng, 1.0, -0.5)
     expected = c.base.astype(float)  # includes the gaps between rows
     terms = [term for term in (addend, bias) if term is not None]
     expected[:m, :n] = sum(terms, alpha * a.astype(float) @ b.astype(float))
@@ -84,7 +87,8 @@ def test_gemm_on_random_shapes(dtype):
 
 
 @pytest.mark.parametrize(
-    "shape", [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (3, 4301, 37), (5, 7, 0), (0, 7, 5)]
+    "shape",
+    [(9, 20, 9000), (8, 1100, 600), (2000, 24, 40), (3, 4301, 37), (4000, 9, 520), (5, 7, 0), (0, 7, 5)],
 )
 def test_gemm_of_lopsided_shapes(dtype, shape):
     rng = np.random.default_rng(1)
@@ -111,7 +115,7 @@ def test_a_batch_of_products(dtype, batch, m, n, k, threads):
     for addend_kind, order in itertools.product(ADDENDS, [(0, 1, 2), (1, 0, 2)]):
         a, b, c = factor(m, k), factor(k, n), matrices(m, n, order=order)
         addend = {"none": None, "output": c, "other": matrices(m, n, order=order)}[addend_kind]
-        bias = rng.standard_normal(n).astype(dtype)
+        bias = rng.standard_normal(n).astype(real_of(dtype))
         expected = -0.5 * a.astype(float) @ b.astype(float) + bias + (0 if addend is None else addend)
         run(Gemm(*map(as_tensor, (a, b, c)), -0.5, addend=as_tensor(addend), bias=as_tensor(bias)), threads)
         assert_close(c, np.broadcast_to(expected, c.shape), (a.strides, b.strides, c.strides))
@@ -150,7 +154,11 @@ def check_conv(rng, dtype, x_shape, filters, kernel, geometry, threads):
     w = normal(filters, *kernel, x_shape[3] // geometry.groups)
     for direction, product in zip(Direction, reference_products(x, w, y, geometry), strict=True):
         addend_kind = pick(rng, *ADDENDS)
-        bias = pick(rng, None, normal(filters)) if direction == Direction.FORWARD else None
+        bias = (
+            pick(rng, None, normal(filters).astype(real_of(dtype)))
+            if direction == Direction.FORWARD
+            else None
+        )
         before, other = normal(*product.shape), normal(*product.shape)
         outputs = fenced(before), fenced(before)
         for output in outputs:
@@ -263,5 +271,5 @@ def test_an_awkward_thread_count_does_not_copy_large_weights_for_each_thread(dty
     x, w, y = images(64, 7, 7, 32), images(4096, 7, 7, 32), images(64, 1, 1, 4096)
     op = Conv(Direction.BACKWARD_WEIGHTS, ConvGeometry(), x, w, y)
     for threads in (46, 61, 67):
-        assert CpuTarget(Precision.FP32, threads).workspace(op) < 4 * w.buffer.initial.nbytes
+        assert CpuTarget(Precision.FP32, threads).workspace(op) < 4 * w.size * real_of(dtype).itemsize
     check_conv(np.random.default_rng(8), dtype, (5, 9, 9, 80), 300, (7, 7), ConvGeometry(), threads=17)

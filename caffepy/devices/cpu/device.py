@@ -24,7 +24,6 @@ _FEWEST_SUMMED_ROWS = 16  # as in skeletons.h
 @dataclass(frozen=True)
 class CpuTarget(Target):
     kind = "cpu"
-    multiplies_bfloat16 = False
     tile_bytes = 2 << 20  # stays in the caches
     kept_tiles_bytes = 64 << 20
     merged_elements = 1 << 13  # a larger gradient is best used while it is in cache, and then freed

@@ -18,7 +18,6 @@ _TENSOR_CORE_CHANNELS = 8
 @dataclass(frozen=True)
 class CudaTarget(Target):
     kind = "cuda"
-    multiplies_bfloat16 = True
     has_own_memory = has_side_stream = True
     is_bandwidth_bound = True
     tile_bytes = 128 << 20  # fills the device

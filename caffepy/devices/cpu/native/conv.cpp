@@ -39,8 +39,7 @@ i64 pointwise_convolution(const ConvArgs& args, const Request& request) {
 }
 
 i64 empty_convolution(const ConvArgs& a, const Request& request) {
-  if (request.run && request.direction == kBackwardWeights)
-    add(nullptr, a.addend, a.k * a.kernel_h * a.kernel_w * (a.c / a.groups), a.w);
+  if (request.run && request.direction == kBackwardWeights) add(nullptr, a.addend, weight_count(a), a.w);
   return 0;
 }
 

@@ -3,18 +3,20 @@
 
 #include <optional>
 
-#include "gemm_simd.h"
+#include "gemm_array.h"
 
 namespace products {
 
 struct ConvArgs {
-  real *x, *w, *y;     // [n, h, w_, c], [k, kernel_h, kernel_w, c / groups], [n, out_h, out_w, k]
-  const real* addend;  // null, the array being written, or another of its shape
-  const real* bias;    // forward only, or null
+  Array x, w, y;     // [n, h, w_, c], [k, kernel_h, kernel_w, c / groups], [n, out_h, out_w, k]
+  Array addend;      // null, the array being written, or another of its shape
+  const real* bias;  // forward only, or null
   void* workspace;
   i64 n, c, h, w_, k, out_h, out_w, kernel_h, kernel_w;
   i64 stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w, groups;
 };
+
+inline i64 weight_count(const ConvArgs& a) { return a.k * a.kernel_h * a.kernel_w * (a.c / a.groups); }
 
 enum Direction : i64 { kForward, kBackwardData, kBackwardWeights };
 

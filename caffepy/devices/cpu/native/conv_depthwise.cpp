@@ -41,9 +41,10 @@ struct Reach {
 
 // One row of the target. Steps are in elements.
 struct Row {
-  const real* source;  // the first row under a tap
-  real *target, *weights;
-  const real *addend, *bias;
+  Array source;  // the first row under a tap
+  Array target, addend;
+  real* weights;
+  const real* bias;
   i64 channels, weight_stride, taps_down, source_row_step, weight_row_step;
   i64 source_advance, target_advance;  // from one output of a strip to the next
   i64 source_ahead, target_ahead;      // to what the next rows will need
@@ -58,12 +59,14 @@ struct Strip {
 };
 
 // kTaps adjacent taps on sources kAdvance apart, so that outputs share loads. With kTaps = 0, any taps.
-template <int kLength, int kTaps, int kAdvance>
+template <class Element, int kLength, int kTaps, int kAdvance>
 struct StripKernel {
+  static ALWAYS_INLINE Element* elements(Array array) { return reinterpret_cast<Element*>(array.bytes); }
+
   // body(weight, the source under it for each output)
   template <class Body>
   static ALWAYS_INLINE void for_each_tap(const Row& row, const Taps& taps, i64 c, i64 lanes, const Body& body) {
-    const real* source = row.source + taps.first * row.channels + c;
+    const Element* source = elements(row.source) + taps.first * row.channels + c;
     real* weight = row.weights + taps.first_weight * row.weight_stride + c;
     const i64 weight_step = taps.weight_step * row.weight_stride;
     for (i64 down = 1; down <= row.taps_down; ++down, source += row.source_row_step, weight += row.weight_row_step) {
@@ -97,15 +100,16 @@ struct StripKernel {
     });
     UNROLL for (int i = 0; i < kLength; ++i) {
       const i64 at = strip.first * row.channels + i * row.target_advance + c;
-      prefetch(row.target + at + row.target_ahead);
-      store(row.target + at, row.addend ? sums[i] + load(row.addend + at, lanes) : sums[i], lanes);
+      prefetch(elements(row.target) + at + row.target_ahead);
+      if (row.addend) sums[i] += load(elements(row.addend) + at, lanes);
+      store(elements(row.target) + at, sums[i], lanes);
     }
   }
 
   static ALWAYS_INLINE void sum_weights(const Row& row, const Strip& strip, i64 c, i64 lanes) {
     Vector gradients[kLength];
     UNROLL for (int i = 0; i < kLength; ++i) {
-      const real* gradient = row.target + (strip.first + i) * row.channels + c;
+      const Element* gradient = elements(row.target) + (strip.first + i) * row.channels + c;
       prefetch(gradient + row.target_ahead);
       gradients[i] = load(gradient, lanes);
     }
@@ -129,10 +133,13 @@ struct StripKernel {
 };
 
 template <int kLength>
-auto strip_kernel(const Taps& taps, i64 advance) {
-  if (taps.step == 1 && taps.count == 3 && advance == 1) return StripKernel<kLength, 3, 1>::run;
-  if (taps.step == 1 && taps.count == 3 && advance == 2) return StripKernel<kLength, 3, 2>::run;
-  return StripKernel<kLength, 0, 1>::run;
+auto strip_kernel(Array images, const Taps& taps, i64 advance) {
+  return images.typed([&](auto* first) {
+    using Element = std::remove_pointer_t<decltype(first)>;
+    if (taps.step == 1 && taps.count == 3 && advance == 1) return StripKernel<Element, kLength, 3, 1>::run;
+    if (taps.step == 1 && taps.count == 3 && advance == 2) return StripKernel<Element, kLength, 3, 2>::run;
+    return StripKernel<Element, kLength, 0, 1>::run;
+  });
 }
 
 class Depthwise {
@@ -174,9 +181,8 @@ class Depthwise {
                  across.taps(last).first_weight == taps.first_weight;
         };
         const i64 length = reaches(kLongestStrip) ? kLongestStrip : 1;
-        *next++ = {
-            length > 1 ? strip_kernel<kLongestStrip>(taps, across.advance()) : strip_kernel<1>(taps, across.advance()),
-            x, taps};
+        const auto choose_kernel = length > 1 ? strip_kernel<kLongestStrip> : strip_kernel<1>;
+        *next++ = {choose_kernel(source, taps, across.advance()), x, taps};
         x += length * across.period();
       }
     next->run = nullptr;
@@ -188,8 +194,8 @@ class Depthwise {
       const Taps taps = down.taps(index % down.size);
       const Row row{source + (index / down.size * down.source_size + taps.first) * source_row,
                     target + index * target_row,
-                    tap_weights + taps.first_weight * a.kernel_w * padded,
                     advance(a.addend, index * target_row),
+                    tap_weights + taps.first_weight * a.kernel_w * padded,
                     direction == kForward ? a.bias : nullptr,
                     a.c,
                     padded,
@@ -226,7 +232,7 @@ class Depthwise {
   Workspace workspace;
   const i64 taps, padded;
   Reach down, across;
-  real *source, *target;
+  Array source, target;
   i64 parts;
   Copies<real> weights;  // [tap][channel]; for backward-weights, each part's total and then its recent sums
   Strip* strips;         // ends with one that has no kernel

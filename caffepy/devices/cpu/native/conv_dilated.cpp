@@ -11,7 +11,7 @@ constexpr i64 kDealtElements = 1 << 23;  // in the copies of x and y, unless one
 
 // Images and their dealt copy. Pixel (y, x) is dealt as if it lay at (y + top, x + left).
 struct Dealing {
-  real *plain, *dealt;
+  Array plain, dealt;
   i64 height, width, channels, top, left, dealt_height, dealt_width;
   i64 image_size() const { return height * width * channels; }
 };
@@ -30,6 +30,7 @@ class Dilated {
     inner.n = images * a.dilation_h * a.dilation_w;
     inner.x = workspace.take(inner.n * inner.h * inner.w_ * a.c);
     inner.y = workspace.take(inner.n * inner.out_h * inner.out_w * a.k);
+    if (request.direction == kBackwardWeights && a.w.is_bfloat16()) inner.w = workspace.take(weight_count(a));
     inner.workspace =
         workspace.take<char>(winograd_convolution(inner, {request.direction, request.threads, false}, tile));
     if (request.direction != kBackwardWeights) inner.addend = nullptr;
@@ -46,10 +47,11 @@ class Dilated {
       if (request.direction != kForward) deal(y, first);
       winograd_convolution(part, request, tile);
       if (request.direction == kBackwardWeights)
-        part.addend = a.w;
+        part.addend = inner.w;
       else
         collect(request.direction == kForward ? y : x, first);
     }
+    if (inner.w != a.w) add(inner.w, nullptr, weight_count(a), a.w);
   }
 
  private:
@@ -70,7 +72,7 @@ class Dilated {
 
   void deal(const Dealing& d, i64 first) const {
     for_each_pixel(d, first, [&](i64 plain, i64 dealt) {
-      add(plain < 0 ? nullptr : d.plain + plain, nullptr, d.channels, d.dealt + dealt);
+      add(plain < 0 ? Array() : d.plain + plain, nullptr, d.channels, d.dealt + dealt);
     });
   }
 

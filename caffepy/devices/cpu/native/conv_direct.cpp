@@ -94,7 +94,7 @@ class Windows {
           std::fill_n(to, row_size, 0);
           continue;
         }
-        const real* from = a.x + input_row(band.images.begin + image, y, group);
+        const Array from = a.x + input_row(band.images.begin + image, y, group);
         std::fill_n(to, margin, 0);
         std::fill_n(to + row_size - margin, margin, 0);
         for_each_run(
@@ -163,7 +163,8 @@ class Direct {
 class Forward : public Direct {
  public:
   Forward(const ConvArgs& args, const Request& request)
-      : Direct(args, request), weights(workspace.take(panel_stride(filters) * patch, a.groups)) {}
+      : Direct(args, request), weights(workspace.take(panel_stride(filters) * patch, a.groups)),
+        unfinished(workspace.take(keeps_unfinished() ? windows.max_pixels() * kPanel : 0, request.threads)) {}
 
   void run() const {
     windows.list_offsets();
@@ -177,6 +178,8 @@ class Forward : public Direct {
   }
 
  private:
+  bool keeps_unfinished() const { return a.y.is_bfloat16() && patch > kBlockDepth; }
+
   void convolve(i64 index, i64 group) const {
     const Band band = windows.band(index);
     Prefetcher ahead;
@@ -186,28 +189,32 @@ class Forward : public Direct {
     for (i64 j = 0; j < filters; j += kPanel) {
       const i64 width = std::min(kPanel, filters - j), ldb = panel_stride(width);
       const i64 filter = group * filters + j, at = windows.first_output(band) + filter;
-      for (i64 p = 0; p < patch; p += block)
-        multiply(
-            {windows.pixels(band), width, std::min(block, patch - p), window, Offsets::listed(windows.pixel_offsets),
-             Offsets::listed(windows.tap_offsets + p), weights[group] + j * patch + p * ldb, a.y + at,
-             Offsets::every(a.k), p ? a.y + at : advance(a.addend, at), p ? nullptr : advance(a.bias, filter)},
-            ahead);
+      for (i64 p = 0; p < patch; p += block) {
+        const PanelProduct product{windows.pixels(band), width, std::min(block, patch - p), window,
+                                   Offsets::listed(windows.pixel_offsets), Offsets::listed(windows.tap_offsets + p),
+                                   weights[group] + j * patch + p * ldb, a.y + at, Offsets::every(a.k),
+                                   advance(a.addend, at), advance(a.bias, filter)};
+        real* sums = keeps_unfinished() ? unfinished.mine() : nullptr;
+        multiply(as_block_of_sum(product, p == 0, p + block >= patch, sums), ahead);
+      }
     }
   }
 
-  Copies<real> weights;  // for each group, panels of [patch][filters]
+  Copies<real> weights;     // for each group, panels of [patch][filters]
+  Copies<real> unfinished;  // a panel of y
 };
 
 class BackwardData : public Direct {
  public:
   BackwardData(const ConvArgs& args, const Request& request)
       : Direct(args, request), run_length(windows.channels * (a.dilation_w == 1 ? a.kernel_w : 1)),
-        runs(patch / run_length), weights(workspace.take(panel_stride(run_length) * filters, a.groups * runs)) {}
+        runs(patch / run_length), weights(workspace.take(panel_stride(run_length) * filters, a.groups * runs)),
+        widened(workspace.take(a.y.is_bfloat16() ? windows.max_pixels() * panel_stride(filters) : 0, request.threads)) {}
 
   void run() const {
     windows.list_offsets();
     parallel_for(a.groups * runs, [&](i64 task) {
-      const real* from = a.w + task / runs * filters * patch + task % runs * run_length;
+      const Array from = a.w + task / runs * filters * patch + task % runs * run_length;
       for (i64 j = 0; j < run_length; j += kPanel) {
         const i64 width = std::min(kPanel, run_length - j);
         pack(from + j, patch, filters, width, weights[task] + j * filters, panel_stride(width));
@@ -222,13 +229,16 @@ class BackwardData : public Direct {
     Prefetcher ahead;
     if (group == 0) windows.want(ahead, index + 1, kBackwardData);
     real* window = windows.clear(band);
+    const Array y = a.y + windows.first_output(band) + group * filters;
+    const real* gradients = y.is_bfloat16() ? widened.mine() : y.reals();
+    const i64 pixel_step = y.is_bfloat16() ? panel_stride(filters) : a.k;
+    if (y.is_bfloat16()) pack(y, a.k, windows.pixels(band), filters, widened.mine(), pixel_step);
     for (i64 run = 0; run < runs; ++run)
       for (i64 j = 0; j < run_length; j += kPanel) {
         const i64 width = std::min(kPanel, run_length - j);
         real* to = window + windows.tap_offsets[run * run_length + j];
-        multiply({windows.pixels(band), width, filters, a.y + windows.first_output(band) + group * filters,
-                  Offsets::every(a.k), Offsets::every(1), weights[group * runs + run] + j * filters, to,
-                  Offsets::listed(windows.pixel_offsets), to},
+        multiply({windows.pixels(band), width, filters, gradients, Offsets::every(pixel_step), Offsets::every(1),
+                  weights[group * runs + run] + j * filters, to, Offsets::listed(windows.pixel_offsets), to},
                  ahead);
       }
     windows.scatter(index, group);
@@ -236,6 +246,7 @@ class BackwardData : public Direct {
 
   const i64 run_length, runs;  // a patch is made of runs that are contiguous in the window
   Copies<real> weights;        // for each group and run, panels of [filters][run_length]
+  Copies<real> widened;        // a band of y, if that is bfloat16
 };
 
 // Threads divide the filters where there are enough of them, and otherwise the bands, whose sums are then added.

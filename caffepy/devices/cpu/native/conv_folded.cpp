@@ -9,7 +9,8 @@ namespace {
 
 // Images, or filters, and their folded copy.
 struct Folding {
-  real *plain, *folded;
+  Array plain;
+  real* folded;
   i64 count, height, width, pad_h, pad_w, folded_height, folded_width;
 };
 
@@ -27,8 +28,8 @@ class Folded {
   i64 bytes() const { return workspace.bytes(); }
 
   void run() const {
-    const Folding images{a.x, inner.x, a.n, a.h, a.w_, a.pad_h, a.pad_w, inner.h, inner.w_};
-    const Folding filters{a.w, inner.w, a.k, a.kernel_h, a.kernel_w, 0, 0, inner.kernel_h, inner.kernel_w};
+    const Folding images{a.x, inner.x.reals(), a.n, a.h, a.w_, a.pad_h, a.pad_w, inner.h, inner.w_};
+    const Folding filters{a.w, inner.w.reals(), a.k, a.kernel_h, a.kernel_w, 0, 0, inner.kernel_h, inner.kernel_w};
     if (request.direction != kBackwardData) fold(images);
     if (request.direction != kBackwardWeights) fold(filters);
     winograd_convolution(inner, request, tile);

@@ -21,7 +21,7 @@ class Merged {
 
   void run() const {
     if (request.direction != kBackwardWeights) {
-      std::fill_n(inner.w, a.k * taps * merged * channels, 0);
+      std::fill_n(inner.w.reals(), a.k * taps * merged * channels, 0);
       for_each_tap([&](i64 own, i64 diagonal) { add(a.w + own, nullptr, channels, inner.w + diagonal); });
     }
     convolution(inner, request);

@@ -11,11 +11,11 @@ constexpr i64 kSharedTiles = 128;        // taken at once where all threads work
 
 // One group's channels of a batch of images.
 struct Images {
-  real* data;
+  Array data;
   i64 height, width, pixel_step, channels;
 
   i64 offset(i64 image, i64 row, i64 column) const { return ((image * height + row) * width + column) * pixel_step; }
-  Patch<real> patch(i64 at) const { return {data + at, width * pixel_step, pixel_step}; }
+  Patch patch(i64 at) const { return {data + at, width * pixel_step, pixel_step}; }
 };
 
 // A matrix for each point, all in one array.
@@ -42,7 +42,7 @@ struct PointMatrices {
     return layout;
   }
 
-  Patch<real> patch(real* first, i64 points_across) const { return {first, points_across * point_step, point_step}; }
+  Patch patch(real* first, i64 points_across) const { return {first, points_across * point_step, point_step}; }
 
   i64 row_step, point_step, size;
 };
@@ -104,7 +104,7 @@ struct Tiling {
     });
   }
 
-  void write_outputs(Range tiles, i64 channel, i64 width, real* from, const PointMatrices& layout, const real* addend,
+  void write_outputs(Range tiles, i64 channel, i64 width, real* from, const PointMatrices& layout, Array addend,
                      const real* bias) const {
     for_each_output(tiles, [&](i64 index, i64 at, Range rows, Range columns) {
       from_points(down->output, across->output, layout.patch(from + index * layout.row_step, across->points()),
@@ -153,7 +153,7 @@ struct Tiling {
   }
 };
 
-inline void want(Prefetcher& ahead, int slot, const real* array, Range span) {
+inline void want(Prefetcher& ahead, int slot, Array array, Range span) {
   ahead.want(slot, advance(array, span.begin), span.size());
 }
 

@@ -11,15 +11,20 @@ constexpr i64 kMaxPoints = 9;  // along one axis
 
 template <class T, bool kWhole>
 ALWAYS_INLINE void expand_rows(const Pass& pass) {
-  const auto [from, to, rows, columns, channels, addend, bias] = pass;
+  const Patch from = pass.from, to = pass.to;
+  const Range rows = pass.rows, columns = pass.columns;
+  const i64 channels = pass.channels;
   for (i64 row = rows.begin; row < rows.end; ++row)
     for (i64 c = 0; c < channels; c += kLanes) {
       Vector in[T::kIn], out[T::kOut];
-      const real* source = from.data + row * from.row_step + c;
-      UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step)
-        in[i] = kWhole ? load(source) : i >= columns.begin && i < columns.end ? load(source, channels - c) : Vector{};
+      const i64 lanes = kWhole ? kLanes : channels - c;
+      from.data.typed([&](const auto* source) INLINED {
+        source += row * from.row_step + c;
+        UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step)
+          in[i] = kWhole || (i >= columns.begin && i < columns.end) ? load(source, lanes) : Vector{};
+      });
       T::apply(in, out);
-      real* target = to.data + row * to.row_step + c;
+      real* target = to.data.reals() + row * to.row_step + c;
       UNROLL for (int i = 0; i < T::kOut; ++i, target += to.column_step) store(target, out[i]);
     }
 }
@@ -30,16 +35,23 @@ ALWAYS_INLINE void reduce_rows(const Pass& pass) {
   for (i64 row = rows.begin; row < rows.end; ++row)
     for (i64 c = 0; c < channels; c += kLanes) {
       Vector in[T::kIn], out[T::kOut];
-      const real* source = from.data + row * from.row_step + c;
+      const real* source = from.data.reals() + row * from.row_step + c;
       UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step) in[i] = load(source);
       T::apply(in, out);
       const i64 lanes = kWhole ? kLanes : channels - c;
       if (bias) {
         UNROLL for (int i = 0; i < T::kOut; ++i) out[i] += load(bias + c, lanes);
       }
-      i64 at = row * to.row_step + c;
-      UNROLL for (int i = 0; i < T::kOut; ++i, at += to.column_step)
-        if (kWhole || i < columns.end) store(to.data + at, addend ? out[i] + load(addend + at, lanes) : out[i], lanes);
+      const i64 at = row * to.row_step + c, step = to.column_step, count = kWhole ? T::kOut : columns.end;
+      if (addend)
+        addend.typed([&](const auto* terms) INLINED {
+          UNROLL for (int i = 0; i < T::kOut; ++i)
+            if (i < count) out[i] += load(terms + at + i * step, lanes);
+        });
+      to.data.typed([&](auto* target) INLINED {
+        UNROLL for (int i = 0; i < T::kOut; ++i)
+          if (i < count) store(target + at + i * step, out[i], lanes);
+      });
     }
 }
 
@@ -109,20 +121,20 @@ AxisChoices axis_choices(i64 taps, i64 stride, i64 pad, bool backward_data) {
   return {};
 }
 
-void to_points(const Transform& vertical, const Transform& horizontal, Patch<const real> image, Range rows,
-               Range columns, i64 channels, Patch<real> points) {
+void to_points(const Transform& vertical, const Transform& horizontal, Patch image, Range rows, Range columns,
+               i64 channels, Patch points) {
   alignas(64) real buffer[kMaxPoints * kMaxPoints * kPanel];
   const i64 width = panel_stride(channels);
-  const Patch<real> halfway{buffer, kMaxPoints * width, width};
+  const Patch halfway{buffer, kMaxPoints * width, width};
   horizontal.run({image, halfway, rows, columns, channels});
   vertical.run({halfway.transposed(), points.transposed(), {0, horizontal.out}, rows, width});
 }
 
-void from_points(const Transform& vertical, const Transform& horizontal, Patch<const real> points, Patch<real> image,
-                 i64 rows, i64 columns, i64 channels, const real* addend, const real* bias) {
+void from_points(const Transform& vertical, const Transform& horizontal, Patch points, Patch image, i64 rows,
+                 i64 columns, i64 channels, Array addend, const real* bias) {
   alignas(64) real buffer[kMaxPoints * kMaxPoints * kPanel];
   const i64 width = panel_stride(channels);
-  const Patch<real> halfway{buffer, kMaxPoints * width, width};
+  const Patch halfway{buffer, kMaxPoints * width, width};
   vertical.run({points.transposed(), halfway.transposed(), {0, horizontal.in}, {0, vertical.out}, width});
   horizontal.run({halfway, image, {0, rows}, {0, columns}, channels, addend, bias});
 }

@@ -7,23 +7,21 @@
 namespace products {
 
 // A small image whose pixels are runs of channels.
-template <class T>
 struct Patch {
-  T* data;
+  Array data;
   i64 row_step, column_step;
 
   Patch transposed() const { return {data, column_step, row_step}; }
-  operator Patch<const T>() const { return {data, row_step, column_step}; }
 };
 
 // Transforms each of some rows, for up to kPanel channels.
 struct Pass {
-  Patch<const real> from;
-  Patch<real> to;
+  Patch from, to;  // only the image's side may be bfloat16
   Range rows;
   Range columns;  // those that exist on the image's side: the others read as zeros, or are not written
   i64 channels;
-  const real *addend = nullptr, *bias = nullptr;  // for passes towards the image; the addend is laid out like `to`
+  Array addend = {};           // for passes towards the image, laid out like `to`
+  const real* bias = nullptr;  // likewise
 };
 
 struct Transform {
@@ -52,11 +50,11 @@ struct AxisChoices {
 AxisChoices axis_choices(i64 taps, i64 stride, i64 pad, bool backward_data);
 
 // From an image, of which only `rows` x `columns` exists, to rows of whole vectors at the points.
-void to_points(const Transform& vertical, const Transform& horizontal, Patch<const real> image, Range rows,
-               Range columns, i64 channels, Patch<real> points);
+void to_points(const Transform& vertical, const Transform& horizontal, Patch image, Range rows, Range columns,
+               i64 channels, Patch points);
 
 // From the points to the first `rows` x `columns` of an image.
-void from_points(const Transform& vertical, const Transform& horizontal, Patch<const real> points, Patch<real> image,
-                 i64 rows, i64 columns, i64 channels, const real* addend, const real* bias);
+void from_points(const Transform& vertical, const Transform& horizontal, Patch points, Patch image, i64 rows,
+                 i64 columns, i64 channels, Array addend, const real* bias);
 
 }  // namespace products

@@ -99,7 +99,7 @@ class Convolve {
                         channels.size(), width, transposed + tap * kPanel, taps * kPanel);
     for (i64 channel = channels.begin; channel < channels.end; ++channel) {
       const i64 step = flipped ? -t.out.channels : kPanel;
-      const real* first = flipped ? a.w + ((channel + 1) * taps - 1) * t.out.channels + panel * kPanel
+      const Array first = flipped ? a.w + ((channel + 1) * taps - 1) * t.out.channels + panel * kPanel
                                   : transposed + (channel - channels.begin) * taps * kPanel;
       to_points(t.down->weights, t.across->weights, {first, a.kernel_w * step, step}, {0, a.kernel_h}, {0, a.kernel_w},
                 width,
@@ -123,7 +123,7 @@ class Convolve {
       product.a = input + point * input_layout.point_step + channels.begin;
       product.b = weight + weight_point * weight_layout.point_step;
       product.c = output + point * output_layout.point_step;
-      product.addend = channels.begin ? product.c : nullptr;
+      product.addend = channels.begin ? product.c : Array();
       if (!shares_weights)
         ahead.want(0, product.a + input_layout.point_step, channels.size(), tiles, input_layout.row_step);
       multiply(product, ahead);

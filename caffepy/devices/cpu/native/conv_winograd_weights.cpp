@@ -23,6 +23,9 @@ class BackwardWeights {
     inputs = workspace.take(input_layout.size, parts * in_panels);
     gradients = workspace.take(gradient_layout.size, parts * out_panels);
     sums = workspace.take(sum_layout.size, shares_tiles ? threads : parts * squares);
+    // Bfloat16 weights are rounded once, so they cannot hold the sum from one part or block to the next.
+    const bool sums_in_turns = shares_tiles ? t.count > block : parts > 1;
+    unfinished = a.w.is_bfloat16() && sums_in_turns ? workspace.take(weight_count(a) / a.groups) : a.w;
   }
 
   i64 bytes() const { return workspace.bytes(); }
@@ -47,7 +50,7 @@ class BackwardWeights {
       const i64 square = task / chunks;
       const Range filters = block_of({0, filters_in(square)}, kLanes, task % chunks);
       for (i64 part = 0; part < parts; ++part)
-        write_square(square, filters, sums[part * squares + square], part ? a.w : a.addend);
+        write_square(square, filters, sums[part * squares + square], part == 0, part == parts - 1);
     });
   }
 
@@ -65,7 +68,7 @@ class BackwardWeights {
         ahead.want(2, a.w + square / in_panels * kPanel * taps * t.in.channels + square % in_panels * kPanel,
                    channels_in(square), filters_in(square) * taps, t.in.channels);
         sum_square(tiles.size(), 0, square, sums.mine(), true, ahead);
-        write_square(square, {0, filters_in(square)}, sums.mine(), index ? a.w : a.addend);
+        write_square(square, {0, filters_in(square)}, sums.mine(), index == 0, tiles.end == t.count);
       });
     }
   }
@@ -103,13 +106,14 @@ class BackwardWeights {
     });
   }
 
-  void write_square(i64 square, Range filters, real* sum, const real* addend) const {
+  void write_square(i64 square, Range filters, real* sum, bool first, bool last) const {
+    const Array addend = first ? a.addend : unfinished, to = last ? a.w : unfinished;
     const i64 channels = t.in.channels, patch = a.kernel_h * a.kernel_w * channels;
     for (i64 filter = filters.begin; filter < filters.end; ++filter) {
       const i64 at = (square / in_panels * kPanel + filter) * patch + square % in_panels * kPanel;
       from_points(t.down->weight_gradient, t.across->weight_gradient,
                   sum_layout.patch(sum + filter * sum_layout.row_step, t.across->weights.out),
-                  {a.w + at, a.kernel_w * channels, channels}, a.kernel_h, a.kernel_w, channels_in(square),
+                  {to + at, a.kernel_w * channels, channels}, a.kernel_h, a.kernel_w, channels_in(square),
                   advance(addend, at), nullptr);
     }
   }
@@ -122,6 +126,7 @@ class BackwardWeights {
   i64 parts, block;
   PointMatrices input_layout, gradient_layout, sum_layout;
   Copies<real> inputs, gradients, sums;
+  Array unfinished;  // laid out like the weights
 };
 
 }  // namespace

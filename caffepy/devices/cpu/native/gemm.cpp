@@ -8,6 +8,7 @@ namespace {
 
 constexpr i64 kBlockElements = 256 * 1024 / sizeof(real);  // of packed b, which stays in the L2 cache
 constexpr i64 kBlockRows = 2 * kRowUnit, kBlockColumns = 256, kBlockDepth = 512;
+constexpr i64 kUnfinishedRows = 20 * kBlockRows;  // enough to repay packing b again
 
 // In a transposed a, each step of the sum misses the L1 cache. Only a wide tile has enough work to hide that.
 constexpr bool kPacksTransposed = kPanel < 32;
@@ -41,8 +42,14 @@ class Gemm {
     block_columns = even_block(ceil_div(g.n, grid.columns), kBlockColumns, kPanel);
     block_depth = even_block(ceil_div(g.k, grid.depth), std::min(kBlockDepth, kBlockElements / block_columns));
     packed = workspace.take(block_columns * block_depth, grid.size());
-    packed_rows = workspace.take(g.trans_a && kPacksTransposed ? kBlockRows * block_depth : 0, grid.size());
-    partial = workspace.take(g.m * g.n, grid.depth - 1);
+    packs_rows = g.a.is_bfloat16() || (g.trans_a && kPacksTransposed);
+    packed_rows = workspace.take(packs_rows ? kBlockRows * panel_stride(block_depth) : 0, grid.size());
+    // A bfloat16 c is rounded once, so it holds no unfinished sum: neither of a part of the depth, nor of a block.
+    parts_in_c = g.c.is_bfloat16() && grid.depth > 1 ? 0 : 1;
+    partial = workspace.take(g.m * g.n, grid.depth - parts_in_c);
+    keeps_unfinished = g.c.is_bfloat16() && grid.depth == 1 && g.k > block_depth;
+    band_rows = keeps_unfinished ? even_block(ceil_div(g.m, grid.rows), kUnfinishedRows, kRowUnit) : g.m;
+    unfinished = workspace.take(keeps_unfinished ? band_rows * block_columns : 0, grid.size());
   }
 
   i64 bytes() const { return workspace.bytes(); }
@@ -53,9 +60,11 @@ class Gemm {
     if (grid.depth == 1) return;
     parallel_for(grid.size(), [&](i64 task) {
       const Range rows = share(g.m, grid.size(), task);
-      for (i64 i = rows.begin; i < rows.end; ++i)
-        for (i64 part = 1; part < grid.depth; ++part)
-          add(partial[part - 1] + i * g.n, g.c + i * g.ldc, g.n, g.c + i * g.ldc);
+      for (i64 i = rows.begin; i < rows.end; ++i) {
+        real* total = partial[0] + i * g.n;
+        for (i64 part = 1; part < grid.depth - parts_in_c; ++part) add(partial[part] + i * g.n, total, g.n, total);
+        add(total, parts_in_c ? g.c + i * g.ldc : advance(g.addend, i * g.ldc), g.n, g.c + i * g.ldc);
+      }
     });
   }
 
@@ -63,33 +72,40 @@ class Gemm {
   // Of b.
   struct Block {
     Range columns, depth;
+    bool begins_sum, ends_sum;
   };
 
   // Where one part of the depth puts its sums.
   struct Target {
-    real* c;
+    Array c;
     i64 ldc;
-    const real *addend, *bias;
+    Array addend;
+    const real* bias;
   };
 
   void run_part(i64 task) const {
-    const i64 part = task / (grid.rows * grid.columns);
     const Range rows = share(g.m, grid.rows, task % grid.rows);
+    for (i64 band = 0; band * band_rows < rows.size(); ++band) run_band(task, block_of(rows, band_rows, band));
+  }
+
+  void run_band(i64 task, Range rows) const {
+    const i64 part = task / (grid.rows * grid.columns);
     const Range columns = share(g.n, grid.columns, task / grid.rows % grid.columns, kLanes);
     const Range depth = share(g.k, grid.depth, part);
     const i64 depth_blocks = std::max<i64>(1, ceil_div(depth.size(), block_depth));  // an empty sum still writes c
     const auto block = [&](i64 index) {
-      return Block{block_of(columns, block_columns, index / depth_blocks),
-                   block_of(depth, block_depth, index % depth_blocks)};
+      const i64 step = index % depth_blocks;
+      return Block{block_of(columns, block_columns, index / depth_blocks), block_of(depth, block_depth, step),
+                   step == 0, step == depth_blocks - 1};
     };
-    const Target first = part ? Target{partial[part - 1], g.n, nullptr, nullptr} : Target{g.c, g.ldc, g.addend, g.bias};
-    const Target later{first.c, first.ldc, first.c, nullptr};
+    const real* bias = part ? nullptr : g.bias;
+    const Target target =
+        part < parts_in_c ? Target{g.c, g.ldc, g.addend, bias} : Target{partial[part - parts_in_c], g.n, {}, bias};
     Prefetcher ahead;
     for (i64 index = 0; block(index).columns.size() > 0; ++index) {
       const Block now = block(index), next = block(index + 1);
       pack_block(now.columns, now.depth, packed[task]);
       want_matrix(ahead, 3, g.b, g.ldb, g.trans_b, next.depth, next.columns);
-      const Target& target = index % depth_blocks ? later : first;
       const i64 block_rows = even_block(rows.size(), kBlockRows, kRowUnit);
       for (i64 i = 0; i * block_rows < rows.size(); ++i) {
         const bool last = (i + 1) * block_rows >= rows.size();
@@ -97,13 +113,15 @@ class Gemm {
         const Block& then = last ? next : now;
         want_matrix(ahead, 0, g.a, g.lda, g.trans_a, next_rows, then.depth);
         want_matrix(ahead, 1, target.c, target.ldc, false, next_rows, then.columns);
-        if (target.addend != target.c) want_matrix(ahead, 2, target.addend, target.ldc, false, next_rows, then.columns);
-        multiply_block(block_of(rows, block_rows, i), now.columns, now.depth, task, target, ahead);
+        if (target.addend != target.c && (keeps_unfinished ? then.ends_sum : then.begins_sum))
+          want_matrix(ahead, 2, target.addend, target.ldc, false, next_rows, then.columns);
+        real* sums = keeps_unfinished ? unfinished[task] + i * block_rows * block_columns : nullptr;
+        multiply_block(block_of(rows, block_rows, i), now, task, target, sums, ahead);
       }
     }
   }
 
-  static void want_matrix(Prefetcher& ahead, int slot, const real* matrix, i64 stride, bool transposed, Range rows,
+  static void want_matrix(Prefetcher& ahead, int slot, Array matrix, i64 stride, bool transposed, Range rows,
                           Range columns) {
     if (transposed) std::swap(rows, columns);
     ahead.want(slot, advance(matrix, rows.begin * stride + columns.begin), columns.size(), rows.size(), stride);
@@ -119,26 +137,35 @@ class Gemm {
     }
   }
 
-  void multiply_block(Range rows, Range columns, Range depth, i64 task, const Target& target, Prefetcher& ahead) const {
+  void multiply_block(Range rows, const Block& block, i64 task, const Target& target, real* sums,
+                      Prefetcher& ahead) const {
+    const Range columns = block.columns, depth = block.depth;
     Offsets a_rows = Offsets::every(g.trans_a ? 1 : g.lda), a_depth = Offsets::every(g.trans_a ? g.lda : 1);
-    const real *a = g.a + a_rows[rows.begin] + a_depth[depth.begin], *b = packed[task];
-    if (g.trans_a && kPacksTransposed) {
-      pack(a, g.lda, depth.size(), rows.size(), packed_rows[task], kBlockRows);
-      a = packed_rows[task], a_depth = Offsets::every(kBlockRows);
+    const Array corner = g.a + a_rows[rows.begin] + a_depth[depth.begin];
+    const real *a = packs_rows ? packed_rows[task] : corner.reals(), *b = packed[task];
+    if (packs_rows && g.trans_a) {
+      a_depth = Offsets::every(kBlockRows);
+      pack(corner, g.lda, depth.size(), rows.size(), packed_rows[task], a_depth.stride);
+    } else if (packs_rows) {
+      a_rows = Offsets::every(panel_stride(depth.size()));
+      pack(corner, g.lda, rows.size(), depth.size(), packed_rows[task], a_rows.stride);
     }
     for (i64 j = columns.begin; j < columns.end; j += kPanel, b += kPanel * depth.size()) {
       const i64 at = rows.begin * target.ldc + j;
-      multiply({rows.size(), std::min(kPanel, columns.end - j), depth.size(), a, a_rows, a_depth, b, target.c + at,
-                Offsets::every(target.ldc), advance(target.addend, at), advance(target.bias, j), real(g.alpha)},
-               ahead);
+      const PanelProduct product{rows.size(), std::min(kPanel, columns.end - j), depth.size(), a, a_rows, a_depth, b,
+                                 target.c + at, Offsets::every(target.ldc), advance(target.addend, at),
+                                 advance(target.bias, j), real(g.alpha)};
+      multiply(as_block_of_sum(product, block.begins_sum, block.ends_sum, sums), ahead);
+      if (sums) sums += rows.size() * kPanel;
     }
   }
 
   const GemmArgs& g;
   Grid grid;
   Workspace workspace;
-  i64 block_columns, block_depth;
-  Copies<real> packed, packed_rows, partial;
+  i64 block_columns, block_depth, band_rows, parts_in_c;
+  bool packs_rows, keeps_unfinished;
+  Copies<real> packed, packed_rows, partial, unfinished;
 };
 
 }  // namespace

@@ -1,17 +1,16 @@
 // Row-major c[m, n] = alpha * op(a) op(b) + addend + bias[n], for each of a batch. Mirrored in products.py.
 #pragma once
 
-#include "gemm_simd.h"
+#include "gemm_array.h"
 
 namespace products {
 
 constexpr i64 kWorkPerThread = 1 << 18;  // multiply-adds that repay waking a thread
 
 struct GemmArgs {
-  const real *a, *b;
-  real* c;
-  const real* addend;  // null, c itself, or another array with c's strides
-  const real* bias;    // or null
+  Array a, b, c;
+  Array addend;      // null, c itself, or another array with c's strides
+  const real* bias;  // or null
   void* workspace;
   i64 m, n, k, lda, ldb, ldc, trans_a, trans_b;
   double alpha;

@@ -2,7 +2,7 @@
 // that packing and transforming find their data in the cache, and memory works while the multipliers do.
 #pragma once
 
-#include "gemm_simd.h"
+#include "gemm_array.h"
 
 namespace products {
 
@@ -11,16 +11,17 @@ class Prefetcher {
   static constexpr int kSlots = 4;
 
   struct Lines {
-    const real* first;
+    const char* first;
     i64 count;
   };
 
   // Asks for `rows` runs of `length` elements, in place of what is left in the slot. Lower slots are served first.
-  void want(int slot, const real* first, i64 length, i64 rows = 1, i64 stride = 0) {
+  void want(int slot, Array first, i64 length, i64 rows = 1, i64 stride = 0) {
     if (length == stride) length *= rows, rows = 1;
-    const i64 skew = reinterpret_cast<std::uintptr_t>(first) % 64 / sizeof(real);
-    const i64 lines = ceil_div(length + (stride % kLine ? kLine - 1 : skew), kLine);
-    regions_[slot] = {first, first && length > 0 ? rows : 0, stride, lines, 0};
+    const i64 row_bytes = length * first.element_bytes, step = stride * first.element_bytes;
+    const i64 skew = reinterpret_cast<std::uintptr_t>(first.bytes) % kLineBytes;
+    const i64 lines = ceil_div(row_bytes + (step % kLineBytes ? kLineBytes - 1 : skew), kLineBytes);
+    regions_[slot] = {first.bytes, first && length > 0 ? rows : 0, step, lines, 0};
     current_ = std::min(current_, slot);
   }
 
@@ -29,7 +30,7 @@ class Prefetcher {
     for (; current_ < kSlots; ++current_) {
       Region& region = regions_[current_];
       if (region.rows <= 0) continue;
-      const Lines lines{region.row + region.done * kLine, std::min(limit, region.lines - region.done)};
+      const Lines lines{region.row + region.done * kLineBytes, std::min(limit, region.lines - region.done)};
       if ((region.done += lines.count) == region.lines) region.row += region.stride, --region.rows, region.done = 0;
       return lines;
     }
@@ -38,7 +39,7 @@ class Prefetcher {
 
  private:
   struct Region {
-    const real* row;
+    const char* row;
     i64 rows, stride, lines, done;
   };
 
@@ -47,6 +48,6 @@ class Prefetcher {
 };
 
 // Into the L2 cache. Any address will do: a prefetch cannot fault.
-ALWAYS_INLINE void prefetch(const real* address) { __builtin_prefetch(address, 0, 2); }
+ALWAYS_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 }  // namespace products

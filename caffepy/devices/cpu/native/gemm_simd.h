@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #ifdef __AVX__
@@ -29,7 +30,7 @@ constexpr int kVectorBytes = 16, kRegisters = 16;
 #endif
 
 constexpr i64 kLanes = kVectorBytes / sizeof(real);
-constexpr i64 kLine = 64 / sizeof(real);  // elements in a cache line
+constexpr i64 kLineBytes = 64, kLine = kLineBytes / sizeof(real);  // of a cache line
 
 typedef real Vector __attribute__((vector_size(kVectorBytes)));
 typedef real UnalignedVector __attribute__((vector_size(kVectorBytes), aligned(sizeof(real))));

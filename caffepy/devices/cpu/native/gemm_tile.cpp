@@ -20,26 +20,30 @@ ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const
   }
 }
 
-// The last tile of a row whose width is no multiple of the vector's.
-__attribute__((noinline)) void finish_ragged(const PanelProduct& p, i64 first, int rows, const Vector* sums) {
-  for (int i = 0; i < rows; ++i) {
-    const i64 row = p.c_rows[first + i];
-    for (i64 j = 0; j < p.columns; j += kLanes) {
-      Vector value = *sums++ * p.alpha;
-      if (p.bias) value += load(p.bias + j, p.columns - j);
-      if (p.addend) value += load(p.addend + row + j, p.columns - j);
-      store(p.c + row + j, value, p.columns - j);
+// For a tile whose width is no multiple of the vector's, or that meets bfloat16.
+__attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first, int rows, const Vector* sums) {
+  const PanelProduct p = product;  // no store can change a copy, so it stays in registers
+  p.c.typed([&](auto* c) INLINED {
+    for (int i = 0; i < rows; ++i) {
+      const i64 row = p.c_rows[first + i];
+      for (i64 j = 0; j < p.columns; j += kLanes) {
+        Vector value = *sums++ * p.alpha;
+        if (p.unfinished) value += load(p.unfinished + (first + i) * kPanel + j, p.columns - j);
+        if (p.bias) value += load(p.bias + j, p.columns - j);
+        if (p.addend) value += load(p.addend + (row + j), p.columns - j);
+        store(c + row + j, value, p.columns - j);
+      }
     }
-  }
+  });
 }
 
 template <int kRows, int kVectors>
 ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
-  if (p.columns < kVectors * kLanes) {
+  if (p.columns < kVectors * kLanes || p.c.is_bfloat16() || p.addend.is_bfloat16()) {
     Vector spilled[kRows * kVectors];
     UNROLL for (int i = 0; i < kRows; ++i)
       UNROLL for (int v = 0; v < kVectors; ++v) spilled[i * kVectors + v] = sums[i][v];
-    return finish_ragged(p, first, kRows, spilled);
+    return finish_any(p, first, kRows, spilled);
   }
   if (const real alpha = p.alpha; alpha != 1) {
     UNROLL for (int i = 0; i < kRows; ++i)
@@ -52,9 +56,9 @@ ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows
   UNROLL for (int i = 0; i < kRows; ++i) {
     const i64 row = p.c_rows[first + i];
     if (p.addend) {
-      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.addend + row + v * kLanes);
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.addend.reals() + row + v * kLanes);
     }
-    UNROLL for (int v = 0; v < kVectors; ++v) store(p.c + row + v * kLanes, sums[i][v]);
+    UNROLL for (int v = 0; v < kVectors; ++v) store(p.c.reals() + row + v * kLanes, sums[i][v]);
   }
 }
 
@@ -80,7 +84,7 @@ ALWAYS_INLINE void multiply_rows(const PanelProduct& p, i64 first, i64 last, Pre
     while (left) {
       auto [line, count] = ahead.next(left);
       if (!count) break;
-      for (left -= count; count; --count, line += kLine) prefetch(line), step();
+      for (left -= count; count; --count, line += kLineBytes) prefetch(line), step();
     }
     for (; left; --left) step();
     finish(p, first, sums);
@@ -104,7 +108,8 @@ constexpr std::array<TileLoop, sizeof...(kIndex)> tile_loops(std::index_sequence
 constexpr auto kTileLoops = tile_loops(std::make_index_sequence<kPanelVectors * kMaxRows>());
 
 // Reads up to kLanes rows of up to kLanes elements, transposed.
-ALWAYS_INLINE void load_transposed(const real* from, i64 stride, i64 rows, i64 columns, Vector (&block)[kLanes]) {
+template <class Element>
+ALWAYS_INLINE void load_transposed(const Element* from, i64 stride, i64 rows, i64 columns, Vector (&block)[kLanes]) {
   if (rows >= kLanes && columns >= kLanes) {
     UNROLL for (int i = 0; i < kLanes; ++i) block[i] = load(from + i * stride);
   } else {
@@ -130,23 +135,27 @@ void multiply(const PanelProduct& p, Prefetcher& ahead) {
   if (rest) by_height[p.rows - done - 1](p, done, p.rows, ahead);
 }
 
-void pack(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {
-  for (i64 r = 0; r < rows; ++r, from += from_stride, to += to_stride)
-    for (i64 c = 0; c < columns; c += kLanes) store(to + c, load(from + c, columns - c));
+void pack(Array source, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {
+  source.typed([&](const auto* from) INLINED {
+    for (i64 r = 0; r < rows; ++r, from += from_stride, to += to_stride)
+      for (i64 c = 0; c < columns; c += kLanes) store(to + c, load(from + c, columns - c));
+  });
 }
 
-void pack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {
-  for (i64 c = 0; c < columns; c += kLanes)
-    for (i64 r = 0; r < rows; r += kLanes) {
-      Vector block[kLanes];
-      load_transposed(from + c * from_stride + r, from_stride, columns - c, rows - r, block);
-      UNROLL for (int i = 0; i < kLanes; ++i)
-        if (r + i < rows) store(to + (r + i) * to_stride + c, block[i]);
-    }
+void pack_transposed(Array source, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) {
+  source.typed([&](const auto* from) INLINED {
+    for (i64 c = 0; c < columns; c += kLanes)
+      for (i64 r = 0; r < rows; r += kLanes) {
+        Vector block[kLanes];
+        load_transposed(from + c * from_stride + r, from_stride, columns - c, rows - r, block);
+        UNROLL for (int i = 0; i < kLanes; ++i)
+          if (r + i < rows) store(to + (r + i) * to_stride + c, block[i]);
+      }
+  });
 }
 
-void unpack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride,
-                       const real* addend, const real* bias) {
+void unpack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, Array to, i64 to_stride,
+                       Array addend, const real* bias) {
   for (i64 r = 0; r < rows; r += kLanes)
     for (i64 c = 0; c < columns; c += kLanes) {
       Vector block[kLanes];

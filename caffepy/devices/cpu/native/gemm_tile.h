@@ -28,38 +28,49 @@ struct PanelProduct {
   const real* a;
   Offsets a_rows, a_depth;
   const real* b;  // packed: its rows are panel_stride(columns) apart
-  real* c;
+  Array c;
   Offsets c_rows;
-  const real* addend = nullptr;  // laid out like c. Rows of c may overlap: they are finished in order.
+  Array addend = {};  // laid out like c. Rows of c may overlap: they are finished in order.
   const real* bias = nullptr;
   real alpha = 1;
+  // A bfloat16 c is rounded once, so the sums over earlier blocks of the depth wait here, with rows kPanel apart.
+  const real* unfinished = nullptr;
 };
 
 void multiply(const PanelProduct& product, Prefetcher& ahead);
+
+// The product for one block of a longer sum. Until the last block, the sums wait in `unfinished`, or else in c.
+inline PanelProduct as_block_of_sum(PanelProduct p, bool is_first, bool is_last, real* unfinished) {
+  if (!unfinished) {
+    if (!is_first) p.addend = p.c, p.bias = nullptr;
+  } else if (!is_last) {
+    p.c = unfinished, p.c_rows = Offsets::every(kPanel), p.addend = is_first ? nullptr : unfinished, p.bias = nullptr;
+  } else if (!is_first) {
+    p.unfinished = unfinished;
+  }
+  return p;
+}
 
 // The distance between the rows of a packed panel.
 constexpr i64 panel_stride(i64 columns) { return round_up(columns, kLanes); }
 
 // to[r][c] = from[r][c], with each row of `to` filled up to whole vectors with zeros.
-void pack(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
+void pack(Array from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
 
 // The same for to[r][c] = from[c][r].
-void pack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
+void pack_transposed(Array from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
 
 // to[r][c] = from[c][r] + addend[r][c] + bias[c], writing nothing else. `addend` and `bias` may be null.
-void unpack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride,
-                       const real* addend, const real* bias);
+void unpack_transposed(const real* from, i64 from_stride, i64 rows, i64 columns, Array to, i64 to_stride,
+                       Array addend, const real* bias);
 
 // to = from + addend, where null stands for zeros.
-inline void add(const real* from, const real* addend, i64 count, real* to) {
+ALWAYS_INLINE void add(Array from, Array addend, i64 count, Array to) {
   for (i64 i = 0; i < count; i += kLanes) {
     Vector value = from ? load(from + i, count - i) : Vector{};
     if (addend) value += load(addend + i, count - i);
     store(to + i, value, count - i);
   }
 }
-
-// Offsets a pointer that may be null.
-inline const real* advance(const real* pointer, i64 offset) { return pointer ? pointer + offset : nullptr; }
 
 }  // namespace products

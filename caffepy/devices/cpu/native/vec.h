@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #define FN inline __attribute__((always_inline))
+#include "bfloat16.h"
 #include "core/types.h"
 
 namespace cp {
@@ -132,15 +133,12 @@ template <int W> FN void store(u8* to, Vec<W> value) {
   memcpy(to, &bytes, sizeof bytes);
 }
 
-template <int W> FN Vec<W> load(const bf16* from) {
-  Vec<W> value;
-  for (int lane = 0; lane < W; ++lane) value.v[lane] = from[lane];
-  return value;
-}
-
-template <int W> FN void store(bf16* to, Vec<W> value) {
-  for (int lane = 0; lane < W; ++lane) to[lane] = bf16(value[lane]);
-}
+#ifdef CP_BF16
+template <int W> FN Vec<W> load(const bf16* from) { return Vec<W>::of(bfloat16::load<W>(from)); }
+template <int W> FN void store(bf16* to, Vec<W> value) { bfloat16::store<W>(to, value.v); }
+// Preferred to the one in kernel.h, which goes through memory.
+FN Vec<kLanes> as_stored(Vec<kLanes> value) { return Vec<kLanes>::of(bfloat16::rounded<kLanes>(value.v)); }
+#endif
 
 FN bool claim(i64* word, i64 value) { return __sync_bool_compare_and_swap(word, 0, value); }
 
