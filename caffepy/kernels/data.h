@@ -26,3 +26,30 @@ struct transform_images : Grid {
     y.set(r * cols + c, (x - means[c]) * scales[c]);
   }
 };
+
+// For crops that were resized to a square: subtracts the same part of the mean image, resized likewise.
+struct subtract_resized_mean : Grid, ByElement {
+  In<u8> bytes;
+  In<real> values;
+  In<i32> placement, sides;  // the latter of each image: its crop's height and width
+  In<real> mean_image;
+  Out<real> y;
+  i64 channels, mean_cols, size;
+
+  // Where a pixel of the square lies in a crop of this length.
+  FN real origin(i64 at, i64 length) const {
+    return min(max((real(at) + real(0.5)) * real(length) / real(size) - real(0.5), real(0)), real(length - 1));
+  }
+
+  FN void at(i64 r, i64 c) const {
+    const i64 image = r / size, height = sides[2 * image], width = sides[2 * image + 1];
+    const real row = origin(r % size, height), col = origin(c / channels, width);
+    const i64 top = i64(row), left = i64(col);
+    const real down = row - real(top), across = col - real(left);
+    auto crop = mean_image + (placement[3 * image] * mean_cols + placement[3 * image + 1] * channels + c % channels);
+    auto mean = [&](i64 i, i64 j) { return crop[imin(i, height - 1) * mean_cols + imin(j, width - 1) * channels]; };
+    auto between = [&](i64 i) { return mean(i, left) * (1 - across) + mean(i, left + 1) * across; };
+    const real x = bytes ? real(bytes[r * cols + c]) : values[r * cols + c];
+    y.set(r * cols + c, x - (between(top) * (1 - down) + between(top + 1) * down));
+  }
+};

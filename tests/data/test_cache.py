@@ -15,7 +15,7 @@ from caffepy import host_memory
 from caffepy.data.cache import databases, sample_cache
 from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.images import Decoding
-from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.loaders.cropping import Cropping
 from caffepy.data.sources.dataset import Dataset
 from tests.support.cli import refused, run, spawn
 from tests.support.data import (

@@ -7,7 +7,7 @@ import pytest
 
 from caffepy import logs
 from caffepy.data.images import Decoding
-from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.loaders.cropping import Cropping
 from caffepy.data.order.orders import Shuffled, Windowed
 from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Damage

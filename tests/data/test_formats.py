@@ -12,7 +12,7 @@ import pytest
 from caffepy.cli.conversion import BACKENDS
 from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.images import Decoding
-from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.loaders.cropping import Cropping
 from caffepy.data.order.sampling import Sampling
 from caffepy.data.samples import Damage, Sample
 from caffepy.data.sources import mxrecord, recordio

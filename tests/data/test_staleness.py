@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from caffepy.data.cache.sample_cache import CacheSettings
-from caffepy.data.loaders.sample_loader import Cropping
+from caffepy.data.loaders.cropping import Cropping
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.store import kept as store
 from caffepy.errors import UserError

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +14,13 @@ from caffepy.data import images
 from caffepy.data.cache.sample_cache import CacheSettings, Load, SampleCache
 from caffepy.data.feed import Batch, Loader
 from caffepy.data.images import Decoding
+from caffepy.data.loaders.cropping import Cropping
 from caffepy.data.samples import Array, BadRecord, Field, Indices, Label
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 
 _PROBES = 16
 _MAX_BAD_IN_A_ROW = 10_000
-
-
-@dataclass(frozen=True)
-class Cropping:
-    size: int = 0
-    at_random: bool = False
-    mirror: bool = False
-    same_size: bool = False  # Whether images must agree in size before the crop too, as with a mean image.
-    any_size: bool = (
-        False  # Without a crop: whether a batch holds its images as objects, each at its own size.
-    )
 
 
 class Form(NamedTuple):
@@ -41,14 +31,8 @@ class Form(NamedTuple):
     label: Field
     encoded: bool
 
-    def batch_fields(self, crop_size: int) -> dict[str, Field]:
-        """`placement` is the top and the left of the crop, and whether to mirror it."""
-        shape = (crop_size, crop_size, self.image.shape[2]) if crop_size else self.image.shape
-        return {
-            "image": Field(shape, self.image.dtype),
-            "label": self.label,
-            "placement": Field((3,), np.dtype(np.int32)),
-        }
+    def batch_fields(self, cropping: Cropping) -> dict[str, Field]:
+        return {**cropping.batch_fields(self.image), "label": self.label}
 
 
 def probe(dataset: Dataset, decoding: Decoding) -> Form:
@@ -101,7 +85,7 @@ class SampleLoader(Loader):
         self.dataset = dataset
         self.cropping = cropping or Cropping()
         self.form = form = probe(dataset, decoding or Decoding())
-        self.fields = form.batch_fields(self.cropping.size)
+        self.fields = form.batch_fields(self.cropping)
         self.parallel = form.encoded or form.image.nbytes > 16384 or form.decoding.size is not None
         self.cache = SampleCache(cache, dataset, form.decoding, form.image, form.label) if cache else None
         self._whole_labels = form.label.dtype.kind == "i"
@@ -144,9 +128,7 @@ class SampleLoader(Loader):
 
     def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
         indices, destinations = rows["index"].tolist(), rows["image"]
-        size, at_random = self.cropping.size, self.cropping.at_random
-        rows["placement"][:, 2] = luck >> np.uint64(63) if self.cropping.mirror else 0
-        labels, corners = [], []
+        labels = []
         lookup = self.cache.lookup(self._load) if self.cache else nullcontext(self._load)
         with lookup as load, self.dataset.checked_after(indices):
             for row, bits in enumerate(luck.tolist()):
@@ -156,21 +138,15 @@ class SampleLoader(Loader):
                     rows["index"][row], (pixels, label) = self._substitute(indices[row], problem, load)
                     indices[row] = rows["index"].item(row)
                 # After the cache, which nets with other demands may have filled.
-                if pixels.shape != self.form.image.shape:
-                    self._check_size(pixels, indices[row])
-                if size:
-                    spare_rows, spare_columns = self._margins(pixels, indices[row])
-                    top = (bits >> 31 & 0x7FFFFFFF) % (spare_rows + 1) if at_random else spare_rows // 2
-                    left = (bits & 0x7FFFFFFF) % (spare_columns + 1) if at_random else spare_columns // 2
-                    pixels = pixels[top : top + size, left : left + size]
-                    corners.append((top, left))
+                if misfit := self.cropping.misfit(pixels.shape, self.form.image.shape):
+                    raise UserError(f"{self.describe(indices[row])}: {misfit}.")
+                pixels = self.cropping.cut(pixels, bits, rows, row)
                 if self.cropping.any_size:
                     destinations[row] = np.array(pixels, self.form.image.dtype, order="C")
                 else:
                     images.copy_pixels(pixels, destinations, row)
                 labels.append(label)
         rows["label"][:] = labels
-        rows["placement"][:, :2] = corners or 0
 
     def _load(self, index: int) -> tuple[Array, Label]:
         content, label = self.dataset.read(index)
@@ -187,29 +163,12 @@ class SampleLoader(Loader):
             label = self._checked_label(label)
         return pixels, label
 
-    def _check_size(self, pixels: Array, index: int) -> None:
-        (height, width, _), expected, cropping = pixels.shape, self.form.image.shape, self.cropping
-        if cropping.same_size or not (cropping.size or cropping.any_size):
-            raise UserError(
-                f"{self.describe(index)}: it is {height} high and {width} wide, where the first sample is "
-                f"{expected[0]} by {expected[1]}; set new_height and new_width, or resize when converting."
-            )
-
     def _checked_label(self, label: Label) -> Label:
         if np.shape(label) != self.form.label.shape:
             raise BadRecord(f"it has {np.size(label)} labels, where the first sample has another number")
         if self._whole_labels and not np.all((np.abs(label) < 2**31) & (np.round(label) == label)):
             raise BadRecord(f"its label is {label}, where the first samples have class ids")
         return label
-
-    def _margins(self, pixels: Array, index: int) -> tuple[int, int]:
-        (height, width, _), size = pixels.shape, self.cropping.size
-        if min(height, width) < size:
-            raise UserError(
-                f"{self.describe(index)}: it is {height} high and {width} wide, too small for crop_size "
-                f"{size}; lower crop_size, or set new_height and new_width."
-            )
-        return height - size, width - size
 
     def _substitute(self, index: int, problem: BadRecord, load: Load) -> tuple[int, tuple[Array, Label]]:
         """The next good sample stands in for a bad one, so that every rank keeps its place in the stream."""

@@ -73,7 +73,7 @@ class SampleLayer(StreamedLayer):
             t.host(self._current_image, [], [pixels])
         else:
             pixels = self.batch["image"]
-        images = self.transform(t, pixels, self.batch["placement"])
+        images = self.transform(t, pixels, self.batch)
         return [images, self.batch["label"]][: len(self.spec.top)]
 
     def deliver(self, batch: Batch, runtime: Runtime) -> None:
@@ -121,7 +121,7 @@ class SampleLayer(StreamedLayer):
             cache = self._cache()
         form = self._open(Decoding(channels, size), cache)
         self.transform = Transform(self, form.image.shape)
-        fields = form.batch_fields(self.spec.transform_param.crop_size)
+        fields = form.batch_fields(cropping(self))
         self.declare_batch(fields, getattr(self.param, "prefetch", 4), labelled=len(self.spec.top) > 1)
         if self._sizes_vary:
             self._pixel_type = self.batch.pop("image").dtype
