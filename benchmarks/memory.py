@@ -88,11 +88,37 @@ def beside_peers(folder, name, peers):
     table([f"{name} in", "peak MiB", "ours as a share"], *rows)
 
 
+def time_ratios(turns):
+    """Of each peer's step over the first's, from steps taken in turns."""
+    return [
+        statistics.median(turn[i].seconds[0] / turn[0].seconds[0] for turn in turns)
+        for i in range(len(turns[0]))
+    ]
+
+
+def dropping(folder, rounds):
+    """What the pass drop_activations saves, and the time that it costs."""
+    rows = []
+    for name in BENCH_NETS:
+        with ExitStack() as stack:
+            peers, savings = [], []
+            for disabled in (["drop_activations"], []):
+                net = benchmark_net(name)
+                net.disable_pass.extend(disabled)
+                (job := folder / f"{name}{len(peers)}").mkdir()
+                write_job(net, job)
+                peers.append(stack.enter_context(Peer("caffepy", job, THREADS)))
+                savings.append(f"{saving(footprint(net)):.0%}")
+            turns = [[peer.step() for peer in peers] for _ in range(rounds + 1)][1:]
+        rows.append([name, *savings, f"{time_ratios(turns)[1]:.3f}x"])
+    table(["net", "saved without drop_activations", "with it", "step time with it"], *rows)
+
+
 def budgets(folder, rounds):
     net = benchmark_net("resnet50")
     plain, peers = footprint(net), {}
     with ExitStack() as stack:
-        for goal in (0, 0.5, 0.7, 0.75):
+        for goal in (0, 0.7, 0.75):
             cut = max(0, plain.activations - (1 - goal) * plain.activations_unplanned)
             net.mem_param.budget_mb = plain.peak // MIB - ceil(cut / MIB) - 4 if cut else 0
             (job := folder / f"budget{goal}").mkdir()
@@ -101,11 +127,7 @@ def budgets(folder, rounds):
             peers[name] = stack.enter_context(Peer("caffepy", job, THREADS))
         steps = [[peer.step() for peer in peers.values()] for _ in range(rounds + 1)][1:]
         assert all(len({tuple(step.losses) for step in turn}) == 1 for turn in steps), "the losses differ"
-        ratios = [
-            statistics.median(turn[i].seconds[0] / turn[0].seconds[0] for turn in steps)
-            for i in range(len(peers))
-        ]
-        rows = zip(peers.items(), ratios, strict=True)
+        rows = zip(peers.items(), time_ratios(steps), strict=True)
         table(
             ["resnet50 budget_mb", "activations saved", "measured MiB", "step time"],
             *([*name, f"{peer.peak_rss() / MIB:.0f}", f"{ratio:.2f}x"] for (name, peer), ratio in rows),
@@ -142,13 +164,16 @@ def planning_time():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="of plans, peers, vit, budgets and planning; by default all")
+    parser.add_argument(
+        "parts", nargs="*", help="of plans, dropping, peers, vit, budgets and planning; by default all"
+    )
     parser.add_argument("--compile", action="store_true", help="in vit, also try torch.compile")
     parser.add_argument("--quick", action="store_true", help="fewer timed steps")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         parts = {
             "plans": lambda: plans(Path(name)),
+            "dropping": lambda: dropping(Path(name), 2 if args.quick else 15),
             "peers": lambda: beside_peers(Path(name), "resnet50", ("caffe", *TORCH_EAGER)),
             "vit": lambda: beside_peers(Path(name), "vit_t", TORCH_EAGER + TORCH_COMPILED * args.compile),
             "budgets": lambda: budgets(Path(name), 2 if args.quick else 7),

@@ -75,7 +75,7 @@ def as_table(footprint: Footprint, card: Card | None = None) -> str:
     sections = [
         _section(f"Memory of {ranks} ({device}, {job.target.precision.value})", rows),
         f"The arena is {size_text(f.plan.nbytes)}, {packing:.3f} times the most that is live at once."
-        + f" {repeats} ops run twice to fit the budget." * bool(repeats),
+        + f" {repeats} ops run twice, to save memory." * bool(repeats),
         _section("Largest tensors", [(b.role.value, b.nbytes, b.name) for b in buffers]),
     ]
     if sent:

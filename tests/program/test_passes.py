@@ -22,12 +22,15 @@ INEXACT = {
     "fuse_updates": Precision.BF16,
     "subsample_once": Precision.FP32,
 }
+CPU_ONLY = {"drop_activations"}
 JOBS = [(residual_net(), ""), *((random_net(200 + n), fields) for n, fields in enumerate(SOLVERS))]
 
 
 @cache
-def train(net, solver_fields, precision, disabled=()):
-    """Every parameter after two steps, and the name and operand count of each op of a step."""
+def train(net, solver_fields, precision, cpu_only, disabled=()):
+    """Every parameter after two steps, and the name and operand count of each op of a step.
+
+    `cpu_only` keeps apart, in the cache, the results of a CPU that acts as itself and as a GPU."""
     switches = "".join(f'disable_pass: "{name}" ' for name in disabled)
     solver = parse_solver(f"net_param {{ {switches} {net} }} momentum: 0.9 weight_decay: 0.1 {solver_fields}")
     training = Training(solver, Job(cpu(precision).target, seed=200))
@@ -44,12 +47,15 @@ def train(net, solver_fields, precision, disabled=()):
 
 
 @pytest.mark.parametrize("name", passes.all_passes())
-def test_on_equals_off(name, as_for_a_gpu):
+def test_on_equals_off(name, request):
+    cpu_only = name in CPU_ONLY
+    if not cpu_only:
+        request.getfixturevalue("as_for_a_gpu")
     changed = 0
     for net, solver_fields in JOBS:
         for precision in (Precision.FP64, INEXACT.get(name, Precision.BF16)):
-            on, ops_on = train(net, solver_fields, precision)
-            off, ops_off = train(net, solver_fields, precision, (name,))
+            on, ops_on = train(net, solver_fields, precision, cpu_only)
+            off, ops_off = train(net, solver_fields, precision, cpu_only, (name,))
             assert np.isfinite(on).all()
             tolerance = 1e-5 if precision is INEXACT.get(name) else 0
             np.testing.assert_allclose(on, off, rtol=tolerance, atol=tolerance)

@@ -4,6 +4,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from caffepy.devices import DeviceRequest, planning_target
+from caffepy.diagnose.dry_run import DryRun
 from caffepy.graph import trace_fill
 from caffepy.program import Job, Precision, Trace
 from caffepy.program.ops import Join
@@ -152,3 +154,13 @@ def test_a_part_placed_in_a_larger_tensor_is_not_copied():
     executable = Runtime(cpu(), t.job).load(t.program())
     executable.run()
     assert (executable.read(whole) == 3).all()
+
+
+def test_a_cpu_keeps_less_with_no_budget_and_a_gpu_moves_no_more_bytes():
+    def planned(kind, switch=""):
+        solver = parse_solver(f"net_param {{ {switch} {residual_net()} }}")
+        return DryRun(solver, planning_target(DeviceRequest(kind, threads=1))).footprint(batch_size=64)
+
+    off = 'disable_pass: "drop_activations"'
+    assert planned("cpu").activations < 0.9 * planned("cpu", off).activations
+    assert len(planned("gpu").largest_pass.ops) == len(planned("gpu", off).largest_pass.ops)
