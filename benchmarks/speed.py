@@ -10,6 +10,7 @@ bandwidth, whichever is slower. Winograd and the caches can beat it.
 import argparse
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -63,13 +64,16 @@ class Record:
     def take_turn(self) -> None:
         time.sleep(REST_SECONDS)
         end = time.perf_counter() + TURN_SECONDS
+        seconds = []
         while time.perf_counter() < end:
             steps = self.peer.step()
-            self.seconds += steps.seconds
+            seconds += steps.seconds
             self.losses += steps.losses
+        self.seconds.append(statistics.fmean(seconds))
 
     @property
     def median(self) -> float:
+        """Of the turns' means, so that a rare long stall within each turn counts."""
         return statistics.median(self.seconds)
 
 
@@ -115,6 +119,9 @@ def race(
             records["torch"].seconds.clear()
             for record in slower:
                 record.peer.close()
+        if args.busy:
+            neighbour = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(neighbour.kill)
         for turn in range(args.rounds):
             for name, record in records.items():
                 if name != "caffe" or turn < CHECKED_STEPS - 1:  # it takes longer than the others together
@@ -195,6 +202,7 @@ def main() -> None:
     parser.add_argument(
         "--compile", action="store_true", help="also try torch.compile: minutes, until cached"
     )
+    parser.add_argument("--busy", action="store_true", help="while another process keeps one core busy")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5, help="turns for each framework, at least 2")
     parser.add_argument("--quick", action="store_true", help="two rounds of lenet and resnet20")

@@ -52,6 +52,7 @@ def test_losses_agree(peer, tmp_path):
         ("scaling_model.py", "GiB a GPU"),
         ("growth.py upgrade pruned", "| upgrade_net_proto_text |"),
         ("compare.py .", "other, MiB"),
+        ("tasks.py", "| lenet |"),
         ("pycaffe.py --parts loop", "train, MiB"),
         pytest.param("pycaffe.py --parts shapes", "| rnet | never recur |", marks=needs_caffe),
     ],
