@@ -17,21 +17,19 @@ NATIVE = Path(__file__).resolve().parent / "native"
 KERNELS = NATIVE.parents[2] / "kernels"
 
 _FLAGS = ["-std=c++17", "-fPIC", "-fopenmp-simd", "-fno-math-errno", "-ffp-contract=fast", "-Wno-psabi"]
-_FLOAT = ["-O3", "-DCP_REAL=float"]
 _AVX2 = ["-mavx2", "-mfma"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
+_INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
+if platform.machine() == "x86_64":
+    _INSTRUCTION_SETS |= {"avx2": _AVX2, "avx512": _AVX512}
 
 RUNNER = "runner"  # replays programs, and has the threads that all the other libraries use
 
-# float64 and bfloat16 are there to check numerics, so one instruction set is enough.
-VARIANTS = {
-    RUNNER: ["-O2"],
-    "baseline": _FLOAT,
-    "float64": ["-O2", "-DCP_REAL=double"],
-    "bfloat16": ["-O2", "-DCP_REAL=float", "-DCP_BF16"],
-}
-if platform.machine() == "x86_64":
-    VARIANTS |= {"avx2": _FLOAT + _AVX2, "avx512": _FLOAT + _AVX512}
+# float64 is there to check numerics, so one instruction set is enough.
+VARIANTS = {RUNNER: ["-O2"], "float64": ["-O2", "-DCP_REAL=double"]}
+for _name, _flags in _INSTRUCTION_SETS.items():
+    VARIANTS[_name] = ["-O3", "-DCP_REAL=float", *_flags]
+    VARIANTS[f"{_name}_bfloat16"] = ["-O2", "-DCP_REAL=float", "-DCP_BF16", *_flags]
 
 
 class BuildError(Exception):
@@ -51,7 +49,8 @@ def build_library(variant: str) -> Path:
     """The package's kernels and native code, as a library in the cache."""
     if variant == RUNNER:
         return _link(['#include "runner/replay.cpp"\n'], variant)
-    sources = [] if variant == "bfloat16" else sorted(NATIVE.glob("*.cpp"))
+    has_products = not variant.endswith("bfloat16")  # those of float32 serve bfloat16 too
+    sources = sorted(NATIVE.glob("*.cpp")) if has_products else []
     units = [f'#include "{source.name}"\n' for source in sources]
     units += [_kernel_unit(header, header.name) for header in sorted(KERNELS.glob("*.h"))]
     return _link(units, variant)

@@ -12,8 +12,11 @@ from caffepy.errors import UserError
 from caffepy.kernels import Signature
 from caffepy.program import dtypes
 
+_AVX512 = {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 _REQUIRED_FLAGS = {
-    "avx512": {"avx512f", "avx512dq", "avx512bw", "avx512vl"},
+    # Intel's processors have the bfloat16 dot product too, but theirs is slower than two float32 products.
+    "avx512_bf16": _AVX512 | {"avx512_bf16", "AuthenticAMD"},
+    "avx512": _AVX512,
     "avx2": {"avx2", "fma"},
     "baseline": set(),
 }
@@ -31,6 +34,11 @@ def instruction_set() -> str:
     if chosen not in instruction_sets():
         raise UserError(f"CAFFEPY_CPU_ISA is '{chosen}'; choose from {', '.join(instruction_sets())}")
     return chosen
+
+
+def multiplies_pairs() -> bool:
+    """Whether products of bfloat16 use the processor's dot product."""
+    return instruction_set() == "avx512_bf16"
 
 
 def library(dtype: np.dtype) -> ctypes.CDLL:
@@ -53,7 +61,10 @@ def _kernel_address(signature: Signature, variant: str) -> int:
 
 
 def _variant(dtype: np.dtype) -> str:
-    return instruction_set() if dtype == dtypes.FLOAT32 else dtype.name
+    if dtype == dtypes.FLOAT64:
+        return "float64"
+    vectors = instruction_set().removesuffix("_bf16")
+    return f"{vectors}_bfloat16" if dtype == dtypes.BFLOAT16 else vectors
 
 
 @cache

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from caffepy.devices.base import Address
-from caffepy.devices.cpu.library import function_address, library
+from caffepy.devices.cpu.library import function_address, library, multiplies_pairs
 from caffepy.program import dtypes
 from caffepy.program.ops import Conv, Gemm, MatrixLayout
 
@@ -40,9 +40,8 @@ def _arguments(op: Gemm | Conv, address: Address) -> bytes:
         layout = (a.leading, b.leading, c.leading, a.transposed, b.transposed)
         sizes = (*op.c.shape[-2:], op.a.shape[-1])
         batch = (op.batch, a.batch_stride, b.batch_stride, c.batch_stride)
-        return struct.pack("10Q8qd4q", *pointers, *sizes, *layout, op.alpha, *batch)
+        return struct.pack("10Q8qd5q", *pointers, *sizes, *layout, op.alpha, multiplies_pairs(), *batch)
     shapes = (*op.x.shape, *op.y.shape[1:], *op.w.shape[2:])
     geometry = op.geometry
-    return struct.pack(
-        "10Q16q", *pointers, *shapes, *geometry.stride, *geometry.pad, *geometry.dilation, geometry.groups
-    )
+    steps = (*geometry.stride, *geometry.pad, *geometry.dilation)
+    return struct.pack("10Q17q", *pointers, *shapes, *steps, geometry.groups, multiplies_pairs())

@@ -33,7 +33,8 @@ GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
 }
 
 i64 pointwise_convolution(const ConvArgs& args, const Request& request) {
-  const GemmArgs gemm = as_gemm(args, request.direction);
+  GemmArgs gemm = as_gemm(args, request.direction);
+  gemm.may_pair = args.may_pair;
   if (request.run) cp_gemm(&gemm);
   return cp_gemm_workspace(&gemm, request.threads);
 }

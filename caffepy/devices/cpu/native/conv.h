@@ -14,6 +14,7 @@ struct ConvArgs {
   void* workspace;
   i64 n, c, h, w_, k, out_h, out_w, kernel_h, kernel_w;
   i64 stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w, groups;
+  i64 may_pair;  // as in GemmArgs
 };
 
 inline i64 weight_count(const ConvArgs& a) { return a.k * a.kernel_h * a.kernel_w * (a.c / a.groups); }

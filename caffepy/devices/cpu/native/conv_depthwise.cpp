@@ -61,12 +61,10 @@ struct Strip {
 // kTaps adjacent taps on sources kAdvance apart, so that outputs share loads. With kTaps = 0, any taps.
 template <class Element, int kLength, int kTaps, int kAdvance>
 struct StripKernel {
-  static ALWAYS_INLINE Element* elements(Array array) { return reinterpret_cast<Element*>(array.bytes); }
-
   // body(weight, the source under it for each output)
   template <class Body>
   static ALWAYS_INLINE void for_each_tap(const Row& row, const Taps& taps, i64 c, i64 lanes, const Body& body) {
-    const Element* source = elements(row.source) + taps.first * row.channels + c;
+    const Element* source = row.source.as<Element>() + taps.first * row.channels + c;
     real* weight = row.weights + taps.first_weight * row.weight_stride + c;
     const i64 weight_step = taps.weight_step * row.weight_stride;
     for (i64 down = 1; down <= row.taps_down; ++down, source += row.source_row_step, weight += row.weight_row_step) {
@@ -100,16 +98,16 @@ struct StripKernel {
     });
     UNROLL for (int i = 0; i < kLength; ++i) {
       const i64 at = strip.first * row.channels + i * row.target_advance + c;
-      prefetch(elements(row.target) + at + row.target_ahead);
-      if (row.addend) sums[i] += load(elements(row.addend) + at, lanes);
-      store(elements(row.target) + at, sums[i], lanes);
+      prefetch(row.target.as<Element>() + at + row.target_ahead);
+      if (row.addend) sums[i] += load(row.addend.as<Element>() + at, lanes);
+      store(row.target.as<Element>() + at, sums[i], lanes);
     }
   }
 
   static ALWAYS_INLINE void sum_weights(const Row& row, const Strip& strip, i64 c, i64 lanes) {
     Vector gradients[kLength];
     UNROLL for (int i = 0; i < kLength; ++i) {
-      const Element* gradient = elements(row.target) + (strip.first + i) * row.channels + c;
+      const Element* gradient = row.target.as<Element>() + (strip.first + i) * row.channels + c;
       prefetch(gradient + row.target_ahead);
       gradients[i] = load(gradient, lanes);
     }

@@ -1,5 +1,6 @@
 #include "gemm.h"
 
+#include "gemm_pairs.h"
 #include "gemm_tile.h"
 #include "gemm_work.h"
 
@@ -36,14 +37,24 @@ Grid choose_grid(const GemmArgs& g, i64 threads) {
   return best;
 }
 
+// Where a factor's depth is contiguous, its pairs are read as they lie, so no row may end inside one.
+bool multiplies_pairs(const GemmArgs& g) {
+  const bool a_fits = g.trans_a || (g.k % 2 == 0 && g.lda % 2 == 0);
+  const bool b_fits = !g.trans_b || (g.k % 2 == 0 && g.ldb % 2 == 0);
+  return g.may_pair && g.a.is_bfloat16() && g.b.is_bfloat16() && a_fits && b_fits;
+}
+
 class Gemm {
  public:
   Gemm(const GemmArgs& args, i64 threads) : g(args), grid(choose_grid(args, threads)), workspace(args.workspace) {
     block_columns = even_block(ceil_div(g.n, grid.columns), kBlockColumns, kPanel);
-    block_depth = even_block(ceil_div(g.k, grid.depth), std::min(kBlockDepth, kBlockElements / block_columns));
-    packed = workspace.take(block_columns * block_depth, grid.size());
-    packs_rows = g.a.is_bfloat16() || (g.trans_a && kPacksTransposed);
-    packed_rows = workspace.take(packs_rows ? kBlockRows * panel_stride(block_depth) : 0, grid.size());
+    per_step = multiplies_pairs(g) ? 2 : 1;
+    const i64 most_steps = std::min(kBlockDepth, kBlockElements / block_columns);
+    const i64 block_steps = even_block(ceil_div(steps_of(g.k), grid.depth), most_steps);
+    block_depth = block_steps * per_step;
+    packed = workspace.take(block_columns * block_steps, grid.size());
+    packs_rows = in_pairs() ? g.trans_a : g.a.is_bfloat16() || (g.trans_a && kPacksTransposed);
+    packed_rows = workspace.take(packs_rows ? kBlockRows * panel_stride(block_steps) : 0, grid.size());
     // A bfloat16 c is rounded once, so it holds no unfinished sum: neither of a part of the depth, nor of a block.
     parts_in_c = g.c.is_bfloat16() && grid.depth > 1 ? 0 : 1;
     partial = workspace.take(g.m * g.n, grid.depth - parts_in_c);
@@ -83,6 +94,9 @@ class Gemm {
     const real* bias;
   };
 
+  bool in_pairs() const { return kHasPairs && per_step == 2; }
+  i64 steps_of(i64 depth) const { return ceil_div(depth, per_step); }
+
   void run_part(i64 task) const {
     const Range rows = share(g.m, grid.rows, task % grid.rows);
     for (i64 band = 0; band * band_rows < rows.size(); ++band) run_band(task, block_of(rows, band_rows, band));
@@ -91,7 +105,7 @@ class Gemm {
   void run_band(i64 task, Range rows) const {
     const i64 part = task / (grid.rows * grid.columns);
     const Range columns = share(g.n, grid.columns, task / grid.rows % grid.columns, kLanes);
-    const Range depth = share(g.k, grid.depth, part);
+    const Range depth = share(g.k, grid.depth, part, per_step);
     const i64 depth_blocks = std::max<i64>(1, ceil_div(depth.size(), block_depth));  // an empty sum still writes c
     const auto block = [&](i64 index) {
       const i64 step = index % depth_blocks;
@@ -128,13 +142,23 @@ class Gemm {
   }
 
   void pack_block(Range columns, Range depth, real* to) const {
-    for (i64 j = columns.begin; j < columns.end; j += kPanel, to += kPanel * depth.size()) {
+    const i64 steps = steps_of(depth.size());
+    for (i64 j = columns.begin; j < columns.end; j += kPanel, to += kPanel * steps) {
       const i64 width = std::min(kPanel, columns.end - j);
-      if (g.trans_b)
-        pack_transposed(g.b + j * g.ldb + depth.begin, g.ldb, depth.size(), width, to, panel_stride(width));
-      else
-        pack(g.b + depth.begin * g.ldb + j, g.ldb, depth.size(), width, to, panel_stride(width));
+      if (g.trans_b) {
+        const Array from = g.b + j * g.ldb + depth.begin;
+        pack_transposed(in_pairs() ? from.reals() : from, g.ldb / per_step, steps, width, to, panel_stride(width));
+      } else {
+        pack_steps(g.b + depth.begin * g.ldb + j, g.ldb, depth.size(), width, to, panel_stride(width));
+      }
     }
+  }
+
+  // `pack`, for a factor whose rows are the depth.
+  void pack_steps(Array from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) const {
+    if constexpr (kHasPairs)
+      if (in_pairs()) return pack_pairs(from, from_stride, rows, columns, to, to_stride);
+    pack(from, from_stride, rows, columns, to, to_stride);
   }
 
   void multiply_block(Range rows, const Block& block, i64 task, const Target& target, real* sums,
@@ -145,16 +169,20 @@ class Gemm {
     const real *a = packs_rows ? packed_rows[task] : corner.reals(), *b = packed[task];
     if (packs_rows && g.trans_a) {
       a_depth = Offsets::every(kBlockRows);
-      pack(corner, g.lda, depth.size(), rows.size(), packed_rows[task], a_depth.stride);
+      pack_steps(corner, g.lda, depth.size(), rows.size(), packed_rows[task], a_depth.stride);
     } else if (packs_rows) {
       a_rows = Offsets::every(panel_stride(depth.size()));
       pack(corner, g.lda, rows.size(), depth.size(), packed_rows[task], a_rows.stride);
+    } else if (in_pairs()) {
+      a_rows = Offsets::every(g.lda / 2);
     }
-    for (i64 j = columns.begin; j < columns.end; j += kPanel, b += kPanel * depth.size()) {
+    const i64 steps = steps_of(depth.size());
+    for (i64 j = columns.begin; j < columns.end; j += kPanel, b += kPanel * steps) {
       const i64 at = rows.begin * target.ldc + j;
-      const PanelProduct product{rows.size(), std::min(kPanel, columns.end - j), depth.size(), a, a_rows, a_depth, b,
-                                 target.c + at, Offsets::every(target.ldc), advance(target.addend, at),
-                                 advance(target.bias, j), real(g.alpha)};
+      PanelProduct product{rows.size(), std::min(kPanel, columns.end - j), steps, a, a_rows, a_depth, b,
+                           target.c + at, Offsets::every(target.ldc), advance(target.addend, at),
+                           advance(target.bias, j), real(g.alpha)};
+      product.in_pairs = in_pairs();
       multiply(as_block_of_sum(product, block.begins_sum, block.ends_sum, sums), ahead);
       if (sums) sums += rows.size() * kPanel;
     }
@@ -163,6 +191,7 @@ class Gemm {
   const GemmArgs& g;
   Grid grid;
   Workspace workspace;
+  i64 per_step;  // of the depth, in one step of a tile's sum
   i64 block_columns, block_depth, band_rows, parts_in_c;
   bool packs_rows, keeps_unfinished;
   Copies<real> packed, packed_rows, partial, unfinished;

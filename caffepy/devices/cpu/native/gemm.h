@@ -14,6 +14,7 @@ struct GemmArgs {
   void* workspace;
   i64 m, n, k, lda, ldb, ldc, trans_a, trans_b;
   double alpha;
+  i64 may_pair;  // whether the processor has a fast bfloat16 dot product
   i64 batch = 1, stride_a = 0, stride_b = 0, stride_c = 0;  // from one matrix to the next
 };
 

@@ -46,13 +46,19 @@ struct Array {
   Array(const real* values = nullptr) : bytes((char*)values), element_bytes(sizeof(real)) {}
 
   bool is_bfloat16() const { return kHasBfloat16 && element_bytes == sizeof(Bfloat16); }
-  real* reals() const { return reinterpret_cast<real*>(bytes); }  // unless it is bfloat16
+
+  // For a caller that knows the type.
+  template <class Element>
+  Element* as() const {
+    return reinterpret_cast<Element*>(bytes);
+  }
+  real* reals() const { return as<real>(); }
 
   // body(a plain pointer to the elements), which takes the choice of type out of the body's loops.
   template <class Body>
   ALWAYS_INLINE auto typed(const Body& body) const {
     if constexpr (kHasBfloat16)
-      if (is_bfloat16()) return body(reinterpret_cast<Bfloat16*>(bytes));
+      if (is_bfloat16()) return body(as<Bfloat16>());
     return body(reals());
   }
 

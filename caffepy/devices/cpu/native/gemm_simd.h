@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#ifdef __AVX__
+#ifdef __AVX512F__
 #include <immintrin.h>
 #endif
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "gemm_pairs.h"
+
 namespace products {
 namespace {
 
@@ -10,17 +12,20 @@ constexpr int kMaxRows = 8;
 // The tallest tile that leaves registers for a row of b and an element of a.
 constexpr int tile_height(int vectors) { return vectors == kPanelVectors ? 6 : kMaxRows; }
 
-template <int kRows, int kVectors>
+template <bool kPairs, int kRows, int kVectors>
 ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const (&a)[kRows], i64 step, const real* b) {
   Vector right[kVectors];
   UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
   UNROLL for (int i = 0; i < kRows; ++i) {
     const real left = a[i][step];
-    UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += left * right[v];
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kPairs) sums[i][v] = add_pair_products(sums[i][v], left, right[v]);
+      else sums[i][v] += left * right[v];
+    }
   }
 }
 
-// For a tile whose width is no multiple of the vector's, or that meets bfloat16.
+// For a tile whose width is no multiple of the vector's, or whose c is not of its factors' type.
 __attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first, int rows, const Vector* sums) {
   const PanelProduct p = product;  // no store can change a copy, so it stays in registers
   p.c.typed([&](auto* c) INLINED {
@@ -37,9 +42,11 @@ __attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first
   });
 }
 
-template <int kRows, int kVectors>
+template <bool kPairs, int kRows, int kVectors>
 ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
-  if (p.columns < kVectors * kLanes || p.c.is_bfloat16() || p.addend.is_bfloat16()) {
+  using Element = std::conditional_t<kPairs, Bfloat16, real>;
+  const bool has_other_type = p.c.is_bfloat16() != kPairs || (p.addend && p.addend.is_bfloat16() != kPairs);
+  if (p.columns < kVectors * kLanes || has_other_type || p.unfinished) {
     Vector spilled[kRows * kVectors];
     UNROLL for (int i = 0; i < kRows; ++i)
       UNROLL for (int v = 0; v < kVectors; ++v) spilled[i * kVectors + v] = sums[i][v];
@@ -56,14 +63,17 @@ ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows
   UNROLL for (int i = 0; i < kRows; ++i) {
     const i64 row = p.c_rows[first + i];
     if (p.addend) {
-      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.addend.reals() + row + v * kLanes);
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.addend.as<Element>() + row + v * kLanes);
     }
-    UNROLL for (int v = 0; v < kVectors; ++v) store(p.c.reals() + row + v * kLanes, sums[i][v]);
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kPairs) store_by_instruction(p.c.as<Element>() + row + v * kLanes, sums[i][v]);
+      else store(p.c.as<Element>() + row + v * kLanes, sums[i][v]);
+    }
   }
 }
 
 // Rows [first, last) of the product, kRows at a time.
-template <int kRows, int kVectors, bool kListed>
+template <int kRows, int kVectors, bool kListed, bool kPairs = false>
 ALWAYS_INLINE void multiply_rows(const PanelProduct& p, i64 first, i64 last, Prefetcher& ahead) {
   for (; first < last; first += kRows) {
     const real* a[kRows];
@@ -78,7 +88,7 @@ ALWAYS_INLINE void multiply_rows(const PanelProduct& p, i64 first, i64 last, Pre
     const i64 stride = p.a_depth.stride;
     i64 at = 0, left = p.depth;
     const auto step = [&]() __attribute__((always_inline)) {
-      accumulate(sums, a, kListed ? *listed++ : at, b);
+      accumulate<kPairs>(sums, a, kListed ? *listed++ : at, b);
       at += stride, b += kVectors * kLanes;
     };
     while (left) {
@@ -87,12 +97,14 @@ ALWAYS_INLINE void multiply_rows(const PanelProduct& p, i64 first, i64 last, Pre
       for (left -= count; count; --count, line += kLineBytes) prefetch(line), step();
     }
     for (; left; --left) step();
-    finish(p, first, sums);
+    finish<kPairs>(p, first, sums);
   }
 }
 
 template <int kRows, int kVectors>
 void multiply_tiles(const PanelProduct& p, i64 first, i64 last, Prefetcher& ahead) {
+  if constexpr (kHasPairs)
+    if (p.in_pairs) return multiply_rows<kRows, kVectors, false, true>(p, first, last, ahead);
   if (p.a_depth.table) return multiply_rows<kRows, kVectors, true>(p, first, last, ahead);
   multiply_rows<kRows, kVectors, false>(p, first, last, ahead);
 }

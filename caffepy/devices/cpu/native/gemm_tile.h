@@ -35,6 +35,7 @@ struct PanelProduct {
   real alpha = 1;
   // A bfloat16 c is rounded once, so the sums over earlier blocks of the depth wait here, with rows kPanel apart.
   const real* unfinished = nullptr;
+  bool in_pairs = false;  // a and b hold pairs of bfloat16, which `depth` counts: see gemm_pairs.h
 };
 
 void multiply(const PanelProduct& product, Prefetcher& ahead);
