@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -19,11 +19,12 @@ from caffepy.data.alignment import aligned
 from caffepy.data.images import Decoding
 from caffepy.data.landmarks import Landmarks
 from caffepy.data.progress import with_progress
-from caffepy.data.samples import Array, BadRecord, Indices, Sample
+from caffepy.data.samples import PROBES, Array, BadRecord, Indices, Sample
 from caffepy.data.sources.base import Writer
 from caffepy.data.sources.changes import checked_after
 from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.formats import WRITERS
+from caffepy.data.sources.shard_index import write_shard_index
 from caffepy.errors import UserError
 from caffepy.files import StrPath, atomic_folder, draft_folder, drafts_beside, publish
 
@@ -158,6 +159,8 @@ def open_destination(destination: Destination) -> Iterator[Callable[[str, Sample
             stem = target.resolve().name.removesuffix(writer_type.suffix)
             with closing(_Shards(writer_type, draft / stem, destination.shard_size)) as shards:
                 yield shards.add
+            if writer_type.suffix:
+                write_shard_index(draft, shards.counts.items(), shards.sample_shape())
     elif not writer_type.suffix:
         with atomic_folder(target) as draft, closing(writer_type(draft)) as writer:
             yield writer.add
@@ -175,6 +178,8 @@ class _Shards:
         self._writer_type, self._stem, self._size = writer_type, stem, size
         self._writer: Writer | None = None
         self._count = 0
+        self._first: list[Sample] = []
+        self.counts: Counter[Path] = Counter()
 
     def add(self, key: str, sample: Sample) -> None:
         number, inside = divmod(self._count, self._size)
@@ -183,6 +188,19 @@ class _Shards:
             self._writer = self._writer_type(Path(f"{self._stem}-{number:06d}{self._writer_type.suffix}"))
         self._writer.add(key, sample)
         self._count += 1
+        self.counts[self._writer.path] += 1
+        if len(self._first) < PROBES:
+            self._first.append(sample)
+
+    def sample_shape(self) -> tuple[int, ...] | None:
+        """What a dry run may take for the samples, if they are bytes with one label."""
+        try:
+            first = [Decoding()(sample.content) for sample in self._first]
+        except BadRecord:
+            return None
+        if not first or first[0].dtype != np.uint8 or np.ndim(self._first[0].label):
+            return None
+        return max(pixels.shape[2] for pixels in first), *first[0].shape[:2]
 
     def close(self) -> None:
         writer, self._writer = self._writer, None

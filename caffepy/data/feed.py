@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from caffepy import comm, logs
 from caffepy.data.order.hashing import hashed
+from caffepy.data.order.lookahead import Lookahead
 from caffepy.data.order.orders import Order
 from caffepy.data.samples import Field, Indices
 
@@ -41,6 +42,10 @@ class Loader:
     def fill(self, rows: Batch, luck: NDArray[np.uint64]) -> None:
         """Loads the samples `rows["index"]`. `luck` has 64 random bits for each, to augment it with."""
         raise NotImplementedError
+
+    def lookahead(self, order: Order, share: "Share") -> Lookahead | None:
+        """If some of its files must be fetched before they are read."""
+        return None
 
     def describe(self, index: int) -> str:
         raise NotImplementedError
@@ -98,6 +103,7 @@ class Feed:
         self.share = share
         self.fields = {**loader.fields, "index": INDEX}
         self.position = 0
+        self.end = 0  # The position at which the run will stop, if that is known.
         self.seconds_waited = 0.0
         self._make_order = order
         self._threads = share.threads if loader.parallel else 1
@@ -107,6 +113,7 @@ class Feed:
         self._plan: deque[tuple[Indices, NDArray[np.uint64]]] = deque()
         self._plan_steps = self._depth + 1
         self._lent: Batch | None = None
+        self._lookahead: Lookahead | None = None
         self._reported_at = time.monotonic()
         self._reported_wait = 0.0
 
@@ -127,10 +134,17 @@ class Feed:
 
     def next(self) -> Batch:
         """This rank's rows of the next global batch. They are valid until the next call."""
-        while len(self._pending) <= self._depth:
+        began = time.monotonic()
+        ahead = self._lookahead = self._lookahead or self.loader.lookahead(self.order, self.share)
+        if ahead:
+            steps_left = (self.end - self.position) // self.share.global_batch
+            ahead.plan(lambda *steps: self._indices(self._positions(*steps)), self._depth + 1, steps_left)
+            if not self._pending:
+                ahead.wait()
+        # A batch starts only once its shards are there, so no thread of the pool waits for the network.
+        while len(self._pending) <= self._depth and (not ahead or ahead.is_ready(len(self._pending))):
             self._start(self._lent or self._allocate())
             self._lent = None
-        began = time.monotonic()
         for task in self._pending[0].tasks:
             task.result()
         now = time.monotonic()
@@ -138,12 +152,14 @@ class Feed:
         if now - self._reported_at > _REPORT_SECONDS:
             self._report()
         self.position += self.share.global_batch
+        if ahead:
+            ahead.advance()
         self._lent = self._pending.popleft().batch
         return self._lent
 
     def close(self) -> None:
+        self._abandon()
         if self._pool:
-            self._abandon()
             self._pool.shutdown()
             self._pool = None
             self._report()
@@ -155,7 +171,7 @@ class Feed:
 
     def _start(self, batch: Batch) -> None:
         if not self._plan:
-            self._plan_from(self.position + len(self._pending) * self.share.global_batch)
+            self._plan_from(len(self._pending))
         batch["index"][:], luck = self._plan.popleft()
         self._pool = self._pool or ThreadPoolExecutor(self._threads, "caffepy-data")
         step = max(_SMALLEST_TASK, math.ceil(len(luck) / self._threads))
@@ -168,20 +184,29 @@ class Feed:
         ]
         self._pending.append(_Pending(batch, tasks))
 
-    def _plan_from(self, position: int) -> None:
-        share = self.share
-        self._plan_steps = max(1, min(2 * self._plan_steps, _PLANNED_SAMPLES // share.batch_size))
-        steps = np.arange(self._plan_steps)[:, None]
-        positions = position + steps * share.global_batch + share.rank * share.batch_size
-        positions = positions + np.arange(share.batch_size)
-        indices = self.order.at(positions.ravel()).reshape(positions.shape)
-        self._plan.extend(zip(indices, hashed(share.seed, "augment", positions), strict=True))
+    def _plan_from(self, step: int) -> None:
+        self._plan_steps = max(1, min(2 * self._plan_steps, _PLANNED_SAMPLES // self.share.batch_size))
+        positions = self._positions(step, self._plan_steps)
+        luck = hashed(self.share.seed, "augment", positions)
+        self._plan.extend(zip(self._indices(positions), luck, strict=True))
+
+    def _positions(self, first: int, count: int) -> Indices:
+        """This rank's, with a row for each step. The step that is due is 0."""
+        share, steps = self.share, np.arange(first, first + count)[:, None]
+        starts = self.position + steps * share.global_batch + share.rank * share.batch_size
+        return starts + np.arange(share.batch_size)
+
+    def _indices(self, positions: Indices) -> Indices:
+        return self.order.at(positions.ravel()).reshape(positions.shape)
 
     def _abandon(self) -> None:
         wait([task for pending in self._pending for task in pending.tasks if not task.cancel()])
         self._pending.clear()
         self._plan.clear()
         self._plan_steps = self._depth + 1
+        if self._lookahead:
+            self._lookahead.close()
+            self._lookahead = None
 
     def _report(self) -> None:
         """Speaks when the loader has something to say, or when data held the job up."""

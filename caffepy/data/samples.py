@@ -18,6 +18,7 @@ Label = int | float | Array
 
 MAX_RECORD_BYTES = 256 << 20
 FEW_SAMPLES = 48  # by which a whole source is judged
+PROBES = 16  # the first samples, which tell the form of the rest
 _WARNINGS = 10
 
 

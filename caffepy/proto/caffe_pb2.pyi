@@ -858,7 +858,7 @@ class CropParameter(_message.Message):
     def __init__(self, axis: _Optional[int] = ..., offset: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DataParameter(_message.Message):
-    __slots__ = ("source", "batch_size", "rand_skip", "backend", "scale", "mean_file", "crop_size", "mirror", "force_encoded_color", "prefetch", "shuffle", "new_height", "new_width", "images_per_class", "cache", "shuffle_window", "epoch_size", "skip_bad", "image_field", "label_field", "label_column", "label_offset")
+    __slots__ = ("source", "batch_size", "rand_skip", "backend", "scale", "mean_file", "crop_size", "mirror", "force_encoded_color", "prefetch", "shuffle", "new_height", "new_width", "images_per_class", "cache", "shuffle_window", "epoch_size", "skip_bad", "image_field", "label_field", "label_column", "label_offset", "disk_mb", "shuffle_strands")
     class DB(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         LEVELDB: _ClassVar[DataParameter.DB]
@@ -897,6 +897,8 @@ class DataParameter(_message.Message):
     LABEL_FIELD_FIELD_NUMBER: _ClassVar[int]
     LABEL_COLUMN_FIELD_NUMBER: _ClassVar[int]
     LABEL_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DISK_MB_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_STRANDS_FIELD_NUMBER: _ClassVar[int]
     source: str
     batch_size: int
     rand_skip: int
@@ -919,7 +921,9 @@ class DataParameter(_message.Message):
     label_field: str
     label_column: int
     label_offset: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., rand_skip: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., force_encoded_color: _Optional[bool] = ..., prefetch: _Optional[int] = ..., shuffle: _Optional[bool] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., images_per_class: _Optional[int] = ..., cache: _Optional[_Union[CacheParameter, _Mapping]] = ..., shuffle_window: _Optional[int] = ..., epoch_size: _Optional[int] = ..., skip_bad: _Optional[bool] = ..., image_field: _Optional[str] = ..., label_field: _Optional[str] = ..., label_column: _Optional[int] = ..., label_offset: _Optional[_Iterable[int]] = ...) -> None: ...
+    disk_mb: float
+    shuffle_strands: int
+    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., rand_skip: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., force_encoded_color: _Optional[bool] = ..., prefetch: _Optional[int] = ..., shuffle: _Optional[bool] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., images_per_class: _Optional[int] = ..., cache: _Optional[_Union[CacheParameter, _Mapping]] = ..., shuffle_window: _Optional[int] = ..., epoch_size: _Optional[int] = ..., skip_bad: _Optional[bool] = ..., image_field: _Optional[str] = ..., label_field: _Optional[str] = ..., label_column: _Optional[int] = ..., label_offset: _Optional[_Iterable[int]] = ..., disk_mb: _Optional[float] = ..., shuffle_strands: _Optional[int] = ...) -> None: ...
 
 class DropoutParameter(_message.Message):
     __slots__ = ("dropout_ratio",)

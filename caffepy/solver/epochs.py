@@ -8,7 +8,6 @@ from caffepy.graph import Graph
 from caffepy.layer_types.data.images import SampleLayer
 from caffepy.schema import pb, where
 from caffepy.schema.fields import IN_EPOCHS
-from caffepy.urls import is_url
 
 _MOST_ITERATIONS = 2**31 - 1
 
@@ -24,8 +23,11 @@ def count_iterations(param: pb.SolverParameter, graph: Graph) -> None:
     if not (given := given_epochs(param)):
         return
     job, source = graph.context.job, next(iter(graph.data_layers), None)
-    is_remote = isinstance(source, SampleLayer) and is_url(source.param.source)
-    if source and job.dry and (is_remote or not source.has_source):
+    if (
+        source
+        and job.dry
+        and not (source.can_be_counted if isinstance(source, SampleLayer) else source.has_source)
+    ):
         return  # The plan does not depend on them, and is not worth a download.
     for field, epochs in given.items():
         twin = IN_EPOCHS[field]

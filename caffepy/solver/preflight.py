@@ -6,6 +6,7 @@ from contextlib import suppress
 from caffepy import logs
 from caffepy.errors import UserError
 from caffepy.files import MissingFile, obstacle_to_writing
+from caffepy.layer_types.data.images import SampleLayer
 from caffepy.net.saving import parameters_by_layer
 from caffepy.schema import pb
 from caffepy.solver.advice import check_fields
@@ -59,6 +60,9 @@ def check_planned_run(training: Training, *, has_files: bool) -> None:
     """What `train` finds out as it starts. Without `has_files`, the plan is for another machine."""
     param = training.param
     check_outputs(training, has_files=has_files)
+    for layer in training.graph.data_layers:
+        if isinstance(layer, SampleLayer):
+            layer.check_disk_cap()
     if not has_files:
         return
     for net, batches in zip(training.tests, param.test_iter, strict=True):

@@ -99,7 +99,10 @@ class Solver:
 
         def work() -> None:
             self._try_tests()
-            self._take_steps(param.max_iter - self.iteration)
+            steps = param.max_iter - self.iteration
+            for source in self.training.graph.data_layers:
+                source.end = source.position + steps * param.iter_size * source.batch_size * self.world.size
+            self._take_steps(steps)
             if param.snapshot_after_train:
                 self._saver.save_unless_saved()
             self.snapshots.wait()

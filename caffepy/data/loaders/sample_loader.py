@@ -9,17 +9,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffepy import logs
+from caffepy import comm, logs
 from caffepy.data import images
 from caffepy.data.cache.sample_cache import CacheSettings, Load, SampleCache
-from caffepy.data.feed import Batch, Loader
+from caffepy.data.feed import Batch, Loader, Share
 from caffepy.data.images import Decoding
 from caffepy.data.loaders.cropping import Cropping
-from caffepy.data.samples import Array, BadRecord, Field, Indices, Label
+from caffepy.data.order.lookahead import Lookahead, Reach, room_of_a_rank
+from caffepy.data.order.orders import Order
+from caffepy.data.samples import PROBES, Array, BadRecord, Field, Indices, Label, Sample
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
 
-_PROBES = 16
 _MAX_BAD_IN_A_ROW = 10_000
 
 
@@ -38,7 +39,7 @@ class Form(NamedTuple):
 def probe(dataset: Dataset, decoding: Decoding) -> Form:
     decoding = dataset.as_in_caffe(decoding)
     found: list[tuple[bytes | Array, Array, Label]] = []
-    for content, label in dataset.first_samples(_PROBES):
+    for content, label in dataset.first_samples(PROBES):
         try:
             found.append((content, decoding(content), label))
         except BadRecord:
@@ -96,16 +97,28 @@ class SampleLoader(Loader):
     def __len__(self) -> int:
         return len(self.dataset)
 
+    def lookahead(self, order: Order, share: Share) -> Lookahead | None:
+        if not self.dataset.listed:
+            return None
+        reach = Reach.of(order, share.batch_size, share.global_batch)
+        room = room_of_a_rank(self.dataset, reach, comm.world().local_size)
+        return Lookahead(self.dataset, reach, room, share.batch_size)
+
     def describe(self, index: int) -> str:
         return self.dataset.place(index)
 
     def fingerprint(self) -> int:
-        checksum, length = 0, len(self.dataset)
+        dataset = self.dataset
+        if dataset.listed:  # The index speaks for the shards that are not at hand.
+            facts = [
+                (len(shard), shard.entry.nbytes, shard.entry.checksum) for shard in dataset.listed.values()
+            ]
+            return _checksum(dataset.first_samples(PROBES), zlib.crc32(ascii(facts).encode()))
+        samples, length = [], len(dataset)
         for index in (0, length // 2, length - 1):
-            with suppress(BadRecord), self.dataset.checked_after([index]):
-                content, label = self.dataset.read(index)
-                checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
-        return checksum
+            with suppress(BadRecord), dataset.checked_after([index]):
+                samples.append(dataset.read(index))
+        return _checksum(samples)
 
     def contents(self, indices: Indices) -> Iterator[bytes]:
         for index in indices.tolist():
@@ -175,12 +188,18 @@ class SampleLoader(Loader):
         tried = 0
         while True:
             self.dataset.damage.found(f"{self.describe(index)}: {problem}", on_this_rank_alone=True)
-            index, tried = (index + 1) % len(self.dataset), tried + 1
+            index, tried = self.dataset.after(index), tried + 1
             _check_run(self.dataset, tried)
             try:
                 return index, load(index)
             except BadRecord as next_problem:
                 problem = next_problem
+
+
+def _checksum(samples: list[Sample], checksum: int = 0) -> int:
+    for content, label in samples:
+        checksum = zlib.crc32(np.asarray(content).tobytes() + np.asarray(label).tobytes(), checksum)
+    return checksum
 
 
 def _check_run(dataset: Dataset, bad_records: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from caffepy.data.order.hashing import below, hashed, permuted
 from caffepy.data.samples import Indices, blocks
 
-_MAX_STRANDS = 64
+DEFAULT_STRANDS = 64
 
 
 class Order(Protocol):
@@ -69,17 +69,25 @@ class Windowed:
     """
 
     def __init__(
-        self, sizes: Indices, seed: int, global_batch: int, window: int, epoch_size: int = 0
+        self,
+        sizes: Indices,
+        seed: int,
+        global_batch: int,
+        window: int,
+        epoch_size: int = 0,
+        most_strands: int = DEFAULT_STRANDS,
     ) -> None:
         self.length = epoch_size or int(sizes.sum())
         self._starts = (np.cumsum(sizes) - sizes)[sizes > 0]
         self._sizes = sizes[sizes > 0]
         self._seed = seed
         self._global_batch = global_batch
-        self._window = window or self.length
+        self.window = window or self.length
         self._resampled = epoch_size > 0
-        self._strands = max(count for count in range(1, _MAX_STRANDS + 1) if global_batch % count == 0)
-        self._strand_width = global_batch // self._strands
+        self._strands = max(
+            count for count in range(1, min(most_strands, global_batch) + 1) if global_batch % count == 0
+        )
+        self.strand_width = global_batch // self._strands
         self._row = lru_cache(maxsize=2)(self._lay_out)
 
     def at(self, positions: Indices) -> Indices:
@@ -90,23 +98,28 @@ class Windowed:
             indices[inside] = self._in_shards(epoch, self._places(epoch, positions[inside]))
         return indices
 
+    def strands_in(self, batch_size: int) -> int:
+        """The most strands that one rank's slice of a batch has a part in."""
+        starts = np.arange(0, self._global_batch, batch_size)
+        return int(((starts + batch_size - 1) // self.strand_width - starts // self.strand_width).max()) + 1
+
     def _places(self, epoch: int, positions: Indices) -> Indices:
         """Where each position falls in the epoch's row of shards."""
         every_strand = np.arange(self._strands)
         before = self._taken(every_strand, epoch * self.length)
         strand_sizes = self._taken(every_strand, (epoch + 1) * self.length) - before
-        strands = positions % self._global_batch // self._strand_width
-        windows, places = np.divmod(self._taken(strands, positions) - before[strands], self._window)
-        window_sizes = np.minimum(self._window, strand_sizes[strands] - windows * self._window)
+        strands = positions % self._global_batch // self.strand_width
+        windows, places = np.divmod(self._taken(strands, positions) - before[strands], self.window)
+        window_sizes = np.minimum(self.window, strand_sizes[strands] - windows * self.window)
         places = permuted(places, window_sizes, hashed(self._seed, "window", epoch, strands, windows))
         strand_starts = np.cumsum(strand_sizes) - strand_sizes
-        return np.asarray(strand_starts[strands] + windows * self._window + places)
+        return np.asarray(strand_starts[strands] + windows * self.window + places)
 
     def _taken(self, strands: Indices, position: Indices | int) -> Indices:
         """How many of the positions before this one belong to each strand."""
         batches, column = np.divmod(position, self._global_batch)
-        in_last = np.clip(column - strands * self._strand_width, 0, self._strand_width)
-        return np.asarray(batches * self._strand_width + in_last)
+        in_last = np.clip(column - strands * self.strand_width, 0, self.strand_width)
+        return np.asarray(batches * self.strand_width + in_last)
 
     def _in_shards(self, epoch: int, places: Indices) -> Indices:
         shards, ends = self._row(epoch)

@@ -6,7 +6,7 @@ import numpy as np
 
 from caffepy import logs
 from caffepy.data.order.hashing import below, hashed
-from caffepy.data.order.orders import Balanced, Order, Shuffled, Stored, Windowed
+from caffepy.data.order.orders import DEFAULT_STRANDS, Balanced, Order, Shuffled, Stored, Windowed
 from caffepy.data.samples import Array, BadRecord, blocks, spread_over
 from caffepy.data.sources.dataset import Dataset
 from caffepy.errors import UserError
@@ -24,6 +24,7 @@ class Sampling:
     images_per_class: int = 0
     rand_skip: int = 0
     training: bool = False
+    shuffle_strands: int = DEFAULT_STRANDS
 
     def check(self, global_batch: int) -> None:
         if self.images_per_class and global_batch % self.images_per_class:
@@ -33,6 +34,8 @@ class Sampling:
             )
         if self.images_per_class and (self.epoch_size or self.shuffle_window):
             raise UserError("images_per_class decides the order alone; remove epoch_size and shuffle_window.")
+        if not self.shuffle_strands:
+            raise UserError("shuffle_strands is 0; make it 1 or more, or leave it out.")
 
     def table_bytes(self, dataset: Dataset) -> int:
         """The memory that the order takes: a word for each sample, and one shard's labels meanwhile."""
@@ -53,7 +56,7 @@ class Sampling:
                     f"{dataset.name} is sorted by label, which a shuffle window hardly mixes; "
                     "convert it with --shuffle, or set shuffle_window: 0"
                 )
-            return Windowed(dataset.sizes, seed, global_batch, window, self.epoch_size)
+            return Windowed(dataset.sizes, seed, global_batch, window, self.epoch_size, self.shuffle_strands)
         if self.shuffle:
             return Shuffled(length, seed)
         if self.training and length > global_batch and _is_sorted_by_label(dataset):
@@ -61,6 +64,11 @@ class Sampling:
         return Stored(length, below(max(1, self.rand_skip), hashed(seed, "rand_skip")).item())
 
     def _balanced(self, dataset: Dataset, seed: int, global_batch: int) -> Order:
+        if any(shard.is_remote for shard in dataset.listed.values()):
+            raise UserError(
+                f"{dataset.name}: images_per_class needs every label before the first step; "
+                "name the shards as the source, not their index."
+            )
         labels = dataset.labels()
         lowest = np.fmin.reduce(labels)
         ids = labels.view(np.int64)  # They take the labels' place, block by block.
@@ -76,10 +84,14 @@ class Sampling:
 
 
 def _is_streamed(dataset: Dataset) -> bool:
+    if dataset.listed:
+        return True
     return sum(shard.path.stat().st_size for shard in dataset.shards if shard.streamed) > STREAMING_BYTES
 
 
 def _is_sorted_by_label(dataset: Dataset) -> bool:
+    if dataset.listed:  # To look would be to fetch shards from all across it.
+        return False
     try:
         labels = [np.ravel(label)[0] for label in dataset.labels_at(spread_over(len(dataset)))]
     except BadRecord:

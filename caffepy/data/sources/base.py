@@ -37,6 +37,7 @@ class Shard:
     streamed: ClassVar[bool] = False  # Whether such shards are meant to be read front to back.
     holds_datums: ClassVar[bool] = False
     leaves_open: ClassVar[tuple[str, ...]] = ()  # The choices of image and label that it follows.
+    keeps_index = True  # Whether what it works out from the file is kept in the store.
 
     def __init__(self, name: str, path: Path, choices: Choices) -> None:
         self.name = name  # For messages.
@@ -93,7 +94,7 @@ class Shard:
             with checked_after([self.check_unchanged]):
                 return {"labels": self.read_labels()}
 
-        return kept_arrays(self.path, ("labels", self.choices), self.version, build)["labels"]
+        return self._kept("labels", build)["labels"]
 
     def read_labels(self) -> Array:
         """The slow work behind `labels`, which keeps the result."""
@@ -120,6 +121,11 @@ class Shard:
         """Changes whenever a sample does, if it can without `version` changing."""
         return 0
 
+    def _kept(self, purpose: str, build: Callable[[], Arrays]) -> Arrays:
+        if not self.keeps_index:
+            return build()
+        return kept_arrays(self.path, (purpose, self.choices), self.version, build)
+
 
 class IndexedShard(Shard):
     """A shard whose records are found by one pass over the file. The result is kept between runs."""
@@ -136,8 +142,7 @@ class IndexedShard(Shard):
     def index(self) -> Arrays:
         # Not a cached_property: in Python 3.11 its one lock would index the shards one after another.
         if self._index is None:
-            purpose = type(self).__name__, self.choices
-            self._index = kept_arrays(self.path, purpose, self.version, self._build_index)
+            self._index = self._kept(type(self).__name__, self._build_index)
         return self._index
 
     @cached_property

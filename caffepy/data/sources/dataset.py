@@ -19,11 +19,14 @@ from caffepy.data.sources.base import Choices, Shard
 from caffepy.data.sources.changes import checked_after
 from caffepy.data.sources.formats import open_shard
 from caffepy.data.sources.image_list import ImageList
+from caffepy.data.sources.listed import ListedShard, Listing
 from caffepy.data.sources.paths import expand_each
+from caffepy.data.sources.shard_index import is_shard_index, read_shard_index
 from caffepy.data.store.kept import digest
+from caffepy.data.store.shard_folder import ShardFolder
 from caffepy.errors import UserError
 from caffepy.files import on_disk, open_input
-from caffepy.urls import without_secrets
+from caffepy.urls import is_url, without_secrets
 
 _BYTES_OF_A_SHARD = 5000  # Its Python objects, measured.
 _HIGHEST_LABEL = 2**31 - 1
@@ -46,6 +49,9 @@ class Dataset:
         """There is one of `label_offsets` for each shard, or none."""
         self.name = name
         self.damage = damage
+        self.listed: dict[int, ListedShard] = {}  # Those of the shards that an index lists, by their number.
+        self.disk_cap: int | None = None  # The bytes that a node may keep of them.
+        self.sample_shape: tuple[int, ...] | None = None  # If the index gives it.
         self._shard_names = shard_names
         self._open = opener
         self._rank = rank
@@ -62,8 +68,10 @@ class Dataset:
         damage: Damage | None = None,
         rank: int = 0,
         label_offsets: Sequence[int] = (),
+        disk_cap: int | None = None,
     ) -> "Dataset":
         """There is one of `label_offsets` for each joined source, or one for all, or none."""
+        choices, damage = choices or Choices(), damage or Damage()
         name, joined = without_secrets(source), expand_each(source)
         if len(label_offsets) <= 1:
             label_offsets = list(label_offsets or [0]) * len(joined)
@@ -72,10 +80,33 @@ class Dataset:
                 f"{name}: there are {len(label_offsets)} label_offset for {len(joined)} source(s) joined by "
                 "',' or '::'; give one for each, or one for all."
             )
-        shard_names = [shard for shards in joined for shard in shards]
-        offsets = [offset for shards, offset in zip(joined, label_offsets, strict=True) for _ in shards]
-        opener = partial(open_shard, backend=backend, choices=choices or Choices())
-        return Dataset(name, shard_names, opener, damage or Damage(), rank, offsets)
+        indexes = {file: read_shard_index(file) for files in joined for file in files if is_shard_index(file)}
+        downloads = ShardFolder(name, disk_cap) if indexes else None
+        listed: dict[str, ListedShard] = {}
+        shard_names, offsets = [], []
+        for files, offset in zip(joined, label_offsets, strict=True):
+            for file in files:
+                names = [file]
+                if downloads and (index := indexes.get(file)):
+                    listing = Listing(index.name, backend, choices, damage, downloads)
+                    listed |= {entry.address: ListedShard(entry, listing) for entry in index.entries}
+                    names = [entry.address for entry in index.entries]
+                elif disk_cap is not None and is_url(file):
+                    raise UserError(
+                        f"{file}: disk_mb needs the shards' counts; name their index as the source."
+                    )
+                shard_names += names
+                offsets += [offset] * len(names)
+
+        def opener(name: str) -> Shard:
+            return listed[name] if name in listed else open_shard(name, backend, choices)
+
+        dataset = Dataset(name, shard_names, opener, damage, rank, offsets)
+        dataset.listed = {number: listed[name] for number, name in enumerate(shard_names) if name in listed}
+        dataset.disk_cap = disk_cap
+        if first_index := indexes.get(joined[0][0]):
+            dataset.sample_shape = first_index.sample_shape
+        return dataset
 
     @staticmethod
     def of_images(
@@ -116,6 +147,13 @@ class Dataset:
         shards = self.shards
         number = bisect.bisect_right(self._starts, index) - 1
         return shards[number], index - self._starts[number]
+
+    def after(self, index: int) -> int:
+        """The next sample. A listed shard is not left, since its neighbour is seldom at hand."""
+        shard, inside = self.locate(index)
+        if isinstance(shard, ListedShard):
+            return index - inside + (inside + 1) % len(shard)
+        return (index + 1) % len(self)
 
     def read(self, index: int) -> Sample:
         shard, inside = self.locate(index)

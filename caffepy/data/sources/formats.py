@@ -1,6 +1,7 @@
 """The formats, and how to tell them apart. A new one is a module here and a line in the tables below."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from caffepy import hdf5_files
@@ -46,16 +47,22 @@ _SIGNATURES = [
 def open_shard(name: str, backend: str | None, choices: Choices) -> Shard:
     if not is_url(name):
         return _open(name, Path(name), backend, choices)
-    path = local_copy(name, lambda path: _recognise(name, path) != "webdataset" or not tar.is_cut(path))
+    path = local_copy(name, partial(looks_whole, name))
     try:
-        if _recognise(name, path) in ("text", None):
-            raise UserError(
-                f"{name}: the server sent no shard but text, such as an error page; check the URL."
-            )
-        return _open(without_secrets(name), path, backend, choices)
+        return open_download(name, path, backend, choices)
     except UserError:
         discard_copy(name)  # The server may do better next time.
         raise
+
+
+def looks_whole(url: str, path: Path) -> bool:
+    return _recognise(url, path) != "webdataset" or not tar.is_cut(path)
+
+
+def open_download(url: str, path: Path, backend: str | None, choices: Choices) -> Shard:
+    if _recognise(url, path) in ("text", None):
+        raise UserError(f"{url}: the server sent no shard but text, such as an error page; check the URL.")
+    return _open(without_secrets(url), path, backend, choices)
 
 
 def _open(name: str, path: Path, backend: str | None, choices: Choices) -> Shard:

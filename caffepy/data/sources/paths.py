@@ -51,18 +51,22 @@ def expand_each(source: str) -> list[list[str]]:
         return [_shards_at(whole)]
     joined = []
     for part in _PART.findall(source):
-        if part.startswith("pipe:"):  # The command is not shown: it may hold a token.
-            raise UserError("a source that starts with pipe: is never run; give the shards' paths or URLs.")
-        if is_url(part) and not part.startswith(tuple(f"{scheme}:" for scheme in _SCHEMES)):
-            raise UserError(
-                f"{part}: not a kind of address that is read; use a path or {', '.join(_SCHEMES)}."
-            )
+        check_scheme(part)
         shards = []
         for name in _without_braces(part.strip()):
             shards += [name] if is_url(name) else _matches(os.path.expanduser(name))
         if shards:
             joined.append(shards)
     return joined
+
+
+def check_scheme(address: str) -> None:
+    if address.startswith("pipe:"):  # The command is not shown: it may hold a token.
+        raise UserError("a source that starts with pipe: is never run; give the shards' paths or URLs.")
+    if is_url(address) and not address.startswith(tuple(f"{scheme}:" for scheme in _SCHEMES)):
+        raise UserError(
+            f"{address}: not a kind of address that is read; use a path or {', '.join(_SCHEMES)}."
+        )
 
 
 def _without_braces(pattern: str) -> list[str]:

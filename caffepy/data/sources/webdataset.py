@@ -216,12 +216,17 @@ def _array(file: bytes) -> Array:
     return channels_last(values)
 
 
-def _plain(path: Path, name: str) -> Path:
-    """The tar itself, or a local copy of it that is not compressed."""
+def decompressor(path: Path) -> Callable[[Path], Any] | None:
     with open_input(path) as file:
         start = file.read(tar.BLOCK)
-    opener = next((opener for magic, opener in COMPRESSIONS.items() if start.startswith(magic)), None)
-    if opener is None or start.startswith(b"ustar", 257):
+    if start.startswith(b"ustar", 257):
+        return None
+    return next((opener for magic, opener in COMPRESSIONS.items() if start.startswith(magic)), None)
+
+
+def _plain(path: Path, name: str) -> Path:
+    """The tar itself, or a local copy of it that is not compressed."""
+    if (opener := decompressor(path)) is None:
         return path
 
     def unpack(folder: Path) -> None:

@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import urlsplit
@@ -30,32 +30,55 @@ logging.getLogger("urllib3.connectionpool").addFilter(lambda note: not str(note.
 
 
 def local_copy(url: str, looks_whole: Callable[[Path], bool]) -> Path:
-    """Downloads on first use. A URL is taken to name the same bytes for good.
+    """Downloads on first use. A URL is taken to name the same bytes for good."""
 
-    `looks_whole` judges a download whose length the server does not give."""
-
-    def download(folder: Path) -> None:
+    def fill(folder: Path) -> None:
         logs.info(f"Downloading {url} to {store_folder()}, once")
-        if url.partition(":")[0] in OBJECT_STORES:
-            _from_object_store(url, folder / "shard")
-        else:
-            _from_web(url, folder / "shard", looks_whole)
+        download(url, folder / "shard", looks_whole)
 
-    return kept_folder("downloads", url, None, download) / "shard"
+    return kept_folder("downloads", url, None, fill) / "shard"
 
 
 def discard_copy(url: str) -> None:
     forget("downloads", url, None)
 
 
-def _from_object_store(url: str, path: Path) -> None:
+def download(
+    url: str,
+    path: Path,
+    looks_whole: Callable[[Path], bool] = lambda path: True,
+    is_enough: Callable[[int], bool] = lambda nbytes: False,
+    headers: dict[str, str] | None = None,
+) -> None:
+    """`looks_whole` judges a download whose length the server does not give. `is_enough` ends one early."""
+    if url.partition(":")[0] in OBJECT_STORES:
+        _from_object_store(url, path, is_enough)
+    else:
+        _from_web(url, path, looks_whole, is_enough, headers or {})
+
+
+def download_start(url: str, path: Path, nbytes: int) -> None:
+    """At least the first `nbytes`, if there are so many."""
+    download(url, path, is_enough=lambda got: got >= nbytes, headers={"Range": f"bytes=0-{nbytes - 1}"})
+
+
+def _copy(pieces: Iterable[bytes], file: BinaryIO, is_enough: Callable[[int], bool]) -> bool:
+    """True if it ended early."""
+    for piece in pieces:
+        file.write(piece)
+        if is_enough(file.tell()):
+            return True
+    return False
+
+
+def _from_object_store(url: str, path: Path, is_enough: Callable[[int], bool]) -> None:
     if url != without_secrets(url) or "*" in url:
         raise UserError(f"{url}: give a plain address or a brace range, with credentials in the environment.")
     fsspec = require("fsspec", "remote")
     with path.open("wb") as file:
         try:
             with fsspec.open(url, expand=False) as remote:
-                shutil.copyfileobj(remote, file, 32 << 20)
+                _copy(iter(lambda: remote.read(1 << 20), b""), file, is_enough)
         except ImportError as error:
             raise UserError(f"{url}: {error}. For S3, install caffepy with its extra [remote].") from None
         except Exception as error:  # Each store's library has exceptions of its own.
@@ -66,18 +89,25 @@ def _from_object_store(url: str, path: Path) -> None:
             ) from None
 
 
-def _from_web(url: str, path: Path, looks_whole: Callable[[Path], bool]) -> None:
+def _from_web(
+    url: str,
+    path: Path,
+    looks_whole: Callable[[Path], bool],
+    is_enough: Callable[[int], bool],
+    headers: dict[str, str],
+) -> None:
     """The library repeats a request that fails. An answer that breaks off is taken up here."""
     from urllib3.exceptions import HTTPError
 
     version, furthest, attempts_left = "", 0, ATTEMPTS
     with path.open("wb") as file:
         while attempts_left:
-            rest = {"Range": f"bytes={file.tell()}-", "If-Range": version} if version else {}
+            rest = {"Range": f"bytes={file.tell()}-", "If-Range": version} if version else headers
             with _request(url, rest) as response:
                 version = _align(file, response, version)
                 try:
-                    file.writelines(response.raw.stream(1 << 16, decode_content=False))
+                    if _copy(response.raw.stream(1 << 16, decode_content=False), file, is_enough):
+                        return
                     file.flush()
                     if response.raw.length_remaining == 0 or response.raw.chunked or looks_whole(path):
                         return
@@ -91,7 +121,7 @@ def _from_web(url: str, path: Path, looks_whole: Callable[[Path], bool]) -> None
 
 def _align(file: BinaryIO, response: "Response", version: str) -> str:
     """Empties the file unless the answer goes on from its end, and gives the version to ask for next."""
-    if response.status_code == 206:
+    if response.status_code == 206 and version:
         return version
     file.seek(0)
     file.truncate()

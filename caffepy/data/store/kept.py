@@ -82,7 +82,7 @@ def kept_folder(kind: str, identity: object, version: object, fill: Callable[[Pa
         return folder
     with explain_write_errors(home, only_about=home):
         home.mkdir(parents=True, exist_ok=True)
-        with _locked(home / "lock") as alone:
+        with locked(home / "lock") as alone:
             if not folder.exists():
                 note = home / f"host-{digest(socket.gethostname())}"  # A link to this host's version.
                 for old in home.glob(f"{note.name}*") if alone else ():  # Drafts of killed processes too.
@@ -137,7 +137,7 @@ def _make(folder: Path, fill: Callable[[Path], None], draft_prefix: str) -> None
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[bool]:
+def locked(path: Path) -> Iterator[bool]:
     """Tells whether the lock is held: some cluster file systems have none."""
     with open(path, "a") as file:
         try:

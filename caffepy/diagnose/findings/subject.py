@@ -121,6 +121,8 @@ class Subject:
     def may_read(self, layer: Layer) -> bool:
         if not (self.is_ready and isinstance(layer, DataLayer) and layer.has_source):
             return False
+        if isinstance(layer, SampleLayer) and layer.listed is not None:  # Its shards come when they are due.
+            return False
         return not (self.job.dry and isinstance(layer, SampleLayer)) or _is_small(layer.param.source)
 
     def graph_of(self, node: Node) -> Graph:

@@ -1,5 +1,6 @@
 """Data and ImageData."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,14 @@ from caffepy.data.cache.sample_cache import CacheSettings
 from caffepy.data.feed import Batch
 from caffepy.data.images import Decoding, checked_size
 from caffepy.data.loaders.sample_loader import Form, SampleLoader
+from caffepy.data.order.lookahead import Reach, room_of_a_rank
 from caffepy.data.order.orders import Order
 from caffepy.data.order.sampling import Sampling
-from caffepy.data.samples import FEW_SAMPLES, Array, Damage, Field, spread_over
+from caffepy.data.samples import FEW_SAMPLES, PROBES, Array, Damage, Field, spread_over
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.shard_index import is_shard_index
+from caffepy.errors import UserError
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.layer_types.data.transform import Transform, cropping, forced_channels
 from caffepy.layer_types.dynamic import ShapesChanged
@@ -34,6 +38,7 @@ class SampleLayer(StreamedLayer):
     top_count = range(1, 3)
     reads_images = True
     loader: SampleLoader
+    listed: Dataset | None = None  # Its samples, if a shard index counts them. A dry run may have no more.
     _image: Array | None = None  # The latest, if sizes may vary.
     _has_varied = False
 
@@ -53,11 +58,30 @@ class SampleLayer(StreamedLayer):
 
     def table_bytes(self) -> int:
         """Host memory that grows with the source. To count a remote one would be to download it."""
-        if not self.has_source or is_url(self.param.source):
+        if not self.can_be_counted:
             return 0
-        dataset = self.loader.dataset
         with self.explaining():
-            return dataset.index_bytes() + self.sampling().table_bytes(dataset)
+            return self._dataset.index_bytes() + self.sampling().table_bytes(self._dataset)
+
+    @property
+    def can_be_counted(self) -> bool:
+        """Without downloading it."""
+        return self.listed is not None or (self.has_source and not is_url(self.param.source))
+
+    @property
+    def length(self) -> int:  # type: ignore[override]
+        if self.has_source:
+            return super().length
+        with self.explaining():
+            return self._chosen_order(seed=0).length
+
+    def check_disk_cap(self) -> None:
+        """For a dry run, which cannot know how many ranks will share a node."""
+        if self.listed is not None:
+            with self.explaining():
+                global_batch = self.batch_size * self.context.job.ranks
+                reach = Reach.of(self._chosen_order(seed=0), self.batch_size, global_batch)
+                room_of_a_rank(self.listed, reach, ranks_of_node=1)
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         if self._image is None:
@@ -89,7 +113,7 @@ class SampleLayer(StreamedLayer):
                 )
 
     def order(self, seed: int, global_batch: int) -> Order:
-        return self.sampling().order(self.loader.dataset, seed, global_batch)
+        return self.sampling().order(self._dataset, seed, global_batch)
 
     def first_contents(self) -> list[bytes | Array]:
         """A few image files, or arrays of values, as they are stored."""
@@ -97,6 +121,8 @@ class SampleLayer(StreamedLayer):
 
     def preview(self, top: int, most: int = FEW_SAMPLES) -> np.ndarray | None:
         dataset, form = self.loader.dataset, self.loader.form
+        if top == 1 and dataset.listed:
+            return np.array([label for _, label in dataset.first_samples(PROBES)], form.label.dtype)
         if top == 1 and most >= len(dataset) > FEW_SAMPLES and not form.label.shape:
             return dataset.labels()  # which are kept between runs
         if top == 1:
@@ -106,6 +132,10 @@ class SampleLayer(StreamedLayer):
             each for each in map(form.decoding, self.first_contents()) if each.shape == form.image.shape
         )
         return np.array([self.transform.on_host(pixels) for pixels in images])
+
+    @property
+    def _dataset(self) -> Dataset:
+        return self.loader.dataset if self.listed is None else self.listed
 
     def _set_up(self) -> None:
         self.choose_batch_size(self.param.batch_size)
@@ -140,8 +170,14 @@ class SampleLayer(StreamedLayer):
 
     def _open(self, decoding: Decoding, cache: CacheSettings | None) -> Form:
         stand_in, crop = self.context.sample_shape, replace(cropping(self), any_size=self._sizes_vary)
-        if not (stand_in and is_url(self.param.source)):
-            loader = self.unless_missing(lambda: SampleLoader(self.open_dataset(), decoding, crop, cache))
+        needs_download = is_url(self.param.source) and not is_shard_index(self.param.source)
+        dataset = None if stand_in and needs_download else self.unless_missing(self.open_dataset)
+        if dataset is not None and dataset.listed:
+            self.listed = dataset
+            if self.context.job.dry and (shape := dataset.sample_shape):
+                stand_in = (decoding.channels or shape[0], *shape[1:])
+        if dataset is not None and not (stand_in and dataset.listed):
+            loader = self.unless_missing(lambda: SampleLoader(dataset, decoding, crop, cache))
             if loader is not None:
                 self.loader = loader
                 return loader.form
@@ -173,7 +209,9 @@ class Data(SampleLayer):
         labelled = len(self.spec.top) > 1 or param.images_per_class > 0 or column is not None
         choices = Choices(param.image_field, param.label_field, column, labelled=labelled)
         damage, rank = Damage(param.skip_bad), self.context.job.rank
-        return Dataset.open(param.source, backend, choices, damage, rank, param.label_offset)
+        return Dataset.open(
+            param.source, backend, choices, damage, rank, param.label_offset, self._disk_cap()
+        )
 
     def channels(self) -> int | None:
         return forced_channels(self)
@@ -182,8 +220,20 @@ class Data(SampleLayer):
         param = self.param
         window = param.shuffle_window if param.HasField("shuffle_window") else None
         return Sampling(
-            param.shuffle, window, param.epoch_size, param.images_per_class, training=self.training
+            param.shuffle,
+            window,
+            param.epoch_size,
+            param.images_per_class,
+            training=self.training,
+            shuffle_strands=param.shuffle_strands,
         )
+
+    def _disk_cap(self) -> int | None:
+        if not self.param.HasField("disk_mb"):
+            return None
+        if not 0 < self.param.disk_mb < math.inf:
+            raise UserError(f"disk_mb is {self.param.disk_mb:g}; make it above 0, or leave it out.")
+        return int(self.param.disk_mb * 2**20)
 
 
 @register("ImageData")

@@ -86,6 +86,7 @@ class StreamedLayer(DataLayer):
         stream = self._stream()
         with self.explaining():
             stream.seek(self.position)
+            stream.end = self.end
             batch = stream.next()
         self.position = stream.position
         self.deliver(batch, runtime)
