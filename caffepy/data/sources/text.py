@@ -37,12 +37,13 @@ class TextShard(IndexedShard):
         body = ((number, line) for number, line in lines(text) if number >= first and not _REMARK.match(line))
         top = list(islice(body, 1))
         has_row_names, width = dialect.columns(header, top[0][1] if top else "")
+        width = width or self._tabbed_width(text, first)
         values, numbers = array.array("f"), array.array("q")
         for number, line in chain(top, body):
             try:
                 row = _numbers(dialect.cells(line)[has_row_names:])
                 if len(row) != (width := width or len(row)):
-                    raise BadRecord(f"it has {len(row)} numbers, where the lines before have {width} columns")
+                    raise BadRecord(f"it has {len(row)} numbers, where the table has {width} columns")
                 self._check_label(row)
             except BadRecord as problem:
                 problems.append(f":{number}: {problem}")
@@ -60,6 +61,9 @@ class TextShard(IndexedShard):
             self._doubt = ": its first feature counts the rows; if those are row numbers, remove the column"
         names = np.array(dialect.names(header), str)
         return {"rows": table, "labels": labels, "lines": np.array(numbers), "names": names}
+
+    def depends_on(self) -> object:
+        return "empty cells between tabs"  # An index of release 0.1.0 may have passed over them.
 
     def check_agrees_with(self, first: Shard) -> None:
         if isinstance(first, TextShard):
@@ -100,6 +104,21 @@ class TextShard(IndexedShard):
             else:
                 return number, header
         return number + 1, header
+
+    def _tabbed_width(self, text: str, first: int) -> int:
+        """The columns of a table with tabs and some empty cells, or 0.
+
+        Tabs count as white space, so rows that each lack a value would seem whole. But tabs that merely
+        line numbers up differ in number from line to line."""
+        written = text[:_SNIFFED].split("\n")[: -1 if len(text) > _SNIFFED else None]
+        body = (number for number, line in lines(written) if number >= first and not _REMARK.match(line))
+        counts = [[len(cell.split()) for cell in written[number - 1].split("\t")] for number in body]
+        if len(set(map(len, counts))) != 1 or all(map(all, counts)):
+            return 0
+        most = np.max(counts, axis=0)
+        if not np.trim_zeros(most).all():
+            self._doubt = ": a column is empty in every row, and is left out; remove it, or fill it"
+        return int(most.sum())
 
     def _is_heading(self, row: list[str], number: int) -> bool:
         """Whether a line is a title or the names of the columns, and not a row with missing values."""
