@@ -1,8 +1,9 @@
 """Pack labelled image files into a database or shards.
 
-LIST has a path and a label on each line. Without it, ROOT holds one folder for each class, and the
-folders' names are written to DB.classes.txt in the order of their labels. With --landmarks, faces are
-aligned to 112 x 112, or to the size of --resize-height and --resize-width.
+LIST has a path and a label on each line; several labels, or fractions, need --backend hdf5 or recordio.
+Without LIST, ROOT holds one folder for each class, and the folders' names are written to DB.classes.txt
+in the order of their labels. With --landmarks, faces are aligned to 112 x 112, or to the size of
+--resize-height and --resize-width.
 
 Example:
   caffepy convert_imageset --shuffle --resize-height 256 --resize-width 256 images/ train.txt train_lmdb

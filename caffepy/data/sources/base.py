@@ -18,6 +18,7 @@ from caffepy.data.sources.open_files import File
 from caffepy.data.store.kept import Arrays, kept_arrays, version_of
 
 _INDEX_VERSION = 2  # Raise it whenever a file would now give other samples.
+ANY_LABELS = "--backend hdf5 or recordio holds any labels"
 
 
 @dataclass(frozen=True)
@@ -226,5 +227,7 @@ def stored_label(label: Label) -> Array:
 def whole_label(label: Label, holder: str) -> int:
     """A label for a format that holds only class ids."""
     if np.size(label) != 1 or not float(value := np.ravel(label)[0]).is_integer():
-        raise BadRecord(f"its label {label} is not one whole number, which is all that {holder} holds")
+        raise BadRecord(
+            f"its label {label} is not one whole number, which is all that {holder} holds; {ANY_LABELS}"
+        )
     return class_id(int(value))

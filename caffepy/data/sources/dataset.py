@@ -25,7 +25,6 @@ from caffepy.data.sources.shard_index import is_shard_index, read_shard_index
 from caffepy.data.store.kept import digest
 from caffepy.data.store.shard_folder import ShardFolder
 from caffepy.errors import UserError
-from caffepy.files import on_disk, open_input
 from caffepy.urls import is_url, without_secrets
 
 _BYTES_OF_A_SHARD = 5000  # Its Python objects, measured.
@@ -112,12 +111,7 @@ class Dataset:
     def of_images(
         listing: str, root_folder: str = "", damage: Damage | None = None, label_offset: int = 0
     ) -> "Dataset":
-        open_input(listing).close()
-        return Dataset.of(
-            ImageList(listing, Path(on_disk(listing)), Choices(root_folder=on_disk(root_folder))),
-            damage,
-            label_offset,
-        )
+        return Dataset.of(ImageList.open(listing, root_folder), damage, label_offset)
 
     @staticmethod
     def of(shard: Shard, damage: Damage | None = None, label_offset: int = 0) -> "Dataset":

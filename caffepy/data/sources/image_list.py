@@ -2,32 +2,49 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from caffepy import logs
 from caffepy.data.images import SUFFIXES
-from caffepy.data.samples import BadRecord, Sample, class_id, spread_over
+from caffepy.data.samples import Array, BadRecord, Label, Sample, blocks, spread_over
 from caffepy.data.sources.base import Choices, IndexedShard
 from caffepy.data.sources.changes import ImageFiles
+from caffepy.data.sources.list_lines import (
+    Entry,
+    parsed_lines,
+    path_and_class,
+    path_and_labels,
+    with_equal_counts,
+)
 from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays
 from caffepy.errors import UserError
 from caffepy.files import on_disk, open_input, too_large
-from caffepy.text import cells, decoded, lines, looks_like_text, streamed
+from caffepy.text import looks_like_text, streamed
 
 MAX_LIST_BYTES = 4 << 30
-_MAX_LINE = 8192
-_LINE = re.compile(r"(.*[^\s,;])[\s,;]+\"?([-+]?[0-9]{1,18}(?:\.0*|(?:\.[0-9]*)?[eE]\+?[0-9]{1,2})?)\"?")
-
-Entry = tuple[str, int, int]  # The path, the label and the line.
+_ENDS_IN_A_NUMBER = re.compile(r"[\s,;][-+.0-9]+$")
+_FEWEST_FRACTIONS = 10  # Fewer, among class ids, are taken for slips.
 
 
 class ImageList(IndexedShard):
-    row_type = np.dtype([("start", "<u8"), ("size", "<u4"), ("label", "<i4"), ("line", "<u4")])
+    """Its labels are int32 if all are whole, and otherwise float32."""
+
+    row_type = np.dtype([("start", "<u8"), ("size", "<u4"), ("line", "<u4")])
+
+    @classmethod
+    def open(cls, listing: str, root_folder: str = "") -> Self:
+        open_input(listing).close()
+        return cls(listing, Path(on_disk(listing)), Choices(root_folder=on_disk(root_folder)))
+
+    def depends_on(self) -> object:
+        return "a table of labels"  # An index of release 0.1.0 has none, and is made anew.
 
     def scan(self, problems: list[str]) -> Arrays:
         if not looks_like_text(self.file.read(0, min(self.file.size, 1024))):
@@ -37,13 +54,13 @@ class ImageList(IndexedShard):
         if self.file.size > MAX_LIST_BYTES:
             raise too_large(self.path, MAX_LIST_BYTES)
         with open_input(self.path) as file:
-            return self._tabulate(self.entries(streamed(file), problems))
+            return self._tabulate(self.entries(streamed(file), problems), problems)
 
     def entries(self, text: Iterable[str], problems: list[str]) -> Iterator[Entry]:
-        return _entries(text, problems)
+        return with_equal_counts(parsed_lines(text, path_and_labels, problems), problems)
 
     def key(self, index: int) -> str:
-        start, size, _, _ = self.rows.item(index)
+        start, size, _ = self.rows.item(index)
         return on_disk(os.fsdecode(self.index["paths"][start : start + size].tobytes()), self._root)
 
     def spread_paths(self, most: int) -> list[str]:
@@ -56,18 +73,29 @@ class ImageList(IndexedShard):
             os.path.normpath(name if name[:1] == "/" and not self._root else root + name) for name in listed
         ]
 
-    def label(self, index: int) -> int:
-        return int(self.rows.item(index)[2])
+    def label(self, index: int) -> Label:
+        table = self.index["labels"]
+        label: Label = table.item(index) if table.shape[1] == 1 else table[index]
+        return label
+
+    def labels(self) -> Array:
+        return self.index["labels"][:, 0].astype(np.float64)
 
     def read(self, index: int) -> Sample:
-        return Sample(self._images.read(index, self._image_path(index)), self.label(index))
+        path = self.image_path(index)
+        try:
+            content = self._images.read(index, path)
+        except BadRecord as problem:
+            hint = "; if its last numbers are labels, put the path in quotes"
+            raise BadRecord(f"{problem}{hint if _ENDS_IN_A_NUMBER.search(path) else ''}") from None
+        return Sample(content, self.label(index))
 
     def place(self, index: int) -> str:
-        return f"{self.name}:{self.rows.item(index)[3]}: {self._image_path(index)}"
+        return f"{self.name}:{self.rows.item(index)[2]}: {self.image_path(index)}"
 
     def stamp(self, index: int) -> int:
         try:
-            status = self._images.status(index, self._image_path(index))
+            status = self._images.status(index, self.image_path(index))
         except BadRecord:
             return -1
         return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
@@ -82,22 +110,44 @@ class ImageList(IndexedShard):
         root = self.choices.root_folder
         return os.path.join(root, "") if os.path.isdir(root) else root
 
-    def _image_path(self, index: int) -> str:
+    def image_path(self, index: int) -> str:
         root, listed = self._root, self.key(index)
         path = root + listed
         is_absolute = root and listed.startswith("/") and os.path.exists(listed) and not os.path.exists(path)
         return listed if is_absolute else path
 
-    def _tabulate(self, entries: Iterable[Entry]) -> Arrays:
-        paths = bytearray()
+    def _tabulate(self, entries: Iterable[Entry], problems: list[str]) -> Arrays:
+        paths, values = bytearray(), array("d")
 
-        def rows() -> Iterator[tuple[int, int, int, int]]:
-            for path, label, line in entries:
+        def each_row() -> Iterator[tuple[int, int, int]]:
+            for path, labels, line in entries:
                 start = len(paths)
                 paths.extend(path.encode(errors="surrogateescape"))
-                yield start, len(paths) - start, label, line
+                values.extend(labels)
+                yield start, len(paths) - start, line
 
-        return {"rows": np.fromiter(rows(), self.row_type), "paths": np.frombuffer(paths, np.uint8)}
+        rows = np.fromiter(each_row(), self.row_type)
+        labels = np.frombuffer(values).reshape(len(rows), -1) if values else np.empty((0, 1))
+        dtype, faults = _label_type(labels)
+        if faults:
+            problems.extend(f":{rows['line'][row]}: {fault}" for row, fault in faults.items())
+            rows, labels = np.delete(rows, list(faults)), np.delete(labels, list(faults), axis=0)
+        return {"rows": rows, "labels": labels.astype(dtype), "paths": np.frombuffer(paths, np.uint8)}
+
+    def _hold(self, entries: Iterable[Entry]) -> None:
+        """For a folder, whose index is made in each run."""
+        self._index = {
+            **self._tabulate(entries, []),
+            "problems": np.empty(0, np.uint8),
+            "doubt": np.array(""),
+        }
+
+
+class ClassList(ImageList):
+    """For a reader that takes nothing but class ids."""
+
+    def entries(self, text: Iterable[str], problems: list[str]) -> Iterator[Entry]:
+        return parsed_lines(text, path_and_class, problems)
 
 
 class ClassFolders(ImageList):
@@ -122,11 +172,12 @@ class ClassFolders(ImageList):
                 f"{name}: {len(empty)} folder(s) without images, such as {empty[0]!r}, get no label, so the "
                 "labels may differ from another set's; compare their classes.txt"
             )
-        entries = ((image, label, 0) for label, folder in enumerate(self.classes) for image in found[folder])
-        self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8), "doubt": np.array("")}
+        self._hold(
+            (image, [label], 0) for label, folder in enumerate(self.classes) for image in found[folder]
+        )
 
     def place(self, index: int) -> str:
-        return self._image_path(index)
+        return self.image_path(index)
 
     def _files_in(self, folder: str) -> list[str]:
         """A link to a folder is not followed, and counts as a file."""
@@ -144,36 +195,29 @@ def is_image_name(text: str) -> bool:
     return text.rpartition(".")[2].lower() in SUFFIXES
 
 
-def _entries(text: Iterable[str], problems: list[str]) -> Iterator[Entry]:
-    at_top = True
-    for number, line in lines(text):
-        if line.startswith("# ") or (line[0] == "#" and not re.search(r"[./!?]", line)):
-            continue
-        try:
-            yield *_parse(line), number
-        except BadRecord as problem:
-            if at_top and is_heading(line):
-                continue
-            problems.append(f":{number}: {problem}")
-        at_top = False
+def _label_type(labels: Array) -> tuple[type[np.number], dict[int, str]]:
+    """For a table with a row for each line. Gives also the rows that do not fit that type, and why."""
 
+    def rows_where(test: Callable[[Array], Array]) -> Array:
+        found = (
+            block.start + np.flatnonzero(test(labels[block]).any(axis=1)) for block in blocks(len(labels))
+        )
+        return np.concatenate([np.empty(0, np.int64), *found])
 
-def is_heading(line: str) -> bool:
-    """A title or the names of the columns."""
-    return len(line) < 200 and not re.search(r"\.[^\W\d]|[/\\\0]", line)
-
-
-def _parse(line: str) -> tuple[str, int]:
-    if len(line) > _MAX_LINE or "\0" in line:
-        raise BadRecord("this is not a line of an image list")
-    match = _LINE.fullmatch(line) or _LINE.fullmatch(decoded(line).strip())  # The space may be an old one.
-    if not match:
-        raise BadRecord(f"expected a path and then a whole number as its label, not {line[:200]!r}")
-    path = match[1]
-    if path[0] == path[-1] == '"':
-        path = ",".join(cells(path, ","))
-    elif (longer := _LINE.fullmatch(path)) and is_image_name(longer[1]):
-        raise BadRecord(f"expected one label after the path, but {line[:200]!r} has more numbers")
-    if not (label := float(match[2])).is_integer():
-        raise BadRecord(f"its label {match[2]} is not a whole number")
-    return path, class_id(int(label))
+    huge = rows_where(lambda values: (values < -(2**31)) | (values >= 2**31))
+    faults = dict.fromkeys(huge.tolist(), "a label does not fit 32 bits")
+    fractional = rows_where(lambda values: values != np.floor(values))
+    are_slips = labels.shape[1] == 1 and len(fractional) < min(_FEWEST_FRACTIONS, len(labels) / 2)
+    if are_slips or not len(fractional):
+        for row in fractional.tolist():
+            faults[row] = (
+                f"its label {labels[row, 0]} is not a whole number, where nearly all others are class ids "
+                "(docs/data.md says when a list may have fractions)"
+            )
+        return np.int32, faults
+    with np.errstate(over="ignore"):
+        rounded = rows_where(
+            lambda values: (values == np.floor(values)) & (values != values.astype(np.float32))
+        )
+    problem = "a whole label would be rounded, as a list with fractions holds 32-bit floats"
+    return np.float32, dict.fromkeys(rounded.tolist(), problem) | faults

@@ -11,7 +11,7 @@ import numpy as np
 
 from caffepy.data import images
 from caffepy.data.samples import Array, BadRecord, Sample, check_record_size
-from caffepy.data.sources.base import Choices, IndexedShard, Writer
+from caffepy.data.sources.base import ANY_LABELS, Choices, IndexedShard, Writer
 from caffepy.data.sources.changes import Watch
 from caffepy.data.store.kept import Arrays, version_of
 from caffepy.errors import UserError
@@ -156,7 +156,9 @@ class MxRecordWriter(Writer):
     def storable(sample: Sample) -> Sample:
         content, label = sample
         if np.size(label) != 1 or np.abs(label) > _LARGEST_EXACT:
-            raise BadRecord(f"its label {label} is not one number up to {_LARGEST_EXACT:,}, as a .rec needs")
+            raise BadRecord(
+                f"its label {label} is not one number up to {_LARGEST_EXACT:,}, as a .rec needs; {ANY_LABELS}"
+            )
         return sample if isinstance(content, bytes) else Sample(images.encode(content, "png"), label)
 
     @staticmethod

@@ -8,20 +8,12 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from caffepy.data.images import IMAGE_SUFFIX
 from caffepy.data.samples import FEW_SAMPLES, Damage
 from caffepy.data.sources.base import Choices
 from caffepy.data.sources.dataset import Dataset
-from caffepy.data.sources.image_list import (
-    ClassFolders,
-    Entry,
-    ImageList,
-    is_heading,
-    is_hidden,
-    is_image_name,
-)
+from caffepy.data.sources.image_list import ClassFolders, ClassList, ImageList, is_hidden, is_image_name
+from caffepy.data.sources.list_lines import Entry, is_heading
 from caffepy.errors import UserError
 from caffepy.files import on_disk, open_input
 from caffepy.text import as_written, decoded, lines, looks_like_text
@@ -55,7 +47,7 @@ def open_photos(source: str, root: str, choices: Choices) -> Photos:
         return Photos(Dataset.of(folders, damage), is_labelled=True, classes=folders.classes)
     if path.is_file() and (line := _first_listed_photo(path)):
         is_labelled = not is_image_name(line.strip('"'))
-        list_type = ImageList if is_labelled else _PathList
+        list_type = ClassList if is_labelled else _PathList
         listing = list_type(source, path, Choices(root_folder=on_disk(root or os.path.dirname(path))))
         return Photos(Dataset.of(listing, damage), is_labelled)
     is_labelled = _has_labels(source, choices)
@@ -72,7 +64,7 @@ class _PathList(ImageList):
                 continue
             if is_image_name(path := line.strip('"')) and "\0" not in path:
                 at_top = False
-                yield path, 0, number
+                yield path, [0], number
             elif not (at_top and is_heading(line)):
                 problems.append(f":{number}: expected a photo's path alone, not {line[:200]!r}")
 
@@ -82,11 +74,10 @@ class _LooseFolder(ImageList):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, Path(name), Choices(root_folder=os.path.join(name, "")))
-        entries = ((photo, 0, 0) for photo in sorted(_photos_under(self.path)))
-        self._index = {**self._tabulate(entries), "problems": np.empty(0, np.uint8), "doubt": np.array("")}
+        self._hold((photo, [0], 0) for photo in sorted(_photos_under(self.path)))
 
     def place(self, index: int) -> str:
-        return self._image_path(index)
+        return self.image_path(index)
 
 
 def _photos_under(folder: Path) -> Iterator[str]:

@@ -22,7 +22,7 @@ from caffepy import logs
 from caffepy.data import images
 from caffepy.data.samples import MAX_RECORD_BYTES, Array, BadRecord, Label, Sample, channels_last, class_id
 from caffepy.data.sources import tar
-from caffepy.data.sources.base import Choices, IndexedShard, Writer
+from caffepy.data.sources.base import ANY_LABELS, Choices, IndexedShard, Writer
 from caffepy.data.sources.changes import Watch
 from caffepy.data.sources.paths import is_clutter
 from caffepy.data.store.kept import Arrays, kept_folder, version_of
@@ -259,7 +259,7 @@ class WebDatasetWriter(Writer):
     def storable(sample: Sample) -> Sample:
         content = sample.content
         if np.size(sample.label) != 1:
-            raise BadRecord("it has several labels, and a WebDataset sample is given one")
+            raise BadRecord(f"it has several labels, and a WebDataset sample is given one; {ANY_LABELS}")
         if isinstance(content, bytes) or content.dtype != np.uint8 or content.shape[2] not in (1, 3):
             return sample
         return Sample(images.encode(content, "png"), sample.label)
