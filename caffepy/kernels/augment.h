@@ -37,6 +37,18 @@ struct AugmentedImages {
     return {level(0), level(1), level(2)};
   }
 
+  // Bilinear. Outside the image lies the fill.
+  FN Color read_between(i64 image, real row, real col) const {
+    auto read_or_fill = [&](i64 i, i64 j) {
+      const bool is_inside = i >= 0 && i < height && j >= 0 && j < width;
+      return is_inside ? read(image, i, j) : Color::all(fill);
+    };
+    const i64 left = i64(floor(col)), top = i64(floor(row));
+    const real across = col - real(left), down = row - real(top);
+    auto between = [&](i64 line) { return read_or_fill(line, left) * (1 - across) + read_or_fill(line, left + 1) * across; };
+    return between(top) * (1 - down) + between(top + 1) * down;
+  }
+
   // Gives each pixel color_at(row, col). An image that the step leaves out is copied, to the bit.
   template <class Team, class F> FN void write(Team team, i64 image, F color_at) const {
     const i64 size = height * width * channels, start = image * size;
@@ -80,18 +92,11 @@ struct augment_warp : Rows, ByElement {
     const real shift_x = images.draw_within(image, 5, shift) * width;
     const real shift_y = images.draw_within(image, 6, shift) * height;
     const real centre_x = (width - 1) / 2, centre_y = (height - 1) / 2;
-    auto read_or_fill = [&](i64 row, i64 col) {
-      const bool is_inside = row >= 0 && row < images.height && col >= 0 && col < images.width;
-      return is_inside ? images.read(image, row, col) : Color::all(images.fill);
-    };
     images.write(team, image, [&](i64 row, i64 col) {
       const real moved_x = real(col) - centre_x - shift_x, moved_y = real(row) - centre_y - shift_y;
       const real upright_x = cosine * moved_x + sine * moved_y, upright_y = cosine * moved_y - sine * moved_x;
       const real from_x = (upright_x - lean * upright_y) / zoom_x + centre_x, from_y = upright_y / zoom_y + centre_y;
-      const i64 left = i64(floor(from_x)), top = i64(floor(from_y));
-      const real across = from_x - real(left), down = from_y - real(top);
-      auto between = [&](i64 line) { return read_or_fill(line, left) * (1 - across) + read_or_fill(line, left + 1) * across; };
-      return between(top) * (1 - down) + between(top + 1) * down;
+      return images.read_between(image, from_y, from_x);
     });
   }
 };
@@ -214,5 +219,105 @@ struct augment_gray : Rows, ByElement {
   AugmentedImages images;
   template <class Team> FN void row(Team team, i64 image) const {
     images.write(team, image, [&](i64 row, i64 col) { return Color::all(images.read(image, row, col).gray()); });
+  }
+};
+
+// Gives an image one of seven treatments. A second pass, along columns, finishes those that are separable blurs.
+struct augment_degrade : Rows, ByElement {
+  AugmentedImages images;
+  i64 along_columns;
+  enum Treatment { kGaussian, kSmallBox, kLargeBox, kMedian, kNudge, kTint, kContrast, kTreatments };
+  enum { kWidestBlur = 13, kWidestMedian = 5 };
+
+  // As in OpenCV's filters: the edge is a mirror, and its own pixels do not repeat.
+  FN static i64 reflected(i64 index, i64 length) {
+    if (length == 1) return 0;
+    while (index < 0 || index >= length) index = index < 0 ? -index : 2 * (length - 1) - index;
+    return index;
+  }
+
+  // A box has a falloff of 0.
+  template <class Team> FN void blur(Team team, i64 image, i64 size, real falloff) const {
+    real weights[kWidestBlur], total = 0;
+    for (i64 i = 0; i < size; ++i) total += weights[i] = exp(falloff * real((i - size / 2) * (i - size / 2)));
+    images.write(team, image, [&](i64 row, i64 col) {
+      Color sum = Color::all(0);
+      for (i64 i = 0; i < size; ++i) {
+        const i64 from_row = along_columns ? reflected(row + i - size / 2, images.height) : row;
+        const i64 from_col = along_columns ? col : reflected(col + i - size / 2, images.width);
+        sum = sum + images.read(image, from_row, from_col) * weights[i];
+      }
+      return sum * (1 / total);
+    });
+  }
+
+  // The largest of the values that have at most half of the others below them.
+  FN static real middle(const real* values, int count) {
+    real found = values[0];
+    for (int i = 0, most_below = -1; i < count && most_below < count / 2; ++i) {
+      int below = 0;
+      for (int j = 0; j < count; ++j) below += values[j] < values[i];
+      if (below > most_below && below <= count / 2) most_below = below, found = values[i];
+    }
+    return found;
+  }
+
+  FN Color median(i64 image, i64 row, i64 col, i64 reach) const {
+    real parts[3][kWidestMedian * kWidestMedian];
+    int count = 0;
+    for (i64 i = row - reach; i <= row + reach; ++i)
+      for (i64 j = col - reach; j <= col + reach; ++j, ++count) {
+        const Color color = images.read(image, imin(imax(i, 0), images.height - 1), imin(imax(j, 0), images.width - 1));
+        parts[0][count] = color.red, parts[1][count] = color.green, parts[2][count] = color.blue;
+      }
+    return {middle(parts[0], count), middle(parts[1], count), middle(parts[2], count)};
+  }
+
+  // The affine map that moves the eyes and the mouth of a face of 128 pixels by up to one pixel each way.
+  template <class Team> FN void nudge(Team team, i64 image) const {
+    const real old_x[3] = {38, 89, 64}, old_y[3] = {55, 55, 105};
+    real x[3], y[3];
+    for (int point = 0; point < 3; ++point) {
+      x[point] = old_x[point] + real(images.draw_below(image, 2 + 2 * point, 3) - 1);
+      y[point] = old_y[point] + real(images.draw_below(image, 3 + 2 * point, 3) - 1);
+    }
+    const real area = (x[1] - x[0]) * (y[2] - y[0]) - (x[2] - x[0]) * (y[1] - y[0]);
+    images.write(team, image, [&](i64 row, i64 col) {
+      // How far the pixel lies from the first point towards the second and the third, which the map keeps.
+      const real right = real(col) - x[0], down = real(row) - y[0];
+      const real second = (right * (y[2] - y[0]) - down * (x[2] - x[0])) / area;
+      const real third = (down * (x[1] - x[0]) - right * (y[1] - y[0])) / area;
+      auto before = [&](const real* old) { return old[0] + second * (old[1] - old[0]) + third * (old[2] - old[0]); };
+      return images.read_between(image, before(old_y), before(old_x));
+    });
+  }
+
+  template <class Team> FN void tint(Team team, i64 image) const {
+    const real mean = team.sum(cols, [&](i64 i) { return images.read(image, 0, i).blue; }) / real(cols);
+    const real change = mean * images.draw(image, 2, real(0.2), real(0.7)) * (images.draw_below(image, 3, 2) ? 1 : -1);
+    images.write(team, image, [&](i64 row, i64 col) {
+      const Color color = images.read(image, row, col);
+      const real blue = Color::clip(color.blue + change);
+      return images.channels == 1 ? Color::all(blue) : Color{color.red, color.green, blue};
+    });
+  }
+
+  template <class Team> FN void row(Team team, i64 image) const {
+    auto write = [&](auto color_at) { images.write(team, image, color_at); };
+    const i64 treatment = images.draw_below(image, 1, kTreatments), is_wide = images.draw_below(image, 2, 2);
+    if (!images.is_changed(image) || (along_columns && treatment >= kMedian))
+      return write([&](i64 row, i64 col) { return images.read(image, row, col); });
+    if (treatment == kGaussian) {
+      const real sigma = images.draw(image, 3, 0, real(1.9));
+      return blur(team, image, 5 + 2 * images.draw_below(image, 2, 5), -1 / (2 * sigma * sigma));
+    }
+    if (treatment == kSmallBox) return blur(team, image, is_wide ? 5 : 3, 0);
+    if (treatment == kLargeBox) return blur(team, image, is_wide ? 10 : 6, 0);
+    if (treatment == kMedian) return write([&](i64 row, i64 col) { return median(image, row, col, 1 + is_wide); });
+    if (treatment == kNudge) return nudge(team, image);
+    if (treatment == kTint) return tint(team, image);
+    const real low = images.draw(image, 2, real(0.2), real(0.4)), high = images.draw(image, 3, real(0.6), real(0.8));
+    const real factor = floor(1 / (high - low) + real(0.5));
+    write([&](i64 row, i64 col) { return ((images.read(image, row, col) + Color::all(-255 * low)) * factor).clipped(); });
   }
 };

@@ -31,6 +31,7 @@ _STEPS = {
     "color": _Step("augment_color"),
     "gray": _Step("augment_gray"),
     "cutout": _Step("augment_rectangle", [{"fills_inside": True}]),
+    "degrade": _Step("augment_degrade", [{"along_columns": False}, {"along_columns": True}]),
 }
 _PRESETS = {
     pb.AugmentParameter.NONE: pb.AugmentParameter(),
@@ -39,6 +40,7 @@ _PRESETS = {
         shrink=pb.ShrinkStep(probability=0.2),
         color=pb.ColorStep(probability=0.2, brightness=0.5, contrast=0.5, saturation=0.5),
     ),
+    pb.AugmentParameter.MPI_FACE: pb.AugmentParameter(degrade=pb.DegradeStep(probability=0.7)),
 }
 # Every other field of a step is between 0 and 1.
 _LIMITS = {

@@ -130,8 +130,8 @@ class PhotoReader:
 
 def stated_size(source: pb.LayerParameter) -> tuple[int, ...]:
     """The height and width to which a data layer resizes its images, if it does."""
-    param = source.image_data_param if source.HasField("image_data_param") else source.data_param
-    return (param.new_height, param.new_width) if param.new_height else ()
+    resizing = (param for _, param in source.ListFields() if getattr(param, "new_height", 0))
+    return next(((param.new_height, param.new_width) for param in resizing), ())
 
 
 def _as_typed(*values: float) -> tuple[float, ...]:

@@ -20,7 +20,7 @@ _LOCAL_FIELDS = {
     *("net", "train_net", "test_net", "net_param", "train_net_param", "test_net_param", "weights"),
     *("snapshot_prefix", "metrics_file", "tensorboard_dir", "device_id"),
 }
-_PATH_FIELDS = ("source", "root_folder", "mean_file", "cache", "disk_mb", "net", "weights")
+_PATH_FIELDS = ("source", "source_negative", "root_folder", "mean_file", "cache", "disk_mb", "net", "weights")
 _SAMPLED_BYTES = 1 << 20
 _BROADCAST_ELEMENTS = 1 << 20  # so that a large classifier needs no second copy
 

@@ -85,6 +85,34 @@ def gray(image, draws):
     return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
 
 
+def nudge(image, draws):
+    points = np.float32([(38, 55), (89, 55), (64, 105)])
+    moved = points + np.floor(3 * np.float32(draws[2:8])).reshape(3, 2) - 1
+    return cv2.warpAffine(
+        image, cv2.getAffineTransform(points, moved), (WIDTH, HEIGHT), borderValue=[FILL] * 3
+    )
+
+
+def tint(image, draws):
+    change = (0.2 + 0.5 * draws[2]) * image[..., 2].mean() * (1 if draws[3] >= 0.5 else -1)
+    is_gray = (image == image[..., :1]).all()
+    return (image + change * np.array([is_gray, is_gray, 1])).clip(0, 255)
+
+
+def degrade(image, draws):
+    is_wide, low, high = draws[2] >= 0.5, 0.2 + 0.2 * draws[2], 0.6 + 0.2 * draws[3]
+    treatments = [
+        lambda: cv2.GaussianBlur(image, (5 + 2 * int(5 * draws[2]),) * 2, 1.9 * draws[3]),
+        lambda: cv2.blur(image, ([3, 5][is_wide],) * 2),
+        lambda: cv2.blur(image, ([6, 10][is_wide],) * 2),
+        lambda: cv2.medianBlur(image, [3, 5][is_wide]),
+        lambda: nudge(image, draws),
+        lambda: tint(image, draws),
+        lambda: ((image - 255 * low) * round(1 / (high - low))).clip(0, 255),
+    ]
+    return treatments[int(7 * draws[1])]()
+
+
 # Each step's fields, and its plain version, which takes and gives RGB from 0 to 255.
 STEPS = {
     "warp": ("zoom: 0.3 stretch: 0.2 shear: 20 rotation: 40 shift: 0.15", warp),
@@ -97,6 +125,7 @@ STEPS = {
     ),
     "gray": ("", gray),
     "cutout": ("", cutout),
+    "degrade": ("", degrade),
 }
 # A transform_param, with the channels of RGB that the blob holds, and its mean and gain.
 FORMS = {
@@ -133,13 +162,19 @@ def compare(fields, plain_steps, probability, form, tolerance):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_equals_its_plain_version(name, form):
     fields, plain = STEPS[name]
-    rounds_positions = name == "warp" and cv2.getVersionMajor() < 5  # to 1/32 of a pixel
+    rounds_positions = name in ("warp", "degrade") and cv2.getVersionMajor() < 5  # to 1/32 of a pixel
     tolerance = 8 if rounds_positions else 0.01
     compare(f"{name} {{ probability: 0.9 {fields} }}", {name: plain}, 0.9, form, tolerance)
 
 
 def test_the_preset_is_adafaces_three_steps():
     compare("preset: ADAFACE", {"crop": crop, "shrink": shrink, "color": color}, 0.2, "rgb", 0.01)
+
+
+def test_the_face_forks_preset_leaves_three_images_in_ten():
+    draws = [draws_of("degrade", sample) for sample in range(80)]
+    assert {int(7 * each[1]) for each in draws if each[0] < 0.7} == set(range(7))
+    compare("preset: MPI_FACE", {"degrade": degrade}, 0.7, "bgr", 8 if cv2.getVersionMajor() < 5 else 0.01)
 
 
 def test_steps_beside_the_preset_replace_or_join_its_own():

@@ -169,7 +169,6 @@ REFUSED_IN_THE_ZOO = {
     "resnet20_arcface_train": "NoiseTolerantFR",
     "malformed_v1_deploy": "not \"Softmax\". Write it without quotes. Did you mean 'SOFTMAX'",
     "cosin_add_m_train": "FocalLoss",
-    "vgg_16_rgb_train_val_fast": "VideoData",
 }
 
 

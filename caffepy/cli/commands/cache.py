@@ -71,7 +71,7 @@ def _warm(args: argparse.Namespace) -> None:
     specs = [
         layer
         for layer in read_net(args.model, args.settings).layer
-        if layer.data_param.HasField("cache") or layer.image_data_param.HasField("cache")
+        if any(hasattr(param, "cache") and param.HasField("cache") for _, param in layer.ListFields())
     ]
     if not specs:
         raise UserError(f'{args.model}: no data layer has a cache; add cache {{ name: "..." }} to one.')

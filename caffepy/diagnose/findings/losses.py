@@ -124,7 +124,8 @@ def batches_without_pairs(subject: Subject) -> Iterator[Finding]:
         batches = np.array(labels).reshape(_BATCHES_TO_JUDGE, -1)
         if sum(1 < len(np.unique(batch)) < len(batch) for batch in batches) < _BATCHES_TO_JUDGE / 2:
             problem = "most batches lack two samples of one class and one of another, and so teach it nothing"
-            yield about_layer(readers[0], f"{problem}; set images_per_class in layer '{source.name}'")
+            field = "is_triplet" if source.spec.HasField("triplet_data_param") else "images_per_class"
+            yield about_layer(readers[0], f"{problem}; set {field} in layer '{source.name}'")
 
 
 RULES = (

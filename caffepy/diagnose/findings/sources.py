@@ -17,7 +17,7 @@ from caffepy.errors import suggest
 from caffepy.graph import Graph, Node, Value
 from caffepy.graph.state import lost_in_test
 from caffepy.layer_types import Layer
-from caffepy.layer_types.data.images import SampleLayer
+from caffepy.layer_types.data.images import Data, SampleLayer
 from caffepy.layer_types.data.streamed import StreamedLayer
 from caffepy.schema import where
 
@@ -29,7 +29,7 @@ _NEARLY_ALL = 0.8
 
 def joined_sources_share_labels(subject: Subject) -> Iterator[Finding]:
     for layer in subject.streams(subject.train) if subject.train else ():
-        if not (isinstance(layer, SampleLayer) and (readers := subject.label_readers(layer))):
+        if not (isinstance(layer, Data) and (readers := subject.label_readers(layer))):
             continue
         classes = max(reader.class_count for reader in readers)
         for (first, ours), (second, theirs) in combinations(_labels_by_set(layer).items(), 2):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -29,6 +30,8 @@ from caffepy.urls import is_url
 
 _PREVIEWED = 4
 
+ListParameter: TypeAlias = pb.ImageDataParameter | pb.TripletDataParameter | pb.RegressionDataParameter
+
 
 class SampleLayer(StreamedLayer):
     """Gives transformed samples, and their labels if it has a second top.
@@ -39,11 +42,12 @@ class SampleLayer(StreamedLayer):
     reads_images = True
     loader: SampleLoader
     listed: Dataset | None = None  # Its samples, if a shard index counts them. A dry run may have no more.
+    label_stand_in = Field((), np.dtype(np.int32))  # For a source that a dry run lacks.
     _image: Array | None = None  # The latest, if sizes may vary.
     _has_varied = False
 
     @property
-    def param(self) -> pb.DataParameter | pb.ImageDataParameter:
+    def param(self) -> pb.DataParameter | ListParameter:
         raise NotImplementedError
 
     def open_dataset(self) -> Dataset:
@@ -164,7 +168,8 @@ class SampleLayer(StreamedLayer):
 
     def _warn_of_unpaired_stand_ins(self) -> None:
         others = [each for each in self.context.earlier if isinstance(each, SampleLayer) and each is not self]
-        if self.training and others and any(each.param.skip_bad for each in (self, *others)):
+        skips_bad = any(getattr(each.param, "skip_bad", False) for each in (self, *others))
+        if self.training and others and skips_bad:
             message = f"skip_bad would part its samples from those of layer '{others[0].name}'"
             logs.warning(str(self.error(f"{message}; if they are pairs, remove it")))
 
@@ -183,7 +188,7 @@ class SampleLayer(StreamedLayer):
                 return loader.form
         channels, height, width = (*(stand_in or ()), 1, 1)[:3]
         image = Field((*(decoding.size or (height, width)), channels), np.dtype(np.uint8))
-        return Form(decoding, image, Field((), np.dtype(np.int32)), encoded=False)
+        return Form(decoding, image, self.label_stand_in, encoded=False)
 
     def _cache(self) -> CacheSettings | None:
         if not self.param.HasField("cache"):
@@ -236,8 +241,22 @@ class Data(SampleLayer):
         return int(self.param.disk_mb * 2**20)
 
 
+class ListLayer(SampleLayer):
+    """The fields that the readers of image lists have in common."""
+
+    @property
+    def param(self) -> ListParameter:
+        raise NotImplementedError
+
+    def channels(self) -> int | None:
+        return 3 if self.param.is_color else 1
+
+    def sampling(self) -> Sampling:
+        return Sampling(self.param.shuffle, rand_skip=self.param.rand_skip, training=self.training)
+
+
 @register("ImageData")
-class ImageData(SampleLayer):
+class ImageData(ListLayer):
     """Reads the image files that a text file lists."""
 
     @property
@@ -248,14 +267,5 @@ class ImageData(SampleLayer):
         param = self.param
         return Dataset.of_images(param.source, param.root_folder, Damage(param.skip_bad), param.label_offset)
 
-    def channels(self) -> int | None:
-        return 3 if self.param.is_color else 1
-
     def sampling(self) -> Sampling:
-        param = self.param
-        return Sampling(
-            param.shuffle,
-            images_per_class=param.images_per_class,
-            rand_skip=param.rand_skip,
-            training=self.training,
-        )
+        return replace(super().sampling(), images_per_class=self.param.images_per_class)

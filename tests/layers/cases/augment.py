@@ -15,8 +15,10 @@ AUGMENT = layer(
     "Augment",
     f"augment_param {{ {EVERY_STEP} }} transform_param {{ mean_value: [90, 120, 140] std_value: 60 }}",
 )
+DEGRADE = layer("Augment", "augment_param { degrade {} } transform_param { mean_value: 120 std_value: 60 }")
 
 CASES = [
+    Case("augment degrade", DEGRADE, {"x": (30, 3, 7, 6)}, in_caffe=False, true_gradient=False),
     Case("augment", AUGMENT, {"x": (12, 3, 7, 6)}, in_caffe=False, true_gradient=False),
     Case("augment in test", AUGMENT, {"x": (2, 3, 7, 6)}, pb.TEST, in_caffe=False),
 ]
