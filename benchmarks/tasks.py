@@ -1,7 +1,7 @@
 """Shows how the ops of a training step would divide among many threads, on a machine that has few.
 
-Each op is cut as for --threads, and its tasks are run one after another and counted. The speed-up is a bound
-from that tiling: it takes a loop's tasks as equal, and leaves out memory bandwidth and the cost of waking threads.
+Each op is cut as for --threads, and its tasks are run one after another and counted. The speed-up is a
+bound from that tiling: it takes a loop's tasks as equal, and leaves out memory bandwidth and waking threads.
 """
 
 import argparse
