@@ -53,11 +53,12 @@ struct prototype_offsets : Rows {
 };
 
 // `distances`, and the loss's `slopes` by them, have a row for the own prototype and one for the rival.
+// With `counts_only`, as in the MPI face fork, the slopes are half the hinge's and a loss is 1 within the margin.
 struct lvq_terms : Map, ByElement {
   In<real> distances;
   In<i32> labels;
   Out<real> losses, hits, slopes;
-  i64 is_ratio;
+  i64 is_ratio, counts_only;
   real margin, steepness;
   FN void at(i64 r) const {
     real own = distances[r], rival = distances[count + r], counted = labels[r] >= 0;
@@ -67,6 +68,9 @@ struct lvq_terms : Map, ByElement {
       loss = 1 / (1 + exp(-steepness * (own - rival) / sum));
       real slope = steepness * loss * (1 - loss) * 2 / (sum * sum);
       by_own = slope * rival, by_rival = -slope * own;
+    } else if (counts_only) {
+      loss = loss >= 0;
+      by_own = loss / 2, by_rival = -by_own;
     }
     losses.set(r, loss < 0 ? 0 : counted * loss);
     hits.set(r, counted * (own < rival));
@@ -75,8 +79,26 @@ struct lvq_terms : Map, ByElement {
   }
 };
 
-// Row r is the anchor `first_anchor + r`, and a column is a sample of the whole batch. `products` are x . y
-// and `lengths` y . y. `slopes` gets the derivative of the row's loss by each squared distance.
+// The squared distances from one anchor to the samples of the whole batch, less the anchor's squared length.
+// `products` are x . y and `lengths` y . y.
+struct FromAnchor {
+  In<real> products, lengths;
+  i64 samples;
+  FN real to(i64 j) const { return lengths[j] - 2 * products[j]; }
+  // The farthest sample that `admits` takes or, with a sign of -1, the nearest.
+  template <class Team, class F> FN Ranked best_among(Team team, F admits, real sign) const {
+    return best_of(team, samples, [&](auto c) {
+      return by_lane(c, [&](i64 j) { return admits(j) ? sign * to(j) : kLowest; });
+    });
+  }
+  template <class Team, class F> FN i64 nearest_beyond(Team team, F admits, i64 positive, i64 otherwise) const {
+    Ranked beyond = best_among(team, [&](i64 j) { return admits(j) && to(j) > to(positive); }, -1);
+    return beyond.value > kLowest ? beyond.index : otherwise;
+  }
+};
+
+// Row r is the anchor `first_anchor + r`, and a column is a sample of the whole batch.
+// `slopes` gets the derivative of the row's loss by each squared distance.
 struct mine_triplets : Rows {
   In<real> products, lengths;
   In<i32> labels;
@@ -85,18 +107,13 @@ struct mine_triplets : Rows {
   real margin;
   template <class Team> FN void row(Team team, i64 r) const {
     i64 anchor = first_anchor + r, label = labels[anchor];
-    auto distance = [&](i64 j) { return lengths[j] - 2 * products[r * cols + j]; };  // less the anchor's length
+    FromAnchor distance{products + r * cols, lengths, cols};
     auto is_positive = [&](i64 j) { return label >= 0 && labels[j] == label && j != anchor; };
     auto is_negative = [&](i64 j) { return labels[j] >= 0 && labels[j] != label; };
-    auto best_among = [&](auto admits, real sign) {
-      return best_of(team, cols, [&](auto c) {
-        return by_lane(c, [&](i64 j) { return admits(j) ? sign * distance(j) : kLowest; });
-      });
-    };
     real loss = 0, found = 0;
     auto add = [&](i64 positive, i64 negative) {
       if (!is_positive(positive) || !is_negative(negative)) return;
-      real excess = distance(positive) - distance(negative) + margin;
+      real excess = distance.to(positive) - distance.to(negative) + margin;
       found += 1;
       if (excess <= 0) return;
       loss += excess;
@@ -104,18 +121,46 @@ struct mine_triplets : Rows {
     };
     team.each(cols, [&](auto c) { slopes.set(r * cols + c, real(0)); });
     if (semi_hard) {
-      i64 farthest = best_among(is_negative, 1).index;
-      for (i64 positive = 0; positive < cols; ++positive) {
-        if (!is_positive(positive)) continue;
-        Ranked beyond = best_among([&](i64 j) { return is_negative(j) && distance(j) > distance(positive); }, -1);
-        add(positive, beyond.value > kLowest ? beyond.index : farthest);
-      }
+      i64 farthest = distance.best_among(team, is_negative, 1).index;
+      for (i64 positive = 0; positive < cols; ++positive)
+        if (is_positive(positive)) add(positive, distance.nearest_beyond(team, is_negative, positive, farthest));
     } else {
-      i64 positive = best_among(is_positive, 1).index;
-      add(positive, best_among(is_negative, -1).index);
+      i64 positive = distance.best_among(team, is_positive, 1).index;
+      add(positive, distance.best_among(team, is_negative, -1).index);
     }
     if (!team.leads()) return;
     losses.set(r, loss);
     triplets.set(r, found);
+  }
+};
+
+// The MPI face fork's semi-hard mining, in a batch that starts with `groups` runs of `group_rows` positives.
+// `active` counts the row's triplets within the margin, and `slopes` gets half of each one's weight.
+struct mine_grouped_triplets : Rows {
+  In<real> products, lengths;
+  In<i32> labels;
+  Out<real> slopes, active;
+  i64 first_anchor, groups, group_rows, loss_type;
+  real margin, coefficient;
+  FN real weight(real gap) const {
+    real rising = 1 / (1 + exp(-coefficient * gap)), falling = 1 / (1 + exp(coefficient * gap));
+    return loss_type == 1 ? rising : loss_type == 2 ? rising * falling : 1;
+  }
+  template <class Team> FN void row(Team team, i64 r) const {
+    i64 anchor = first_anchor + r, group = anchor / group_rows;
+    FromAnchor distance{products + r * cols, lengths, cols};
+    auto is_negative = [&](i64 j) { return labels[j] != labels[anchor]; };
+    team.each(cols, [&](auto c) { slopes.set(r * cols + c, real(0)); });
+    i64 farthest = distance.best_among(team, is_negative, 1).index, found = 0;
+    i64 positives = group < groups && is_negative(farthest) ? group_rows : 0;
+    for (i64 positive = group * group_rows; positive < group * group_rows + positives; ++positive) {
+      if (positive == anchor) continue;
+      i64 negative = distance.nearest_beyond(team, is_negative, positive, farthest);
+      real gap = distance.to(negative) - distance.to(positive), half = weight(gap) / 2;
+      if (gap >= margin) continue;
+      found += 1;
+      if (team.leads()) slopes.add(r * cols + positive, half), slopes.add(r * cols + negative, -half);
+    }
+    if (team.leads()) active.set(r, found);
   }
 };

@@ -3,6 +3,7 @@
 from functools import cache
 
 from caffepy.data.outputs.soft_targets import TargetFile
+from caffepy.data.sources.vector_list import VectorList
 from caffepy.weights import read_blob, read_weights
 
 
@@ -13,3 +14,4 @@ class NetFiles:
         self.blob = cache(read_blob)
         self.weights = cache(read_weights)
         self.soft_targets = cache(TargetFile)
+        self.vector_list = cache(VectorList)

@@ -129,7 +129,7 @@ def unmatched_layers(layers: Iterable[Layer], matches: Sequence[Match]) -> list[
 def load_rows(runtime: Runtime, blob: StoredBlob, parameter: Parameter, tensor: Tensor) -> bool:
     """Sets this rank's rows of a parameter, or of its history. Tells whether they were all finite."""
     own, finite = all_rows(parameter.shape) if parameter.rows is None else parameter.rows, True
-    stored = _fewer_rows(blob, parameter.shape) or own.stop
+    stored = fewer_rows(blob, parameter.shape) or own.stop
     for rows in row_chunks(range(own.start, min(own.stop, stored)), parameter.shape):
         values = blob.read(rows, parameter.shape)
         part = tensor.narrow(0, rows.start - own.start, len(rows)) if parameter.shape else tensor
@@ -159,7 +159,7 @@ def _check(match: Match, earlier: Collection[Parameter], path: StrPath, *, may_g
         pairs = [(blob, parameters[position].shape) for position, blob in given.items()]
         if all(_fits(*pair) for pair in pairs):
             return
-        if all(_fits(*pair) or _fewer_rows(*pair) for pair in pairs):
+        if all(_fits(*pair) or fewer_rows(*pair) for pair in pairs):
             if may_grow:
                 return
             growing = f' To keep the stored rows and add new ones, put grow_weights: "{layer.name}" there.'
@@ -176,7 +176,7 @@ def _fits(blob: StoredBlob, shape: Shape) -> bool:
     return blob.fits(shape) or (stored == wanted and len(wanted) <= 1 and len(blob.shape) != len(shape))
 
 
-def _fewer_rows(blob: StoredBlob, shape: Shape) -> int:
+def fewer_rows(blob: StoredBlob, shape: Shape) -> int:
     """The blob's rows, if they are the first of a larger blob of this shape, and otherwise 0."""
     rows = prod(blob.shape) // max(1, prod(shape[1:]))
     return rows if shape and rows < shape[0] and _fits(blob, (rows, *shape[1:])) else 0
@@ -185,7 +185,7 @@ def _fewer_rows(blob: StoredBlob, shape: Shape) -> int:
 def _log_growth(match: Match) -> None:
     for blob in match.blobs[:1]:
         shape = match.layer.parameters[blob.position].shape
-        if rows := _fewer_rows(blob, shape):
+        if rows := fewer_rows(blob, shape):
             logs.info(f"Layer '{match.layer.name}' grows from {rows:,} stored rows to {shape[0]:,}")
 
 

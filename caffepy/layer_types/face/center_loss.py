@@ -26,6 +26,10 @@ class CenterLoss(Layer):
         self.matrix_shape = (prod(shape[:axis]), prod(shape[axis:]))
         require_labels(self, self.matrix_shape[0], *bottoms)
         self.centres = self.add_parameter((param.num_output, self.matrix_shape[1]), param.center_filler)
+        if self.training and self.centres.lr_mult:
+            self.inform(
+                "its centres learn; to keep them fixed, as the MPI face fork does, set param { lr_mult: 0 }"
+            )
         return [()]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:

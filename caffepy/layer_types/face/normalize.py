@@ -35,6 +35,11 @@ class Normalize(Layer):
         else:
             self.top_shape, self.bounds = self.image, (-1, 1)
             self.has_unit_length = prod(self.image[2:]) == 1
+            if not (self.has_unit_length or self.whole_sample or spec.HasField("normalize_param")):
+                self.inform(
+                    "it normalises each position of the maps by itself; to normalise whole samples, as the "
+                    'MPI face fork does, use type "NormL2"'
+                )
         self.norm_shape = (shape[0], 1, *((1, 1) if self.whole_sample else self.image[2:]))
         return [self.top_shape, self.norm_shape][: len(spec.top)]
 

@@ -9,8 +9,6 @@ from caffepy.layer_types.head.targets import Target, TileSource
 from caffepy.layer_types.head.tiles import Tile
 from caffepy.program import Tensor, Trace
 
-_LARGEST_LOSS = 87.33654475055310898657  # of one sample, as in SoftmaxWithLoss
-
 
 class Entropy(ABC):
     """Call `fold` for every tile and then `total`; for backward, `weigh` and then `gradient`."""
@@ -43,6 +41,8 @@ class Entropy(ABC):
 
 
 class HardEntropy(Entropy):
+    largest_loss = 87.33654475055310898657  # of one sample with no margin, as in SoftmaxWithLoss
+
     def __init__(
         self,
         t: Trace,
@@ -64,7 +64,7 @@ class HardEntropy(Entropy):
         self._totals = {name: t.like(hits) for name in ("log_total", "true_slope")}
         self.hits = self._sharding.own_samples(t, hits)
         self._length_slope = margin.learned_lengths and t.like(hits)
-        form = {"sharpness": self._sharpness, "largest_loss": inf if margin.true else _LARGEST_LOSS}
+        form = {"sharpness": self._sharpness, "largest_loss": inf if margin.true else self.largest_loss}
         results = {"hits": hits, "length_slope": self._length_slope, **self._totals}
         return self._finish(t, "finish_logits", **results, **form, **margin.true)
 

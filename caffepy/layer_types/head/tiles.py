@@ -8,7 +8,7 @@ from caffepy.layer_types.base import Backward
 from caffepy.layer_types.head.columns import Columns
 from caffepy.layer_types.head.sub_centers import Nearest, SubCenters
 from caffepy.layer_types.parameters import Parameter, Rows
-from caffepy.layer_types.rows import EPSILON, UnitRows
+from caffepy.layer_types.rows import EPSILON, UnitRows, add_by_label
 from caffepy.program import Tensor, Trace
 from caffepy.schema import pb
 
@@ -48,6 +48,7 @@ class Classifier:
     bias: Parameter | None = None
     cosine_scale: float = 0  # if set, a logit is this times the cosine of feature and weights
     sub_centers: int = 1  # neighbouring rows of weights for each class; its logit is the largest of theirs
+    by_distance: bool = False  # a logit is minus the squared distance, but for x . x, which all classes share
 
 
 class TiledLogits:
@@ -60,7 +61,7 @@ class TiledLogits:
         self._classifier = classifier
         self.unit_x = UnitRows.of(t, t.cast(x, t.real)) if classifier.cosine_scale else None
         self._x = t.cast(self.unit_x.values, t.storage) if self.unit_x else x
-        self._alpha = classifier.cosine_scale or 1
+        self._alpha = 2 if classifier.by_distance else classifier.cosine_scale or 1
         self._sub_centers = SubCenters(classifier.sub_centers)
         self._sampled_rows = columns.sampled and self._sub_centers.rows_of(t, columns.sampled)
         self._kept: dict[Tile, Nearest] = {}
@@ -134,7 +135,10 @@ class TiledLogits:
             t.kernel("load_classes_backward", dy.shape, **operands, **self._classes(tile))
         else:
             gradient = t.cast(dy, t.real)
-        b.accumulate_rows(self._classifier.weights, tile.rows, gradient.narrow(0, 0, tile.size))
+        gradient = gradient.narrow(0, 0, tile.size)
+        if self._classifier.by_distance:
+            gradient = with_length_gradient(t, gradient, self._classes(tile)["w"], dz)
+        b.accumulate_rows(self._classifier.weights, tile.rows, gradient)
         return loaded
 
     def _load(self, t: Trace, tile: Tile) -> Tensor:
@@ -157,6 +161,7 @@ class TiledLogits:
     def _product(self, t: Trace, tile: Tile, w: Tensor) -> Tensor:
         padding = tile.padded_size - tile.size
         bias = _stored_rows(self._classifier.bias, tile)[0] if self._classifier.bias else None
+        bias = t.sum_rows(w, w, -1) if self._classifier.by_distance else bias
         indices = tile.rows if isinstance(tile.rows, Tensor) else None
         if indices or (bias and padding):
             stored, bias = bias, t.empty((tile.padded_size,), t.real)
@@ -165,6 +170,26 @@ class TiledLogits:
         if padding and not bias:  # cheaper than a bias, which takes a pass over all the logits
             t.fill(logits.narrow(1, tile.size, padding), _MASKED)
         return logits
+
+
+def with_length_gradient(t: Trace, gradient: Tensor, centres: Tensor, dz: Tensor) -> Tensor:
+    """Adds to the centres' gradient what comes through the term -c . c of logits that are distances."""
+    return t.scale_rows(
+        centres, t.sum_columns(dz, scale=-2), addend=gradient, out=t.like(gradient, reuse=True)
+    )
+
+
+def learn_by_label(
+    t: Trace, b: Backward, weights: Parameter, tiles: list[Tile], gradients: Tensor, indices: Tensor
+) -> None:
+    """Gives each row of `gradients` to the local row of the weights that `indices` names, unless that is -1.
+
+    It hands on a tile at a time, so that the whole gradient need not exist."""
+    for tile in tiles:
+        rows, stop = t.like(indices), tile.start + tile.size
+        t.kernel("local_columns", rows.size, labels=indices, columns=rows, low=tile.start, high=stop)
+        zeros = t.full((tile.size, gradients.shape[1]), 0, t.real)
+        b.accumulate_rows(weights, tile.rows, add_by_label(t, zeros, gradients, rows))
 
 
 def _stored_rows(parameter: Parameter, tile: Tile) -> tuple[Tensor, Tensor | None]:

@@ -15,6 +15,7 @@ from caffepy.program import Tensor
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
 from caffepy.solver.snapshots import layer_state
+from caffepy.solver.snapshots.first_shards import with_whole_history
 from caffepy.solver.snapshots.folder import SnapshotFolder
 from caffepy.solver.snapshots.reader import FORMAT_VERSION, Snapshot, newest_snapshot, open_snapshot
 from caffepy.solver.snapshots.writer import SnapshotWriter
@@ -97,6 +98,7 @@ class Snapshots:
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, history, seed and layer state. The caller sets the iteration and the losses."""
         logs.info(f"Resuming from {snapshot.path}")
+        snapshot = with_whole_history(snapshot, [parameter for parameter, _ in self._history()])
         self._check_history(snapshot)
         matches = match_layers(self._graph.layers, snapshot.weights, snapshot.weights_path or "")
         if snapshot.weights_path and (missing := unmatched_layers(self._graph.layers, matches)):
