@@ -17,9 +17,9 @@ _FORK_FIELDS = ("center_source", "alpha", "update_center", "axis")
 
 @register_namesake(LvqLoss, lambda spec: bool(given(spec.lvq_loss_param, _FORK_FIELDS)))
 class FixedLvqLoss(LvqLoss):
-    """The share of samples whose nearest other centre is at most `alpha` farther than their own.
+    """With the MPI face fork's fields: the share of samples that come near a fixed centre of another class.
 
-    The gradient is that of half the hinge."""
+    Near means at most `alpha` farther than their own. The gradient is that of half the hinge."""
 
     on_sphere = moves_prototypes = False
 

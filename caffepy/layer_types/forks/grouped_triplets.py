@@ -10,13 +10,22 @@ from caffepy.program import Role, Shape, Tensor, Trace
 from caffepy.runtime import Runtime
 from caffepy.schema import pb
 
-_FORK_FIELDS = ("anchors_per_batch", "images_per_anchor", "num_gpus", "loss_type", "coefficient")
-_FORK_FIELDS += ("lamba", "num_negative", "hard_negative_top")
+_IDLE_FIELDS = ("lamba", "num_negative", "hard_negative_top")
+_FORK_FIELDS = (
+    "anchors_per_batch",
+    "images_per_anchor",
+    "num_gpus",
+    "loss_type",
+    "coefficient",
+    *_IDLE_FIELDS,
+)
 
 
 @register_namesake(OnlineTripletLoss, lambda spec: bool(given(spec.online_triplet_loss_param, _FORK_FIELDS)))
 class GroupedTripletLoss(OnlineTripletLoss):
-    """The share of semi-hard triplets within the margin. The gradient is a weighted mean over those."""
+    """With the MPI face fork's fields: the share of semi-hard triplets within the margin.
+
+    The gradient is a weighted mean over those."""
 
     _group_labels: Tensor | None = None  # of the latest training pass, a row for each group
     _has_checked_labels = False

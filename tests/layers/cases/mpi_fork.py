@@ -1,5 +1,7 @@
 """The MPI face fork's losses and plain layers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tests.layers.cases.head import RECOMPUTED, TILES
@@ -33,7 +35,10 @@ def loss(kind, name, fields, label=GROUPED, features=(20,), **options):
 
 def triplets(name, fields):
     fields = f"online_triplet_loss_param {{ anchors_per_batch: 3 num_gpus: 1 images_per_anchor: 3 {fields} }}"
-    return loss("OnlineTripletLoss", name, fields, true_gradient=False)
+    drawn = loss("OnlineTripletLoss", name, fields, true_gradient=False)
+    # bfloat16 holds these exactly, so every precision mines the same triplets.
+    x = np.round(32 * drawn.draw("x", drawn.inputs["x"])) / 32
+    return replace(drawn, inputs=drawn.inputs | {"x": x})
 
 
 def lvq(name, fields):

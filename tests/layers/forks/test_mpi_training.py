@@ -73,14 +73,16 @@ def train_all(folder, ending="", **options):
     return {name: train(layers, steps=6, **options) for name, layers in chosen.items()}
 
 
-def train_and_test(folder):
-    return train_all(folder), scores_in_a_test_net(""), scores_in_a_test_net(SHARDED)
+def on_each_rank(folder):
+    scores = [scores_in_a_test_net(fields) for fields in ("", SHARDED)]
+    return {"trained": train_all(folder), "scores": scores, "resumed": coast(folder / "fork.solverstate")}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("centres")
+    folder = tmp_path_factory.mktemp("fork")
     write_centres(folder)
+    as_the_fork_saves(folder)
     return folder
 
 
@@ -89,13 +91,20 @@ def alone(folder):
     return train_all(folder)
 
 
-def test_three_ranks_train_as_one_does(folder, alone):
-    untrained = train(trainings(folder)["triplets"], "base_lr: 0 weight_decay: 0", steps=1)["embed/0"]
-    for together, replicated_scores, sharded_scores in run_ranks(3, train_and_test, folder):
-        assert_close(sharded_scores, replicated_scores, 1e-9)
-        for name, results in together.items():
-            assert_close(results, alone[name.split()[0]], 1e-9)
-            assert results["loss"] > 0 and np.abs(results["embed/0"] - untrained).max() > 0.01
+@pytest.fixture(scope="module")
+def together(folder):
+    return run_ranks(3, on_each_rank, folder)[-1]
+
+
+def test_three_ranks_train_as_one_does(folder, alone, together):
+    untrained = train(trainings(folder)["triplets"], "base_lr: 0", steps=1)["embed/0"]
+    for name, results in together["trained"].items():
+        assert_close(results, alone[name.split()[0]], 1e-9)
+        assert results["loss"] > 0 and np.abs(results["embed/0"] - untrained).max() > 0.01
+
+
+def test_sharded_centres_score_a_test_net_as_whole_ones_do(together):
+    assert_close(*together["scores"], 1e-9)
 
 
 def on_gpus(folder):
@@ -144,7 +153,7 @@ def test_two_passes_over_a_batch_make_the_update_of_one(name, folder):
 
 
 def as_the_fork_saves(folder, classes=CLASSES):
-    """Rank 0's snapshot of four, with whole weights in dist_blobs. Gives its path, weights and history."""
+    """Rank 0's snapshot of four, with whole weights in dist_blobs. Gives its weights and history."""
     random, shapes = np.random.default_rng(2), [(6, 5), (6,), (classes, 6), (classes,)]
     weights = [random.normal(size=shape).astype(np.float32) for shape in shapes]
     history = [each[: classes // 4] + 1 if len(each) == classes else each + 1 for each in weights]
@@ -156,31 +165,30 @@ def as_the_fork_saves(folder, classes=CLASSES):
     )
     state = pb.SolverState(iter=7, learned_net="fork.caffemodel", history=map(array_to_blobproto, history))
     (folder / "fork.solverstate").write_bytes(state.SerializeToString())
-    return folder / "fork.solverstate", weights, history
+    return weights, history
 
 
 def coast(path):
     """At a tiny rate and a momentum of 1, a step subtracts the history. Earlier history must not show."""
-    solver = open_solver(
-        solver_for(fused("need_model_parallel: true"), "momentum: 1 lr_policy: 'step' stepsize: 5 gamma: 1e-12")
-    )
+    fields = "momentum: 1 lr_policy: 'step' stepsize: 5 gamma: 1e-12"
+    solver = open_solver(solver_for(fused("need_model_parallel: true"), fields))
     solver.step(2)
     solver.restore(open_snapshot(path, comm.world()))
     solver.step(1)
-    return list(whole_weights(solver).values())
+    return whole_weights(solver)
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_the_forks_sharded_state_resumes_with_zeros_for_the_other_ranks_rows(ranks, tmp_path, capsys):
-    path, weights, history = as_the_fork_saves(tmp_path)
-    for actual, expected, step in zip(
-        coast(path) if ranks == 1 else run_ranks(2, coast, path)[0], weights, history, strict=True
-    ):
-        expected[: len(step)] -= step
-        np.testing.assert_allclose(actual, expected, atol=1e-6)
-    assert ranks > 1 or "history for only the first 13 of the 53 rows of fc/0" in capsys.readouterr().err
+def test_the_forks_sharded_state_resumes_with_zeros_for_the_other_ranks_rows(folder, together, capsys):
+    weights, history = as_the_fork_saves(folder)
+    for blob, step in zip(weights, history, strict=True):
+        blob[: len(step)] -= step
+    expected = dict(zip(["embed/0", "embed/1", "fc/0", "fc/1"], weights, strict=True))
+    assert_close(coast(folder / "fork.solverstate"), expected, 1e-6)
+    assert "history for only the first 13 of the 53 rows of fc/0" in capsys.readouterr().err
+    assert_close(together["resumed"], expected, 1e-6)
 
 
 def test_a_state_of_fewer_classes_is_still_refused(tmp_path):
+    as_the_fork_saves(tmp_path, classes=40)
     with pytest.raises(UserError, match=r"has shape \(10, 6\) for fc/0"):
-        coast(as_the_fork_saves(tmp_path, classes=40)[0])
+        coast(tmp_path / "fork.solverstate")
