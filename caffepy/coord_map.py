@@ -19,7 +19,7 @@ _SHRINKING = ("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Im
 PASS_THROUGH_LAYERS = [
     *("BatchNorm", "BN", "SyncBN", "LRN", "MVN", "Bias", "Scale", "Dropout", "Eltwise", "Split"),
     *("AbsVal", "BNLL", "Clip", "ELU", "Exp", "Log", "Power", "PReLU", "ReLU", "Sigmoid", "Swish", "TanH"),
-    *("Threshold", "GELU", "HardSigmoid", "HardSwish", "ReLU6"),
+    *("Threshold", "GELU", "HardSigmoid", "HardSwish", "Mish", "ReLU6"),
 ]
 
 

@@ -25,6 +25,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGHUP, *WARNINGS)
 # that are constants in a step's programs.
 _READ_AT_EACH_STEP = {
     *("base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue", "warmup_iter", "warmup_start_lr"),
+    "plateau_winsize",
     *("max_iter", "display", "snapshot", "snapshot_after_train", "test_interval", "test_compute_loss"),
 }
 _TRACED = {

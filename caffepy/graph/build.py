@@ -99,6 +99,10 @@ def _refuse_unread_fields(layer: Layer) -> None:
         if field.name not in layer.own_fields and (owner := owner_of(field.name)):
             raise layer.error(f"{spec.type} does not use {field.name}; remove it, or make this a {owner}")
     layer.require(
+        layer.weighs_classes or not (layer.is_loss and spec.loss_param.weight_by_label_freqs),
+        f"{spec.type} cannot weigh its classes; remove weight_by_label_freqs, or use a SoftmaxWithLoss",
+    )
+    layer.require(
         layer.parameters or not spec.need_model_parallel,
         "it has no weights to shard; need_model_parallel is for InnerProductSoftmaxWithLoss",
     )

@@ -24,6 +24,10 @@ from caffepy.schema import pb, read_net, to_text, without_origins
 from caffepy.weights import write_caffemodel
 
 _STEPS = "resize, crop the centre to the input's size, order the channels, then (x - mean) / std * scale"
+_WITHOUT_BATCH_AXIS = (
+    "DetectionOutput",
+    "PriorBox",
+)  # Their nets are tried as one batch.
 
 
 class Export:
@@ -47,6 +51,8 @@ class Export:
             )
         self._reader = PhotoReader(backbone.preprocessing, shape[1:])
         self._trials = [_trial(backbone, seed) for seed in range(2)]
+        if any(step.layer.type in _WITHOUT_BATCH_AXIS for step in self._model.steps):
+            self._trials = [_joined(self._trials)]
         self._expected = [
             source.predict({**inputs, first: self._reader.normalised(inputs[first])}, backbone.blob)
             for inputs in self._trials
@@ -93,9 +99,7 @@ class Export:
             options.log_severity_level = 4
             options.intra_op_num_threads = comm.world().threads()
             # Both trials as one batch, which shows that its size is free.
-            batch = {
-                name: np.concatenate([trial[name] for trial in self._trials]) for name in self._model.inputs
-            }
+            batch = _joined(self._trials)
             try:
                 onnx.checker.check_model(model)  # Not its path, which would have to be UTF-8.
                 session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -157,6 +161,10 @@ def _trial(backbone: Backbone, seed: int) -> dict[str, Array]:
     if backbone.preprocessing.changes_values:
         inputs[next(iter(inputs))] *= 255
     return inputs
+
+
+def _joined(trials: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([trial[name] for trial in trials]) for name in trials[0]}
 
 
 def _mismatch(problem: str, advice: str = "") -> UserError:

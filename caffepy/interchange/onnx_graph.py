@@ -1,15 +1,15 @@
 """Translates a net of stock layers to ONNX, with a batch axis of any size."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from caffepy import __version__
-from caffepy.interchange.model import Array, Model, Names, Shape, Step
+from caffepy.interchange.model import Array, Model
+from caffepy.interchange.onnx_builder import RULES, Builder, Rule, rule
+from caffepy.interchange.onnx_forks import add_pooling_mask
 from caffepy.interchange.windows import convolution_window, pooling_window
 from caffepy.layer_types.attention import score_scale
 from caffepy.layer_types.rearranging import whole_order
@@ -18,56 +18,8 @@ OPSET = 13
 _IR_VERSION = 7  # The oldest that has this opset, so that old runtimes load the file.
 
 
-class _Graph:
-    """Collects the nodes. `layer`, `blobs`, `x` and the shapes are those of the step being translated."""
-
-    def __init__(self, model: Model) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        self.shapes = model.shapes
-        self._names = Names(model.shapes)
-
-    def translate(self, step: Step) -> None:
-        if step.layer.type == "Silence":
-            return
-        if step.layer.type not in _RULES:
-            raise step.refuse("there is no ONNX translation of it")
-        self.step, self.layer, self.blobs = step, step.layer, step.blobs
-        # A layer such as Convolution repeats itself for each pair of bottom and top.
-        for bottom, top in zip(step.layer.bottom, step.layer.top, strict=False):
-            self.x, self.in_shape, self.out_shape = bottom, self.shapes[bottom], self.shapes[top]
-            _RULES[step.layer.type](self)
-            self.nodes[-1].output[0] = top
-
-    def node(self, op: str, *inputs: str | float | Array, **attributes: Any) -> str:
-        """An input is a name, or a float32 constant."""
-        named = [x if isinstance(x, str) else self._constant(np.asarray(x, np.float32)) for x in inputs]
-        output = self._names.fresh(f"{self.layer.name}/{op}")
-        self.nodes.append(helper.make_node(op, named, [output], name=output, **attributes))
-        return output
-
-    def integers(self, values: int | Sequence[int]) -> str:
-        return self._constant(np.array(values, np.int64))
-
-    def reshape(self, x: str, shape: Shape) -> str:
-        """The first axis is left open: it is the one that grows with the batch."""
-        return self.node("Reshape", x, self.integers([-1, *shape[1:]] if shape else []))
-
-    def affine(self, x: str, scale: float, shift: float) -> str:
-        x = x if scale == 1 else self.node("Mul", x, scale)
-        return x if shift == 0 else self.node("Add", x, shift)
-
-    def axis(self, axis: int) -> int:
-        return axis % len(self.in_shape)
-
-    def _constant(self, array: Array) -> str:
-        name = self._names.fresh(f"{self.layer.name}/constant")
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
-
-
 def to_onnx(model: Model, metadata: Mapping[str, str]) -> onnx.ModelProto:
-    graph = _Graph(model)
+    graph = Builder(model)
     for step in model.steps:
         graph.translate(step)
     batch_size = model.shapes[model.inputs[0]][0]
@@ -75,7 +27,8 @@ def to_onnx(model: Model, metadata: Mapping[str, str]) -> onnx.ModelProto:
     def described(blob: str) -> onnx.ValueInfoProto:
         shape = model.shapes[blob]
         rows = ["batch" if shape[0] == batch_size else None] if shape else []
-        return helper.make_tensor_value_info(blob, onnx.TensorProto.FLOAT, [*rows, *shape[1:]])
+        sizes = graph.open_shapes.get(blob, [*rows, *shape[1:]])
+        return helper.make_tensor_value_info(blob, onnx.TensorProto.FLOAT, sizes)
 
     inputs, outputs = [described(blob) for blob in model.inputs], [described(model.output)]
     result = helper.make_model(
@@ -89,7 +42,7 @@ def to_onnx(model: Model, metadata: Mapping[str, str]) -> onnx.ModelProto:
     return result
 
 
-_RULES: dict[str, Callable[[_Graph], object]] = {
+_ONE_LINE_RULES: dict[str, Rule] = {
     "AbsVal": lambda g: g.node("Abs", g.x),
     "BNLL": lambda g: g.node("Softplus", g.x),
     "Clip": lambda g: g.node("Clip", g.x, g.layer.clip_param.min, g.layer.clip_param.max),
@@ -98,20 +51,16 @@ _RULES: dict[str, Callable[[_Graph], object]] = {
     "HardSigmoid": lambda g: g.node("HardSigmoid", g.x, alpha=1 / 6),
     "HardSwish": lambda g: g.node("Mul", g.x, g.node("HardSigmoid", g.x, alpha=1 / 6)),
     "MatMul": lambda g: g.node("MatMul", *g.layer.bottom),
-    "ReLU6": lambda g: g.node("Clip", g.x, 0, 6),
     "Reshape": lambda g: g.reshape(g.x, g.out_shape),
     "Sigmoid": lambda g: g.node("Sigmoid", g.x),
     "Softmax": lambda g: g.node("Softmax", g.x, axis=g.layer.softmax_param.axis),
     "TanH": lambda g: g.node("Tanh", g.x),
 }
+RULES.update(_ONE_LINE_RULES)
 
 
-def _rule(*kinds: str) -> Callable[[Callable[[_Graph], object]], None]:
-    return lambda rule: _RULES.update(dict.fromkeys(kinds, rule))
-
-
-@_rule("Convolution", "Deconvolution")
-def _convolution(g: _Graph) -> None:
+@rule("Convolution", "Deconvolution")
+def _convolution(g: Builder) -> None:
     param = g.layer.convolution_param
     if g.axis(param.axis) != 1:
         raise g.step.refuse("ONNX convolves with the channels on axis 1 only")
@@ -121,8 +70,8 @@ def _convolution(g: _Graph) -> None:
     g.node(op, g.x, *g.blobs, pads=window.pad * 2, group=param.group, **geometry)
 
 
-@_rule("InnerProduct")
-def _inner_product(g: _Graph) -> None:
+@rule("InnerProduct")
+def _inner_product(g: Builder) -> None:
     param = g.layer.inner_product_param
     rows = g.x if len(g.in_shape) == 2 else g.node("Flatten", g.x, axis=g.axis(param.axis))
     product = g.node("Gemm", rows, *g.blobs, transB=int(not param.transpose))
@@ -130,8 +79,8 @@ def _inner_product(g: _Graph) -> None:
         g.reshape(product, g.out_shape)
 
 
-@_rule("Pooling")
-def _pooling(g: _Graph) -> None:
+@rule("Pooling")
+def _pooling(g: Builder) -> None:
     """Runtimes disagree about ceil_mode, so the last windows' overhang is spelled out as padding."""
     param = g.layer.pooling_param
     if param.global_pooling:
@@ -143,6 +92,8 @@ def _pooling(g: _Graph) -> None:
     geometry = {"kernel_shape": window.kernel, "strides": window.stride}
     if param.pool == param.MAX:
         g.node("MaxPool", g.x, pads=window.pad + after, **geometry)
+        if len(g.layer.top) > 1:
+            add_pooling_mask(g)
         return
     # Caffe's average counts the padding and not the overhang.
     padding = [min(pair) for pair in zip(window.pad, after, strict=True)]
@@ -151,21 +102,21 @@ def _pooling(g: _Graph) -> None:
     g.node("AveragePool", x, pads=[0, 0, *overhang], count_include_pad=0, **geometry)
 
 
-@_rule("ReLU")
-def _relu(g: _Graph) -> None:
+@rule("ReLU")
+def _relu(g: Builder) -> None:
     if slope := g.layer.relu_param.negative_slope:
         g.node("LeakyRelu", g.x, alpha=slope)
     else:
         g.node("Relu", g.x)
 
 
-@_rule("PReLU")
-def _prelu(g: _Graph) -> None:
+@rule("PReLU")
+def _prelu(g: Builder) -> None:
     g.node("PRelu", g.x, g.blobs[0].reshape(-1, *[1] * (len(g.in_shape) - 2)))
 
 
-@_rule("Scale", "Bias")
-def _scale_or_bias(g: _Graph) -> None:
+@rule("Scale", "Bias")
+def _scale_or_bias(g: Builder) -> None:
     param = g.layer.scale_param if g.layer.type == "Scale" else g.layer.bias_param
     ops = ["Mul", "Add"] if g.layer.type == "Scale" else ["Add"]
     x = g.x
@@ -178,8 +129,8 @@ def _scale_or_bias(g: _Graph) -> None:
         )
 
 
-@_rule("Eltwise")
-def _eltwise(g: _Graph) -> None:
+@rule("Eltwise")
+def _eltwise(g: Builder) -> None:
     param = g.layer.eltwise_param
     op = {param.PROD: "Mul", param.SUM: "Add", param.MAX: "Max"}[param.operation]
     terms = list(g.layer.bottom)
@@ -190,14 +141,14 @@ def _eltwise(g: _Graph) -> None:
         result = g.node(op, result, term)
 
 
-@_rule("Concat")
-def _concat(g: _Graph) -> None:
+@rule("Concat")
+def _concat(g: Builder) -> None:
     param = g.layer.concat_param
     g.node("Concat", *g.layer.bottom, axis=param.concat_dim if param.HasField("concat_dim") else param.axis)
 
 
-@_rule("Slice")
-def _slice(g: _Graph) -> None:
+@rule("Slice")
+def _slice(g: Builder) -> None:
     param = g.layer.slice_param
     axis = param.slice_dim if param.HasField("slice_dim") else param.axis
     sizes = [g.integers([g.shapes[top][axis] for top in g.layer.top])] if param.slice_point else []
@@ -205,8 +156,8 @@ def _slice(g: _Graph) -> None:
     g.nodes[-1].output.extend(g.layer.top[1:])
 
 
-@_rule("Crop")
-def _crop(g: _Graph) -> None:
+@rule("Crop")
+def _crop(g: Builder) -> None:
     param = g.layer.crop_param
     axes = range(g.axis(param.axis), len(g.in_shape))
     starts = list(param.offset) if len(param.offset) > 1 else (list(param.offset) or [0]) * len(axes)
@@ -214,18 +165,18 @@ def _crop(g: _Graph) -> None:
     g.node("Slice", g.x, g.integers(starts), g.integers(ends), g.integers(axes))
 
 
-@_rule("Tile")
-def _tile(g: _Graph) -> None:
+@rule("Tile")
+def _tile(g: Builder) -> None:
     g.node("Tile", g.x, g.integers([out // size for out, size in zip(g.out_shape, g.in_shape, strict=True)]))
 
 
-@_rule("Permute")
-def _permute(g: _Graph) -> None:
+@rule("Permute")
+def _permute(g: Builder) -> None:
     g.node("Transpose", g.x, perm=whole_order(g.layer.permute_param, len(g.in_shape)))
 
 
-@_rule("Attention")
-def _attention(g: _Graph) -> None:
+@rule("Attention")
+def _attention(g: Builder) -> None:
     param, (samples, tokens, channels) = g.layer.attention_param, g.out_shape
     width = channels // param.num_heads
     by_head = g.reshape(g.x, (samples, tokens, 3, param.num_heads, width))
@@ -240,15 +191,15 @@ def _attention(g: _Graph) -> None:
     g.reshape(g.node("Transpose", mixed, perm=[0, 2, 1, 3]), g.out_shape)
 
 
-@_rule("ClassToken")
-def _class_token(g: _Graph) -> None:
+@rule("ClassToken")
+def _class_token(g: Builder) -> None:
     samples = g.node("Gather", g.node("Shape", g.x), g.integers([0]))
     tokens = g.node("Expand", g.blobs[0], g.node("Concat", samples, g.integers([1, 1]), axis=0))
     g.node("Concat", tokens, g.x, axis=1)
 
 
-@_rule("LayerNorm")
-def _layer_norm(g: _Graph) -> None:
+@rule("LayerNorm")
+def _layer_norm(g: Builder) -> None:
     param = g.layer.layer_norm_param
     axis = g.axis(param.axis)
     scale, shift = (blob.reshape(-1, *[1] * (len(g.in_shape) - axis - 1)) for blob in g.blobs)
@@ -258,8 +209,8 @@ def _layer_norm(g: _Graph) -> None:
     g.node("Add", g.node("Mul", standard, scale), shift)
 
 
-@_rule("GELU")
-def _gelu(g: _Graph) -> None:
+@rule("GELU")
+def _gelu(g: Builder) -> None:
     if g.layer.gelu_param.approximate:
         cubic = g.node("Add", g.x, g.node("Mul", g.node("Pow", g.x, 3), 0.044715))
         odd_part = g.node("Tanh", g.node("Mul", cubic, math.sqrt(2 / math.pi)))
@@ -268,8 +219,8 @@ def _gelu(g: _Graph) -> None:
     g.node("Mul", g.node("Mul", g.x, g.node("Add", odd_part, 1)), 0.5)
 
 
-@_rule("Power")
-def _power(g: _Graph) -> None:
+@rule("Power")
+def _power(g: Builder) -> None:
     param = g.layer.power_param
     inner = g.affine(g.x, param.scale, param.shift)
     if param.power != 1:
@@ -278,27 +229,27 @@ def _power(g: _Graph) -> None:
         g.node("Identity", inner)
 
 
-@_rule("Exp")
-def _exp(g: _Graph) -> None:
+@rule("Exp")
+def _exp(g: Builder) -> None:
     param = g.layer.exp_param
     log_base = 1 if param.base == -1 else math.log(param.base)
     g.node("Exp", g.affine(g.x, param.scale * log_base, param.shift * log_base))
 
 
-@_rule("Log")
-def _log(g: _Graph) -> None:
+@rule("Log")
+def _log(g: Builder) -> None:
     param = g.layer.log_param
     natural = g.node("Log", g.affine(g.x, param.scale, param.shift))
     g.affine(natural, 1 if param.base == -1 else 1 / math.log(param.base), 0)
 
 
-@_rule("Threshold")
-def _threshold(g: _Graph) -> None:
+@rule("Threshold")
+def _threshold(g: Builder) -> None:
     g.node("Cast", g.node("Greater", g.x, g.layer.threshold_param.threshold), to=onnx.TensorProto.FLOAT)
 
 
-@_rule("LRN")
-def _lrn(g: _Graph) -> None:
+@rule("LRN")
+def _lrn(g: Builder) -> None:
     param = g.layer.lrn_param
     size = param.local_size
     if param.norm_region == param.ACROSS_CHANNELS:
@@ -309,8 +260,8 @@ def _lrn(g: _Graph) -> None:
     g.node("Mul", g.x, g.node("Pow", g.affine(mean, param.alpha, 1), -param.beta))
 
 
-@_rule("MVN")
-def _mvn(g: _Graph) -> None:
+@rule("MVN")
+def _mvn(g: Builder) -> None:
     param = g.layer.mvn_param
     axes = list(range(1 if param.across_channels else 2, len(g.in_shape)))
     centred = g.node("Sub", g.x, g.node("ReduceMean", g.x, axes=axes))
@@ -319,8 +270,8 @@ def _mvn(g: _Graph) -> None:
         g.node("Div", centred, g.node("Add", deviation, param.eps))
 
 
-@_rule("Reduction")
-def _reduction(g: _Graph) -> None:
+@rule("Reduction")
+def _reduction(g: Builder) -> None:
     param = g.layer.reduction_param
     axes = list(range(g.axis(param.axis), len(g.in_shape)))
     if param.operation == param.SUM:

@@ -19,6 +19,7 @@ _UNCHANGED = {
     *("Threshold", "Tile"),
 }
 _FOR_ONNX_ONLY = {"Attention", "ClassToken", "GELU", "LayerNorm", "MatMul", "Permute"}
+_FOR_ONNX_ONLY |= {"DetectionOutput", "Interp", "PriorBox", "Upsample"}
 _KEPT_FOR_ONNX = {*_FOR_ONNX_ONLY, "Clip", "HardSigmoid", "HardSwish", "ReLU6"}
 _IDENTITIES = {"Augment", "Dropout", "DropPath", "Gather", "Scatter", "Split"}
 _IN_PLACE = {"ReLU", "PReLU", "ELU", "Sigmoid", "TanH"}
@@ -82,7 +83,11 @@ def to_stock_layers(model: Model, *, for_onnx: bool) -> None:
     steps = []
     for step in model.steps:
         rewrite = _Rewrite(model, step, names)
-        if for_onnx and step.layer.type in _KEPT_FOR_ONNX:
+        has_more_tops = any(wiring.readers(top) for top in step.layer.top[1:])
+        gives_mask = (
+            step.layer.type == "Pooling" and has_more_tops and not step.layer.pooling_param.global_pooling
+        )
+        if for_onnx and (step.layer.type in _KEPT_FOR_ONNX or gives_mask):
             rewrite.steps.append(step)
         elif step.layer.type in _FOR_ONNX_ONLY:
             raise step.refuse("BVLC Caffe cannot compute it, so it needs an .onnx output")
@@ -90,8 +95,8 @@ def to_stock_layers(model: Model, *, for_onnx: bool) -> None:
             rewrite.keep()
         elif step.layer.type not in _RULES:
             raise step.refuse("BVLC Caffe has nothing that computes it at inference")
-        elif any(wiring.readers(top) for top in step.layer.top[1:]):
-            raise step.refuse("only its first top can be")
+        elif has_more_tops:
+            raise step.refuse("its mask needs an .onnx output" if gives_mask else "only its first top can be")
         else:
             _RULES[step.layer.type](rewrite)
         last = rewrite.steps[-1].layer
@@ -113,9 +118,15 @@ def activate_in_place(model: Model) -> None:
 def _remove_identities(model: Model) -> None:
     wiring = Wiring(model)
     for step in model.steps:
-        if step.layer.type in _IDENTITIES:
+        if _is_identity(step.layer):
             _bypass(model, wiring, step)
-    model.steps = [step for step in model.steps if step.layer.type not in _IDENTITIES]
+    model.steps = [step for step in model.steps if not _is_identity(step.layer)]
+
+
+def _is_identity(layer: pb.LayerParameter) -> bool:
+    param = layer.dropout_param
+    acts_in_test = layer.type == "Dropout" and (param.sample_weights_test or not param.scale_train)
+    return layer.type in _IDENTITIES and not acts_in_test
 
 
 def _bypass(model: Model, wiring: Wiring, step: Step) -> None:
@@ -202,7 +213,30 @@ def _clip(r: _Rewrite) -> None:
 
 @_rule("ReLU6")
 def _relu6(r: _Rewrite) -> None:
-    _held_between(r, r.bottoms[0], 0, 6)
+    leaky = {"negative_slope": r.layer.relu6_param.negative_slope}
+    rectified = r.add("ReLU", r.bottoms, relu_param=leaky)
+    r.power(_at_least(r, r.power(rectified, scale=-1), -6), scale=-1)
+
+
+@_rule("Mish")
+def _mish(r: _Rewrite) -> None:
+    gate = r.add("TanH", [r.add("BNLL", r.bottoms)])
+    r.add("Eltwise", [r.bottoms[0], gate], eltwise_param={"operation": "PROD"})
+
+
+@_rule("Dropout")
+def _dropout(r: _Rewrite) -> None:
+    if r.layer.dropout_param.sample_weights_test:
+        raise r.step.refuse("sample_weights_test makes its result random")
+    r.power(r.bottoms[0], scale=1 - r.layer.dropout_param.dropout_ratio)
+
+
+@_rule("BN")
+def _segnet_bn(r: _Rewrite) -> None:
+    """Every BN with stored statistics has been folded."""
+    if r.layer.bn_param.bn_mode == pb.BNParameter.LEARN:
+        raise r.step.refuse("with bn_mode: LEARN a sample's result depends on its batch")
+    r.add("Scale", r.bottoms, [blob.ravel() for blob in r.blobs], scale_param={"bias_term": True})
 
 
 @_rule("HardSigmoid", "HardSwish")
@@ -213,10 +247,11 @@ def _hard_gate(r: _Rewrite) -> None:
 
 
 def _held_between(r: _Rewrite, x: str, low: float, high: float) -> str:
-    def larger(x: str, bound: float) -> str:
-        return r.add("Eltwise", [x, r.power(x, scale=0, shift=bound)], eltwise_param={"operation": "MAX"})
+    return r.power(_at_least(r, r.power(_at_least(r, x, low), scale=-1), -high), scale=-1)
 
-    return r.power(larger(r.power(larger(x, low), scale=-1), -high), scale=-1)
+
+def _at_least(r: _Rewrite, x: str, bound: float) -> str:
+    return r.add("Eltwise", [x, r.power(x, scale=0, shift=bound)], eltwise_param={"operation": "MAX"})
 
 
 @_rule("Axpy")

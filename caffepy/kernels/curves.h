@@ -82,6 +82,17 @@ struct clip_curve : Map {
   }
 };
 
+// Unlike clip_curve, it passes no gradient at exactly 0 or 6.
+struct relu6_curve : Map {
+  Curve curve;
+  real leak;
+  template <class I> FN void at(I i) const {
+    curve.apply(
+        i, [&](auto x) { return select(x < real(0), x * leak, select(x > real(6), real(6), x)); },
+        [&](auto x) { return select(x > real(0), select(x < real(6), real(1), real(0)), leak); });
+  }
+};
+
 struct step_curve : Map {
   Curve curve;
   real threshold;

@@ -125,6 +125,7 @@ class Layer:
     # What general code asks in place of a type's name. `setup` may set the last three.
     gives: ClassVar[Meaning | None] = None  # what the first top holds, if that is certain
     own_fields: ClassVar[tuple[str, ...]] = ()  # change what is learned, so other types refuse them
+    weighs_classes: ClassVar[bool] = False  # a loss that follows class_weighting, which other losses refuse
     reads_images: ClassVar[bool] = False  # its transform_param says all that is done to the pixels
     runs_aside: ClassVar[bool] = False  # beside the layers after it, so it should start as early as it can
     runs_user_code: ClassVar[bool] = False  # which may raise, so no weight is updated before its backward

@@ -110,12 +110,12 @@ class Clip(Curve):
 
 @register("ReLU6")
 class ReLU6(Curve):
-    """x, held between 0 and 6."""
+    """A ReLU that stops at 6."""
 
-    kernel = "clip_curve"
+    kernel = "relu6_curve"
 
     def constants(self) -> dict[str, float]:
-        return {"low": 0, "high": 6}
+        return {"leak": self.spec.relu6_param.negative_slope}
 
 
 @register("HardSigmoid")

@@ -19,10 +19,12 @@ class Dropout(Layer):
         return bottoms
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
-        return [self._mask(t, bottoms[0])]
+        param, x = self.spec.dropout_param, bottoms[0]
+        y = self._mask(t, x) if self.training or param.sample_weights_test else x
+        return [y if param.scale_train else t.scale(y, 1 - self.ratio)]
 
     def _mask(self, t: Trace, x: Tensor) -> Tensor:
-        if not self.training or not self.ratio or not x.size:
+        if not self.ratio or not x.size:
             return x
         is_image = len(x.shape) == 4 and x.is_standard
         x = x if is_image else t.row_major(x)

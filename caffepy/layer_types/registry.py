@@ -47,6 +47,10 @@ def layer_classes() -> dict[str, type[Layer]]:
     return dict(sorted(_classes.items()))
 
 
+def with_namesake(usual: type[Layer]) -> list[type[Layer]]:
+    return [usual, _namesakes[usual][1]] if usual in _namesakes else [usual]
+
+
 def layer_class(spec: pb.LayerParameter) -> type[Layer]:
     """For questions about a layer that may never be built, so an unknown type gives the default answers."""
     _import_layers()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from caffepy.layer_types.base import Layer
+from caffepy.layer_types.forks.class_weights import class_weights, weights_of
 from caffepy.layer_types.labels import (
     check_labels,
     class_axis,
@@ -55,9 +56,11 @@ class SoftmaxWithLoss(Layer):
     label_bottoms = (1,)
     is_loss = True
     takes = "logits"
+    weighs_classes = True
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         self.along = class_axis(self, self.spec.softmax_param.axis, *bottoms)
+        self.class_weights = class_weights(self)
         self.sharpness = sharpness(self)
         return [(), bottoms[0]][: max(len(self.spec.top), 1)]
 
@@ -69,11 +72,13 @@ class SoftmaxWithLoss(Layer):
         operands = {"x": x, "labels": labels.classes, "log_total": t.empty((rows,), t.real)}
         losses = t.empty((rows,), t.real)
         t.kernel("softmax_loss_forward", x.shape, losses=losses, **operands)
+        factors = None if self.class_weights is None else weights_of(t, self.class_weights, labels)
+        losses = t.multiply(losses, factors) if factors else losses
 
         def gradient(weight: Tensor) -> Tensor:
             dx = t.like(x, reuse=True)
             t.kernel("softmax_loss_backward", x.shape, weight=weight, dx=dx, **operands)
-            return dx
+            return t.scale_rows(dx, factors) if factors else dx
 
         loss = class_loss(t, self, shape[: self.along], losses, labels.counted, x, gradient)
         return [loss, t.from_rows(t.softmax(x), shape, self.along)] if len(self.spec.top) == 2 else [loss]

@@ -18,7 +18,7 @@ _FORK_FIELDS = {
     "Intel's Caffe": r"avg_include_pad|compile_net_state|quantization_param",
     "the MPI forks of Caffe": r"group_id|show_loss|algorithm|(video|seg)_data_param|multi_scale|fix_crop"
     r"|more_fix_crop|scale_ratios|max_distort|is_flow|dilation_[hw]",
-    "SSD's Caffe": r"(annotated_data|prior_box|multibox_loss|detection_\w+)_param"
+    "SSD's Caffe": r"(annotated_data|multibox_loss|detection_evaluate)_param"
     r"|(resize|distort|expand)_param",
     "face-recognition forks of Caffe": r"(focal_loss|noise_tolerant_fr|inter_class|triplet_loss)_param"
     r"|contrast_brightness_adjustment|(min|max)_contrast|max_color_shift|smooth_filtering|max_smooth"

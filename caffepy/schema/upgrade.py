@@ -45,6 +45,7 @@ def upgrade_net(net: pb.NetParameter) -> None:
         if layer.type == "BatchNorm" and len(layer.param) == 3:  # Statistics are never learned.
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
+        _upgrade_holes(layer)
 
 
 def upgrade_solver(solver: pb.SolverParameter) -> None:
@@ -78,6 +79,20 @@ def _upgrade_v1_layer(old: pb.V1LayerParameter, layer: pb.LayerParameter) -> Non
             if source.HasField(name):
                 setattr(layer.transform_param, name, getattr(source, name))
                 source.ClearField(name)
+
+
+def _upgrade_holes(layer: pb.LayerParameter) -> None:
+    """DeepLab's name for dilation."""
+    param = layer.convolution_param
+    given = list(filter(param.HasField, ("hole", "hole_h", "hole_w")))
+    if not given:
+        return
+    if param.dilation or given not in (["hole"], ["hole_h", "hole_w"]):
+        remedy = "give only one of dilation, hole, and the pair of hole_h and hole_w"
+        raise UserError(f"{where(layer) or 'net'}: layer {layer.name[:100]!r}: {remedy}.")
+    for name in given:
+        param.dilation.append(getattr(param, name))
+        param.ClearField(name)
 
 
 def _upgrade_inputs(net: pb.NetParameter) -> None:

@@ -5,11 +5,16 @@ from typing import NoReturn
 
 from caffepy.errors import UserError, suggest
 from caffepy.schema import pb, where
+from caffepy.solver.plateau import Plateau
 
-_POLICIES = ("fixed", "step", "multistep", "exp", "exp10", "inv", "poly", "sigmoid", "cosine", "linear")
+_POLICIES = (
+    *("fixed", "step", "multistep", "exp", "exp10", "inv", "poly", "sigmoid", "cosine", "linear"),
+    "plateau",
+)
 _NEEDS = {
     "step": ("stepsize", "gamma"),
     "multistep": ("gamma",),
+    "plateau": ("gamma",),
     "exp": ("gamma",),
     "exp10": ("stepsize",),
     "poly": ("max_iter",),
@@ -21,6 +26,7 @@ _NEEDS = {
 class RateSchedule:
     def __init__(self, param: pb.SolverParameter) -> None:
         self.param = param
+        self.plateau = Plateau(param)
         _check(param)
 
     def rate(self, iteration: int) -> float:
@@ -31,8 +37,10 @@ class RateSchedule:
         return param.warmup_start_lr + (rate - param.warmup_start_lr) * iteration / param.warmup_iter
 
     def steps_passed(self, iteration: int) -> int:
-        """How many times "step" or "multistep" has lowered the rate, this iteration included."""
+        """How many times the rate has dropped, this iteration included. For "plateau", how many so far."""
         param = self.param
+        if param.lr_policy == "plateau":
+            return self.plateau.drops
         if param.lr_policy == "step":
             return max(iteration, 0) // param.stepsize
         passed_at, count = -1, 0
@@ -44,7 +52,7 @@ class RateSchedule:
     def _factor(self, iteration: int) -> float:
         param = self.param
         match param.lr_policy:
-            case "step" | "multistep":
+            case "step" | "multistep" | "plateau":
                 return _power(param.gamma, self.steps_passed(iteration))
             case "exp":
                 return _power(param.gamma, iteration)
@@ -92,5 +100,7 @@ def _check(param: pb.SolverParameter) -> None:
             refuse(field, f"lr_policy '{policy}' needs {field} above 0, but it is {value:g}")
     if policy == "inv" and param.gamma < 0:
         refuse("gamma", f"lr_policy 'inv' needs a gamma of 0 or more, but it is {param.gamma:g}")
+    if policy == "plateau" and min(param.plateau_winsize, default=0) < 1:
+        refuse("plateau_winsize", "lr_policy 'plateau' needs a plateau_winsize above 0 for each drop")
     if param.warmup_iter < 0:
         refuse("warmup_iter", f"warmup_iter is {param.warmup_iter}; it cannot be negative")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from caffepy import comm, logs
 from caffepy.comm.guard import Guard, describe
 from caffepy.errors import UserError
+from caffepy.schema import pb
 from caffepy.signals import SecondInterrupt, Stopped
 from caffepy.solver import preflight
 from caffepy.solver.snapshots import Snapshot, Snapshots
@@ -47,9 +48,10 @@ class Saver:
             raise UserError(f"no snapshot is saved, since {stepper.damage}; resume from an earlier one")
         stepper.check()
         self._world.activity.task = "saving a snapshot"
-        rate_step = stepper.schedule.steps_passed(iteration - 1)
-        losses = stepper.losses.before(iteration)
-        self._snapshots.save(iteration, rate_step, losses, prunes=prunes, is_best=is_best)
+        state = pb.SolverState(iter=iteration, current_step=stepper.schedule.steps_passed(iteration - 1))
+        stepper.schedule.plateau.save(state)
+        state.run.recent_loss.extend(stepper.losses.before(iteration))
+        self._snapshots.save(state, prunes=prunes, is_best=is_best)
         if not is_best:  # which `--snapshot auto` does not find
             self._saved_at = iteration
 
@@ -61,9 +63,8 @@ class Saver:
 
     def restore(self, snapshot: Snapshot) -> None:
         self._snapshots.restore(snapshot)
-        self._saved_at = iteration = snapshot.state.iter
-        self._stepper.restart_at(iteration)
-        self._stepper.losses.restore(iteration, snapshot.state.run.recent_loss)
+        self._saved_at = snapshot.state.iter
+        self._stepper.resume(snapshot.state)
 
     def run(self, work: Callable[[], None], *, saves: bool) -> bool:
         """However the work ends, its last good step is saved. False after a stop."""

@@ -1,7 +1,8 @@
 """Runs training iterations, and keeps the ranks agreed on requests and failures.
 
 No step waits for the device or for a message of its own. The host reads what a step reported one step
-later, and what it has to tell the other ranks rides in the last bucket of gradients.
+later, and what it has to tell the other ranks rides in the last bucket of gradients. The exception is
+the plateau policy, whose rate depends on the loss of the step before.
 
 A failure on any rank stops the updates of that step on all. The ranks finish the step in vain, so that
 their exchanges still match, and then go back to its start together.
@@ -23,6 +24,7 @@ from caffepy.layer_types.dynamic import ShapesChanged
 from caffepy.net.net import Execute
 from caffepy.program.ops import Stage
 from caffepy.runtime import Executable, Runtime
+from caffepy.schema import pb
 from caffepy.solver.diagnosis import Finding, non_finite_values
 from caffepy.solver.failures import Failures
 from caffepy.solver.guarded import exchanges_inside_layers, forward_guarded
@@ -74,10 +76,13 @@ class Stepper:
         self._starts: deque[tuple[int, list[int]]] = deque(maxlen=_STEPS_TO_AGREE)
         self._sent = [False] * self._step.requests.size
         self._in_flight: Callable[[], np.ndarray] | None = None
+        self._unheard_loss: int | None = None  # the iteration whose loss the plateau policy has yet to hear
 
     def advance(self, execute: Execute = Executable.run) -> Agreed:
         """Makes one update. If it fails, the run is back at the last good step unless `damage` is set."""
         self._world.activity.task, self._world.activity.iteration = "training", self.iteration
+        if self._owes_a_loss:
+            self.check()
         self._starts.append((self.iteration, [source.position for source in self._sources]))
         self._averages.catch_up(self._runtime)
         if self._undo.program.ops:
@@ -103,6 +108,7 @@ class Stepper:
         if failed:
             self._recover()
         self.damage = ""
+        self._unheard_loss = self.iteration - 1 if self.schedule.plateau.is_waiting else None
         for layer in self._hosts:
             self._after_step(layer)
         return Agreed(stop, snapshot)
@@ -132,6 +138,15 @@ class Stepper:
         self._world.allreduce(failed, "max")
         if failed[0]:
             self._recover()
+        if self._owes_a_loss:  # Only now is it known to be that of a good step.
+            self.schedule.plateau.hear(self.iteration - 1, self.losses.smoothed(self.iteration - 1))
+        self._unheard_loss = None
+
+    def resume(self, state: pb.SolverState) -> None:
+        self.schedule.plateau.restore(state)
+        self._unheard_loss = None
+        self.restart_at(state.iter)
+        self.losses.restore(state.iter, state.run.recent_loss)
 
     def restart_at(self, iteration: int) -> None:
         self.iteration, self.damage = iteration, ""
@@ -139,6 +154,10 @@ class Stepper:
         self._starts.clear()
         self._in_flight = None
         self._failures.clear()
+
+    @property
+    def _owes_a_loss(self) -> bool:
+        return self._unheard_loss == self.iteration - 1
 
     def _average(self, execute: Execute) -> None:
         if self._averaging:

@@ -6,7 +6,7 @@ import pytest
 
 from caffepy.schema import read_net
 from tests.interchange.runtimes import assert_matches, in_caffe, in_onnxruntime, randomise
-from tests.layers.cases import tokens
+from tests.layers.cases import detection, tokens
 from tests.support.cli import refused, run
 from tests.support.layers import Case, layer
 from tests.support.paths import needs_caffe
@@ -98,9 +98,19 @@ OF_ONE_IMAGE = {
         )
     },
 }
+FORKS_IN_STOCK_LAYERS = ("Mish", "Convolution", "Dropout, scale_train: false in TEST")
+LEAK = "relu6_param { negative_slope: 0.25 }"
 CASES = [
     *(Case(name, layers, IMAGE) for name, layers in OF_ONE_IMAGE.items()),
     *(case for case in tokens.CASES if case.name in ("ReLU6", "HardSigmoid", "HardSwish")),
+    *(case for case in detection.CASES if case.name.startswith(FORKS_IN_STOCK_LAYERS)),
+    Case("lone BN of SegNet", layer("BN", "bn_param { bn_mode: INFERENCE }"), IMAGE),
+    Case(
+        "folded BN of SegNet", layer("Convolution", CONV) + layer("BN", "bn_param { bn_mode: 1 }", "y"), IMAGE
+    ),
+    Case(
+        "leaky ReLU6", layer("Power", "power_param { scale: 5 }", tops="z") + layer("ReLU6", LEAK, "z"), IMAGE
+    ),
     Case("drop path", layer("TanH", tops="z") + layer("DropPath", "", "z"), IMAGE),
     Case("maximum", layer("Eltwise", "eltwise_param { operation: MAX }", "x z"), TWO),
     Case("gate", layer("Scale", "scale_param { axis: 0 }", "x z"), IMAGE | {"z": (2, 6)}),
@@ -116,6 +126,11 @@ FOR_ONNX_ONLY = [
     if case.name.startswith(("Permute,", "Attention", "LayerNorm", "GELU", "ClassToken"))
     and "left out" not in case.name
 ] + [
+    *(
+        case
+        for case in detection.CASES
+        if case.name.startswith(("Interp", "Upsample")) and len(case.inputs) == 1
+    ),
     Case("swap", layer("Permute", "permute_param { order: [0, 2] }"), IMAGE),
     Case("matmul", layer("MatMul", "", "x z"), IMAGE | {"z": (2, 1, 7, 3)}),
 ]
@@ -143,6 +158,18 @@ def test_what_bvlc_caffe_cannot_compute_is_refused(tmp_path):
     message = refused("export", "--cpu", "--model", net, "--blob", "y", "--output", tmp_path / "a.caffemodel")
     assert "layer 'Attention'" in message and ".onnx" in message
     assert [file.name for file in tmp_path.iterdir()] == ["net.prototxt"]
+
+
+@pytest.mark.parametrize(
+    "layers, reason",
+    [
+        (layer("BN", "bn_param { bn_mode: LEARN }"), "depends on its batch"),
+        (layer("Dropout", "dropout_param { sample_weights_test: true }"), "makes its result random"),
+    ],
+)
+def test_a_result_that_no_export_could_repeat_is_refused(layers, reason, tmp_path):
+    with pytest.raises(AssertionError, match=reason):
+        export(Case("refused", layers, IMAGE), tmp_path, ".caffemodel")
 
 
 @pytest.mark.parametrize("name", ["unit embedding", "channel scale"])

@@ -56,6 +56,14 @@ def test_the_wire_format_is_caffes():
         for scope, name, number, label, kind, default, packed in rows
     }
     theirs["SolverParameter", "device_id"] = (18, "repeated", "int32", "", False)
+    theirs["SolverState", "minimum_loss"] = (
+        5,
+        "optional",
+        "float",
+        comparable("1e38", "float"),
+        False,
+    )  # SSD's
+    theirs["SolverState", "iter_last_event"] = (6, "optional", "int32", "0", False)
     ours = dict(our_rows())
     assert {key: ours.get(key) for key in theirs} == theirs
     scopes = {scope for scope, _ in theirs}

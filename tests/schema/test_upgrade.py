@@ -45,7 +45,8 @@ layer { name: "fc" type: "InnerProduct"
 """
 BATCH_NORM = 'layer { type: "BatchNorm" param { lr_mult: 1 } param {} param {} }'
 BATCH_NORM_UPGRADED = 'layer { type: "BatchNorm" ' + "param { lr_mult: 0 decay_mult: 0 } " * 3 + "}"
-EVERY_V1_TYPE = "".join(f"layers {{ type: {name} }}" for name in pb.V1LayerParameter.LayerType.keys())  # noqa: SIM118
+CAFFES_V1_TYPES = [name for name, number in pb.V1LayerParameter.LayerType.items() if number < 10000]
+EVERY_V1_TYPE = "".join(f"layers {{ type: {name} }}" for name in CAFFES_V1_TYPES)
 
 
 def verbatim(text):

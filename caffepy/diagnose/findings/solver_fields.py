@@ -12,7 +12,7 @@ from caffepy.solver.rates import RateSchedule
 from caffepy.solver.updates import rule_constants
 
 # Whether these count depends on lr_policy, and on type.
-_OF_THE_RATE = ("gamma", "power", "stepsize", "stepvalue")
+_OF_THE_RATE = ("gamma", "power", "stepsize", "stepvalue", "plateau_winsize")
 _OF_THE_UPDATE = ("momentum2", "rms_decay", "delta")
 
 
@@ -39,7 +39,7 @@ def solver_fields_that_need_others(subject: Subject) -> Iterator[Finding]:
         "warmup_start_lr": ("warmup_iter", param.warmup_iter or param.warmup_epochs),
         "regularization_type": ("weight_decay", param.weight_decay),
         "clip_exclude": ("clip_gradients", param.clip_gradients >= 0),
-        "average_loss": ("display", param.display),
+        "average_loss": ("display", param.display or param.lr_policy == "plateau"),
         "debug_info": ("display", param.display),
         "metrics_file": ("display", is_recorded),
         "tensorboard_dir": ("display", is_recorded),
@@ -61,7 +61,7 @@ def rate_that_cannot_work(subject: Subject) -> Iterator[Finding]:
         yield about_field(
             param, "base_lr", f"base_lr is {param.base_lr:g}; only a positive rate lowers the loss"
         )
-    if policy in ("step", "multistep", "exp") and param.gamma > 1:
+    if policy in ("step", "multistep", "plateau", "exp") and param.gamma > 1:
         yield about_field(param, "gamma", "a gamma above 1 makes the rate grow; set it below 1")
     if policy == "multistep" and steps != sorted(steps):
         yield _as_written(param, "stepvalue", "some stepvalues will act late; put them in rising order")

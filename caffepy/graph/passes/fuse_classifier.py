@@ -48,6 +48,7 @@ def _loss_and_accuracy(readers: dict[Value, list[Node]], logits: Value) -> list[
     loss, labels = parts[0].layer.spec, parts[0].bottoms[1]
     fits = all(node.bottoms == (logits, labels) and len(node.tops) == 1 for node in parts)
     fits &= loss.softmax_param.axis in (1, -1) and not loss.propagate_down
+    fits &= not loss.loss_param.weight_by_label_freqs
     for accuracy in parts[1:]:
         param = accuracy.layer.spec.accuracy_param
         fits &= param.top_k == 1 and param.axis in (1, -1) and not param.min_is_better

@@ -1,10 +1,13 @@
 """The MPI forks' batch normalisation, which has its scale and shift built in."""
 
+from collections.abc import Sequence
+
 from caffepy.layer_types.affine import AffineLayer, batch_statistics
 from caffepy.layer_types.affine_parts import Affine, Statistics
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
 from caffepy.schema import pb
+from caffepy.weights import StoredBlob
 
 
 @register("BN")
@@ -28,6 +31,12 @@ class BN(AffineLayer):
         self.uses_batch_statistics = self.training and not param.frozen
         self.affine = Affine(self._from_batch if self.uses_batch_statistics else self._stored, scale, shift)
         return bottoms
+
+    def adapt_blobs(self, blobs: Sequence[StoredBlob], path: str) -> Sequence[StoredBlob]:
+        self.require(
+            len(blobs) != 2, f"{path} holds SegNet's BN, of two blobs; for that, set bn_mode in bn_param"
+        )
+        return blobs
 
     def _from_batch(self, t: Trace, x: Tensor) -> Statistics:
         param = self.spec.bn_param

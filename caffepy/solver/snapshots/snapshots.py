@@ -67,17 +67,10 @@ class Snapshots:
                 "To carry on from the newest snapshot, pass --snapshot auto."
             )
 
-    def save(
-        self,
-        iteration: int,
-        current_step: int,
-        losses: list[float],
-        *,
-        prunes: bool = True,
-        is_best: bool = False,
-    ) -> None:
-        """Training may go on at once; the files appear when they are on disk. `wait` waits for that.
+    def save(self, state: pb.SolverState, *, prunes: bool = True, is_best: bool = False) -> None:
+        """`state` has the iteration, the rate's progress and the losses, and gets the rest here.
 
+        Training may go on at once; the files appear when they are on disk. `wait` waits for that.
         The best one replaces the earlier best, and is on disk before any other snapshot can tell of it."""
         self._runtime.check_errors()
         run = pb.RunState(
@@ -86,8 +79,7 @@ class Snapshots:
         run.exact_sample_rates = not self._runtime.job.rounds_sample_rates
         if self._param.snapshot_best:
             run.best.CopyFrom(self._training.best.record)
-        state = pb.SolverState(iter=iteration, current_step=current_step, run=run)
-        state.run.recent_loss.extend(losses)
+        state.run.MergeFrom(run)
         layer_state.capture(self._training, self._runtime, state.run)
         self._training.averages.catch_up(self._runtime)
         writer = self._best_writer if is_best else self._writer
