@@ -29,7 +29,7 @@ RUNNER = "runner"  # replays programs, and has the threads that all the other li
 VARIANTS = {RUNNER: ["-O2"], "float64": ["-O2", "-DCP_REAL=double"]}
 for _name, _flags in _INSTRUCTION_SETS.items():
     VARIANTS[_name] = ["-O3", "-DCP_REAL=float", *_flags]
-    VARIANTS[f"{_name}_bfloat16"] = ["-O2", "-DCP_REAL=float", "-DCP_BF16", *_flags]
+    VARIANTS[f"{_name}_bfloat16"] = [*VARIANTS[_name], "-DCP_BF16"]
 
 
 class BuildError(Exception):

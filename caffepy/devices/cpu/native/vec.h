@@ -1,5 +1,6 @@
 // SIMD values for the CPU, over the compiler's vector extensions. See kernels/core/kernel.h.
 #pragma once
+#define _GLIBCXX_BITS_SPECFUN_H  // leaves out <cmath>'s Bessel functions and the like, most of its time to compile
 #include <cmath>
 #include <cstring>
 #include <initializer_list>
