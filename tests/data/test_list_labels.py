@@ -70,7 +70,8 @@ def test_only_quotes_or_a_suffix_end_a_path_that_holds_numbers():
     ("labels", "message"),
     [
         (" 1 2", "it has 2 label.*other lines have 3"),
-        (" 1 nan 2", "it has 1 label"),
+        (" 1 nan 2", "'1 nan' holds what is not a number"),
+        (',"1,234",2,3', "may mark thousands"),
         (",1,,2,3", "its label 2 is ''"),
         (",,1,2,3", "first label is missing"),
         ("\t1\t\t2\t3", "its label 2 is ''"),

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from caffepy.data.images import SUFFIXES
+from caffepy.data.images import IMAGE_SUFFIX, SUFFIXES
 from caffepy.data.samples import BadRecord
 from caffepy.text import cells, decoded, lines
 
@@ -18,6 +18,8 @@ _MARKED_PATH = re.compile(
     rf'("(?:[^"]|"")*"|.*\.(?i:{"|".join(SUFFIXES)}))([\s,;]+)([-+.0-9"][-+.0-9eE"\s,;]*)'
 )
 _ANY_PATH = re.compile(rf'(.*[^\s,;])([\s,;]+)("?{_NUMBER.pattern}"?)')
+_AFTER_SUFFIX = re.compile(rf"{IMAGE_SUFFIX.pattern}[\s,;\"]+(?P<rest>[^/]{{1,2000}})$", re.IGNORECASE)
+_THOUSANDS = re.compile(r'"[-+]?[1-9][0-9]{0,2},[0-9]{3}"')
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+")
 
 Entry = tuple[str, Sequence[float], int]  # The path, the labels and the line.
@@ -47,9 +49,13 @@ def with_equal_counts(entries: Iterator[Entry], problems: list[str]) -> Iterator
     counts = Counter(len(labels) for _, labels, _ in first)
     usual = max(counts, key=counts.__getitem__, default=0)
     for entry in chain(first, entries):
-        _, labels, number = entry
+        path, labels, number = entry
         if len(labels) == usual:
             yield entry
+        elif unread := _AFTER_SUFFIX.search(path):
+            problems.append(
+                f":{number}: among its labels, {unread['rest'][:200]!r} holds what is not a number"
+            )
         else:
             problems.append(f":{number}: it has {len(labels)} label(s), where other lines have {usual}")
 
@@ -91,11 +97,15 @@ def _labels(gap: str, text: str) -> list[float]:
             "write points, with spaces between labels"
         )
     separator = separator or next((mark for mark in ";,\t" if mark in text), None)
-    row = cells(text, separator)
-    words = [word.replace(",", ".") for cell in row for word in cell.split() or [""]]
+    if separator == "," and (unclear := _THOUSANDS.search(text)):
+        raise BadRecord(f"the comma in {unclear[0]} may be a decimal point or may mark thousands")
+    words = [word for cell in cells(text, separator) for word in cell.split() or [""]]
+    labels = []
     for place, word in enumerate(words, 1):
-        if not _NUMBER.fullmatch(word) or not math.isfinite(float(word)):
+        plain = word.replace(",", ".")
+        if not _NUMBER.fullmatch(plain) or not math.isfinite(label := float(plain)):
             raise BadRecord(f"its label {place} is {word[:40]!r}, not a finite number")
+        labels.append(label)
     if not words or (len(words) > 1 and sum(map(gap.count, ",;")) > 1):
         raise BadRecord("its first label is missing")
-    return list(map(float, words))
+    return labels
