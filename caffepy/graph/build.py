@@ -9,9 +9,9 @@ import numpy as np
 from caffepy.errors import suggest
 from caffepy.graph.graph import Graph, Node, Value
 from caffepy.graph.state import filter_net, named_stages
-from caffepy.layer_types import Layer, NetContext, ParameterTable, make_layer
+from caffepy.layer_types import Layer, NetContext, ParameterTable, layer_class
 from caffepy.layer_types.base import MANY
-from caffepy.layer_types.registry import owner_of
+from caffepy.layer_types.registry import owner_of, require_known_types
 from caffepy.program import Job, Shape
 from caffepy.schema import pb
 
@@ -30,6 +30,7 @@ def build_graph(
 ) -> Graph:
     """Layers named as in `weights_from` share its parameters. `previous` is the same net at other shapes."""
     spec = filter_net(net, state)
+    require_known_types(spec.layer, net.layer)
     lender = weights_from or previous
     lent = (
         {layer.name: layer.parameters for layer in reversed(lender.layers) if layer.parameters}
@@ -48,7 +49,7 @@ def build_graph(
         lenders={layer.name: layer for layer in lender.layers} if lender else {},
     )
     blobs: dict[str, Value] = {}
-    nodes = tuple(_connect(make_layer(layer, context), blobs) for layer in spec.layer)
+    nodes = tuple(_connect(layer_class(layer)(layer, context), blobs) for layer in spec.layer)
     read = {value for node in nodes for value in node.bottoms}
     outputs = tuple(value for _, value in sorted(blobs.items()) if value not in read)
     graph = Graph(spec, context, tuple(node.layer for node in nodes), nodes, blobs, outputs, frozenset())

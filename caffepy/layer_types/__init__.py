@@ -2,7 +2,7 @@
 
 from caffepy.layer_types.base import Backward, DataLayer, Layer, NetContext
 from caffepy.layer_types.parameters import Parameter, ParameterTable
-from caffepy.layer_types.registry import layer_class, layer_classes, make_layer, register
+from caffepy.layer_types.registry import layer_class, layer_classes, register
 
 __all__ = [
     "Backward",
@@ -13,6 +13,5 @@ __all__ = [
     "ParameterTable",
     "layer_class",
     "layer_classes",
-    "make_layer",
     "register",
 ]

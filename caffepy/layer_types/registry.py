@@ -3,14 +3,14 @@
 import importlib.metadata
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from caffepy.errors import UserError, suggest
-from caffepy.layer_types.base import Layer, NetContext, layer_error
-from caffepy.schema import pb
+from caffepy.errors import UserError
+from caffepy.layer_types.base import Layer
+from caffepy.schema import pb, unknown, where
 
 _LayerClass = TypeVar("_LayerClass", bound=type[Layer])
 
@@ -66,12 +66,11 @@ def owner_of(field: str) -> str | None:
     return next((name for name, each in _classes.items() if field in each.own_fields), None)
 
 
-def make_layer(spec: pb.LayerParameter, context: NetContext) -> Layer:
+def require_known_types(needed: Iterable[pb.LayerParameter], named: Iterable[pb.LayerParameter]) -> None:
+    """If one of the `needed` layers has an unknown type, the message lists those among all the `named`."""
     _import_layers()
-    if spec.type not in _classes:
-        remedy = suggest(spec.type, _classes) or " docs/reference.md lists the types there are."
-        raise layer_error(spec, f"unknown layer type '{spec.type}'.{remedy}")
-    return layer_class(spec)(spec, context)
+    if any(spec.type not in _classes for spec in needed):
+        raise unknown.refusal(unknown.unknown_types((where(spec), spec) for spec in named))
 
 
 @cache
@@ -85,3 +84,6 @@ def _import_layers() -> None:
             importlib.import_module(name)
         except ModuleNotFoundError as error:
             raise UserError(f"CAFFEPY_LAYERS: {error}; add its folder to PYTHONPATH") from None
+
+
+unknown.type_lists.append(layer_classes)

@@ -1,60 +1,84 @@
 """Works out what the author of a faulty prototxt meant."""
 
-import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from caffepy.errors import suggest
 from caffepy.proto import caffe_pb2 as pb
 from caffepy.schema import tokens
 from caffepy.schema.fields import Field, fields_of
+from caffepy.schema.forks import Refused, refused_field, refused_type
 from caffepy.schema.tokens import Token
+from caffepy.schema.typos import suggest_spelling
 
-# Fields of forks that are known and not implemented. Without this list they would be taken for misspellings.
-_FORK_FIELDS = {
-    "NVIDIA's Caffe": r"larc\w*|rampup_\w+|min_lr|(default_)?(for|back)ward_(type|math)|solver_data_type"
-    r"|global_grad_scale\w*|scale_bias",
-    "Intel's Caffe": r"avg_include_pad|compile_net_state|quantization_param",
-    "the MPI forks of Caffe": r"group_id|show_loss|algorithm|(video|seg)_data_param|multi_scale|fix_crop"
-    r"|more_fix_crop|scale_ratios|max_distort|is_flow|dilation_[hw]",
-    "SSD's Caffe": r"(annotated_data|multibox_loss|detection_evaluate)_param"
-    r"|(resize|distort|expand)_param",
-    "face-recognition forks of Caffe": r"(focal_loss|noise_tolerant_fr|inter_class|triplet_loss)_param"
-    r"|contrast_brightness_adjustment|(min|max)_contrast|max_color_shift|smooth_filtering|max_smooth"
-    r"|apply_probability",
-}
 _WANTED = {"string": "text in quotes", "bool": "true or false", "float": "a number"}
+_OWN_LAYER = "docs/extending.md shows how to add a layer."
+
+# The open messages, outermost first, each with its field's name and its line.
+Blocks = Sequence[tuple[Any, str, int]]
 
 
-def unknown_field(token: Token, blocks: Sequence[tuple[Any, str, int]]) -> str:
-    """`blocks` are the open messages, outermost first, each with its field's name and its line."""
-    name = token.text[:100]
+def unknown_type(name: str, known: Iterable[str]) -> str:
+    if refused := refused_type(name):
+        return f"layer type {name[:100]!r} {_is_from(refused)} {_OWN_LAYER}"
+    others = f" docs/reference.md lists the types there are, and {_OWN_LAYER}"
+    return f"unknown layer type {name[:100]!r}.{suggest_spelling(name[:100], known) or others}"
+
+
+def unknown_v1_type(name: str, known: Iterable[str]) -> str:
+    if refused_type(name):
+        return unknown_type(name, known)
+    remedy = suggest_spelling(name[:100], known) or " The types in docs/reference.md need 'layer' blocks."
+    return f"the older 'layers' blocks have no type {name[:100]!r}.{remedy}"
+
+
+def lost_place(token: Token, blocks: Blocks) -> str:
+    """What is wrong, if an unknown field shows that the rest of the file cannot be understood either."""
     message, block_name, block_line = blocks[-1]
     is_net = isinstance(message, pb.NetParameter)
-    problem = f"{block_name or ('a net' if is_net else 'a solver')} has no field {token}."
+    if len(blocks) > 1 and token.text in ("layer", "layers"):
+        return f"{_lacks(token, blocks)} The '{block_name}' that opens on line {block_line} lacks its '}}'."
+    others = fields_of(pb.SolverParameter if is_net else pb.NetParameter)
+    if not block_name and token.text in others:
+        home = "solver" if is_net else "net"
+        return f"{_lacks(token, blocks)} It belongs in a {home}: are the two files swapped?"
+    return ""
 
-    for fork, pattern in _FORK_FIELDS.items():
-        if re.fullmatch(pattern, name):
-            typed = isinstance(message, pb.LayerParameter) and message.type
-            kind = f" (layer type {message.type[:100]!r})" if typed else ""
-            return f"{token}{kind} is from {fork}, and caffepy does not implement it; remove it."
-    if len(blocks) > 1 and name in ("layer", "layers"):
-        return f"{problem} The '{block_name}' that opens on line {block_line} lacks its '}}'."
+
+def unknown_field(token: Token, blocks: Blocks) -> str:
+    name, problem = token.text[:100], _lacks(token, blocks)
+    message, block_name, block_line = blocks[-1]
+    layer_type = message.type if isinstance(message, pb.LayerParameter) else ""
+    if refused := refused_field(block_name, name):
+        kind = f" (layer type {layer_type[:100]!r})" if layer_type else ""
+        return f"{token}{kind} {_is_from(refused)} Remove it, if the net can do without it."
+    if name.endswith("_param") and refused_type(layer_type):
+        return f"{problem} A layer that you add takes its settings from python_param."
+    if lost := lost_place(token, blocks):
+        return lost
     if isinstance(message, pb.LayerParameter) and name in ("blobs_lr", "weight_decay"):
         return (
             f"{problem} Write param {{ {'lr_mult' if name == 'blobs_lr' else 'decay_mult'}: ... }} instead."
         )
     if isinstance(message, pb.V1LayerParameter) and name in fields_of(pb.LayerParameter):
         return f"{problem} It needs the newer 'layer' blocks; run 'caffepy upgrade_net_proto_text' first."
-    if not block_name and name in fields_of(pb.SolverParameter if is_net else pb.NetParameter):
-        return f"{problem} It belongs in a {'solver' if is_net else 'net'}: are the two files swapped?"
     if homes := _homes(name, message):
         return f"{problem} It belongs inside {' or '.join(homes[:3])}."
     if len(blocks) > 1 and name in fields_of(blocks[-2][0]):
         return f"{problem} It belongs outside the '{block_name}' that opens on line {block_line}."
-    nearest = suggest(name, fields_of(message))
-    return f"{problem}{nearest} If it comes from a fork of Caffe, it is not implemented here; remove it."
+    from_a_fork = " If it comes from a fork of Caffe, it is not implemented here; remove it."
+    return problem + (suggest_spelling(name, fields_of(message)) or from_a_fork)
+
+
+def _lacks(token: Token, blocks: Blocks) -> str:
+    message, block_name, _ = blocks[-1]
+    holder = block_name or ("a net" if isinstance(message, pb.NetParameter) else "a solver")
+    return f"{holder} has no field {token}."
+
+
+def _is_from(refused: Refused) -> str:
+    return f"is from {refused.fork}, and caffepy does not implement it. {refused.advice}".rstrip()
 
 
 def _homes(name: str, message: Any) -> list[str]:

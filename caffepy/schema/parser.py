@@ -1,19 +1,25 @@
 """Parses protobuf's text format. Protobuf's own Python parser rejects files that Caffe reads, keeps no line
 numbers, and words its errors for programmers."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 from google.protobuf.message import Message
 
 from caffepy.errors import UserError
+from caffepy.proto import caffe_pb2 as pb
 from caffepy.schema import hints, tokens
 from caffepy.schema.fields import Field, fields_of
 from caffepy.schema.tokens import Token
+from caffepy.schema.unknown import Unknown, placed, refusal, unknown_types
 
 MAX_BLOCKS = 250_000
+_MOST_UNKNOWN = 10_000  # fields, after which the rest of the file is not read
 
 _CLOSERS = {"{": "}", "<": ">"}
+_DEPTHS = {**dict.fromkeys("{<[", 1), **dict.fromkeys("}>]", -1)}
 _BOOLEANS = {**dict.fromkeys(["true", "True", "t"], True), **dict.fromkeys(["false", "False", "f"], False)}
 _RANGES = {
     "int32": range(-(2**31), 2**31),
@@ -38,7 +44,9 @@ def parse(text: str, file_name: str, message: Message) -> None:
         raise UserError(
             f"{file_name or 'text'}: opens more than the limit of {MAX_BLOCKS:,} blocks; use fewer."
         )
-    _Parser(text, file_name).read_block(Block(message, "", 1), closer="")
+    parser = _Parser(text, file_name)
+    parser.read_block(Block(message, "", 1), closer="")
+    parser.refuse_unknown_names()
 
 
 def parse_field(text: str, place: str, message: Message) -> None:
@@ -47,16 +55,26 @@ def parse_field(text: str, place: str, message: Message) -> None:
 
 
 class _Parser:
-    """The schema is not recursive and an unknown field ends the parse, so nesting limits itself."""
+    """The schema is not recursive and an unknown field is passed over in a loop, so nesting limits itself."""
 
     def __init__(self, text: str, file_name: str) -> None:
         self.file_name = file_name
         self.stream = tokens.tokens(text)
         self.token = next(self.stream)
         self.open_blocks: list[Block] = []
+        self._layers: list[Block] = []
+        self._unknown: list[Unknown] = []
+
+    def refuse_unknown_names(self) -> None:
+        """Unknown types by themselves are left to whoever builds the net, as they may yet be registered."""
+        if self._unknown:
+            typed = [(self._place(block.line), block.message) for block in self._layers if block.message.type]
+            raise refusal(unknown_types(typed) + self._unknown)
 
     def read_block(self, block: Block, closer: str) -> None:
         self.open_blocks.append(block)
+        if isinstance(block.message, pb.LayerParameter):
+            self._layers.append(block)
         while self.token.text != closer:
             self._read_field(block)
         for required in fields_of(block.message).values():
@@ -74,8 +92,8 @@ class _Parser:
             self._fail(name.line, f"expected the name of a field, found {name}.{hints.stray(name)}")
         target = fields_of(block.message).get(name.text)
         if target is None:
-            enclosing = [(outer.message, outer.name, outer.line) for outer in self.open_blocks]
-            self._fail(name.line, hints.unknown_field(name, enclosing))
+            self._pass_over_field(name)
+            return
         if target.name in block.lines and not target.repeated:
             first = block.lines[target.name]
             self._fail(name.line, f"'{target.name}' was already given on line {first}; keep one of the two.")
@@ -93,6 +111,25 @@ class _Parser:
                 self._fail(name.line, hints.comma_in_number(target))
             self._read_value(block, target, name.line)
         self._accept(";")
+
+    def _pass_over_field(self, name: Token) -> None:
+        enclosing = [(outer.message, outer.name, outer.line) for outer in self.open_blocks]
+        kind = (self.open_blocks[-1].name, name.text)
+        self._note(name.line, kind, partial(hints.unknown_field, name, enclosing))
+        has_value = (self._accept(":") or self.token.text in _CLOSERS) and self.token.text not in ("}", ">")
+        if hints.lost_place(name, enclosing) or not has_value:
+            self.refuse_unknown_names()
+        self._accept("-")
+        depth = _DEPTHS.get(self._take().text, 0)
+        while self.token.kind != "end" and (depth > 0 or self.token.kind == "string"):
+            depth += _DEPTHS.get(self._take().text, 0)
+        self._accept(",")
+        self._accept(";")
+
+    def _note(self, line: int, kind: Hashable, explain: Callable[[], str]) -> None:
+        self._unknown.append(Unknown(self._place(line), self._open_layer(), kind, explain))
+        if len(self._unknown) == _MOST_UNKNOWN:
+            self.refuse_unknown_names()
 
     def _read_list(self, block: Block, target: Field) -> None:
         line = self._take().line
@@ -137,6 +174,9 @@ class _Parser:
                 self._fail(line, f"'{target.name}' cannot be {sign * whole}; give a value {bounds}.")
         elif sign > 0 and token.text in (names := _BOOLEANS if target.kind == "bool" else target.choices):
             return names[token.text]
+        elif target.name == "type" and token.kind == "name" and self.open_blocks[-1].name == "layers":
+            self._note(line, token.text, partial(hints.unknown_v1_type, token.text, target.choices))
+            return pb.V1LayerParameter.NONE
         self._fail(line, hints.bad_value(target, token._replace(text="-" * (sign < 0) + token.text)))
 
     def _string(self, target: Field, line: int) -> str:
@@ -174,15 +214,19 @@ class _Parser:
         return f"{self.file_name}:{line}" if self.file_name else f"line {line}"
 
     def _fail(self, line: int, problem: str) -> NoReturn:
+        self.refuse_unknown_names()  # They come earlier in the file, and may be the cause.
+        raise UserError(placed(self._place(line), self._open_layer(), problem))
+
+    def _open_layer(self) -> Any:
         layers = [block.message for block in self.open_blocks if block.name in ("layer", "layers")]
-        layer = f"layer {layers[-1].name[:100]!r}: " if layers and layers[-1].name else ""
-        raise UserError(f"{self._place(line)}: {layer}{problem}")
+        return layers[-1] if layers else None
 
 
 class _FieldParser(_Parser):
     def read_field(self, block: Block) -> None:
         self.open_blocks.append(block)
         self._read_field(block)
+        self.refuse_unknown_names()
         if self.token.kind != "end":
             self._fail(1, f"{self.token} follows the value; give one value, or a list in brackets.")
 

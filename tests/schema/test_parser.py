@@ -204,7 +204,7 @@ def test_mutated_text_gives_a_net_or_a_placed_error(tmp_path):
         try:
             text = to_text(read_net(path))
         except UserError as error:
-            assert re.fullmatch(rf"{path}:\d+: .{{10,400}}", str(error))
+            assert all(re.fullmatch(rf"{path}:\d+: .{{10,400}}", line) for line in str(error).split("\n"))
             outcomes.add("refused")
         else:
             assert to_text(parse_net(text)) == text
