@@ -20,6 +20,7 @@ struct Affine {
   In<real> a, b, slope;
   real leak;
   i64 activated;
+  FN bool activates_x_alone() const { return activated && !(residual || output || signs); }
   template <class I> FN Channel<I> channel(I c) const {
     return {c, value_or(a, c, 1), value_or(b, c, -0.0), value_or(slope, c, leak)};  // adding -0 changes nothing
   }
@@ -42,7 +43,7 @@ struct AffineForward {
   In<T> addend;
   Out<T> y;
   Out<u8> y_signs;
-  FN bool is_usual() const { return !(residual_a || residual_b || addend || y_signs); }
+  FN bool is_usual() const { return affine.activates_x_alone() && !(addend || y_signs); }
   template <class I> struct Column : Channel<I> { Value<I> residual_a, residual_b; };
   template <class I> FN Column<I> column(I c) const {
     return {affine.channel(c), value_or(residual_a, c, 1), value_or(residual_b, c, -0.0)};
@@ -119,7 +120,7 @@ struct AffineSums {
 // The parameters' gradients, the correction and, if asked for, dz.
 struct affine_backward_sums : Sums<3> {
   AffineSums own;
-  FN bool is_usual() const { return own.scale.correction && own.scale.mean && !own.affine.signs; }
+  FN bool is_usual() const { return own.affine.activates_x_alone() && own.scale.correction && !own.dz; }
   template <class I> FN auto load_column(I c) const { return own.column(c); }
   template <class I, class V> FN void at(i64 r, const AffineSums::Column<I>& column, V* sums) const {
     I i = r * cols + column.c;
@@ -161,11 +162,7 @@ struct AffineBackward {
 
 struct affine_backward : Grid {
   AffineBackward backward;
-  FN bool is_usual() const {
-    const Affine& affine = backward.affine;
-    bool is_normalised = backward.input.correction && backward.input.factor;
-    return is_normalised && !(affine.residual || affine.output || affine.signs || backward.addend);
-  }
+  FN bool is_usual() const { return backward.affine.activates_x_alone() && backward.input.correction && !backward.addend; }
   template <class I> FN auto load_column(I c) const { return backward.column(c, cols); }
   template <class I> FN void at(i64 r, const AffineBackward::Column<I>& column) const {
     I i = r * cols + column.c;

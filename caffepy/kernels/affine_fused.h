@@ -9,7 +9,7 @@
 struct affine_forward_and_moments : Sums<2> {
   AffineForward forward;
   Moments next_;
-  FN bool is_usual() const { return forward.is_usual(); }
+  FN bool is_usual() const { return !(forward.affine.activated || forward.addend || forward.y_signs); }
   template <class I> struct Column : AffineForward::Column<I> { Value<I> origin; };
   template <class I> FN Column<I> load_column(I c) const {
     auto own = forward.column(c);
@@ -46,6 +46,7 @@ struct affine_backward_two_sums : Sums<4> {
   AffineSums own;
   In<T> next_x;
   ScaleGradients next_;
+  FN bool is_usual() const { return own.affine.activates_x_alone() && own.dz && !next_x; }
   template <class I> struct Column : AffineSums::Column<I> { Value<I> next_mean; };
   template <class I> FN Column<I> load_column(I c) const { return {own.column(c), value_or(next_.mean, c, 0)}; }
   template <class I, class V> FN void at(i64 r, const Column<I>& column, V* sums) const {

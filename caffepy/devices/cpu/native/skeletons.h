@@ -33,6 +33,25 @@ template <class Kernel, class F> FN void share(const Kernel& shared, i64 parts, 
   });
 }
 
+// A few rows, which are taken together so that they share each load_column.
+struct Bundle { i64 first, end, step; };
+
+// The hardware prefetches plain streams. So a bundle's rows lie far apart, unless each is a single vector.
+struct Bundles {
+  tasks::Span rows;
+  bool adjacent;
+  i64 size, count;
+
+  FN Bundles(tasks::Span rows, i64 cols) : rows(rows), adjacent(cols <= kLanes), size(adjacent ? 16 : 4) {
+    // Odd, since streams a large power of two apart evict each other from the cache. The last bundle may be empty.
+    count = (rows.end - rows.begin + size - 1) / size | 1;
+  }
+  FN Bundle operator[](i64 index) const {
+    if (!adjacent) return {rows.begin + index, rows.end, count};
+    return {rows.begin + index * size, imin(rows.end, rows.begin + (index + 1) * size), 1};
+  }
+};
+
 template <class Kernel> void run(const Kernel& shared, const Map&) {
   const i64 parts = tasks::count_for(shared.count);
   share(shared, parts, [=](const Kernel& kernel, i64 task) {
@@ -45,17 +64,26 @@ template <class Kernel> void run(const Kernel& shared, const Grid&) {
   const tasks::Tiles tiles(shared.rows, shared.cols, tasks::count_for(shared.rows * shared.cols), 1);
   share(shared, tiles.count(), [&](const Kernel& kernel, i64 tile) CP_INLINE {
     const tasks::Span rows = tiles.rows_of(tile), cols = tiles.cols_of(tile);
-    for (i64 r = rows.begin; r < rows.end; ++r)
-      sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(r, kernel.load_column(c))) {
-        kernel.at(r, kernel.load_column(c));
-      });
+    if constexpr (std::is_same_v<decltype(kernel.load_column(i64())), i64>) {  // it has no load_column of its own
+      for (i64 r = rows.begin; r < rows.end; ++r)
+        sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(r, c)) { kernel.at(r, c); });
+    } else {
+      const Bundles bundles(rows, kernel.cols);
+      for (i64 index = 0; index < bundles.count; ++index) {
+        const Bundle bundle = bundles[index];
+        sweep(cols.begin, cols.end, [&](auto c) CP_INLINE -> decltype(kernel.at(index, kernel.load_column(c))) {
+          const auto column = kernel.load_column(c);
+          for (i64 r = bundle.first; r < bundle.end; r += bundle.step) kernel.at(r, column);
+        });
+      }
+    }
   });
 }
 
-// A task adds a few rows in registers, a few hundred in `real`, and those sums in double.
+// A task adds a bundle in registers, a few hundred rows in `real`, and those sums in double.
 // Each band of rows has a slice of the workspace, which CpuTarget.workspace sizes.
 template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
-  constexpr i64 kInRegisters = 2, kInReal = 256, kFewestRows = 16;
+  constexpr i64 kInReal = 256, kFewestRows = 16;
   const i64 slice = (K * shared.cols * 16 + 63) / 64 * 64;
   const i64 parts = imin(cp_thread_count(), tasks::count_for(shared.rows * shared.cols));
   const tasks::Tiles tiles(shared.rows, shared.cols, parts, kFewestRows);
@@ -72,15 +100,15 @@ template <class Kernel, int K> void run(const Kernel& shared, const Sums<K>&) {
       totals[i] = 0;
       recent.set(i, 0);
     });
-    // Rows taken together lie far apart, so that each is a plain stream for the hardware's prefetcher.
-    const i64 gap = (rows.end - rows.begin + kInRegisters - 1) / kInRegisters;
-    for (i64 block = rows.begin; block < rows.begin + gap; block += kInReal / kInRegisters) {
-      for (i64 top = block; top < imin(block + kInReal / kInRegisters, rows.begin + gap); ++top) {
-        sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(top, kernel.load_column(c), (Value<decltype(c)>*)nullptr)) {
+    const Bundles bundles(rows, width);
+    for (i64 index = 0; index < bundles.count;) {
+      for (const i64 stop = imin(bundles.count, index + kInReal / bundles.size); index < stop; ++index) {
+        const Bundle bundle = bundles[index];
+        sweep(cols.begin, cols.end, [&](auto c) CP_INLINE -> decltype(kernel.at(index, kernel.load_column(c), (Value<decltype(c)>*)nullptr)) {
           Value<decltype(c)> sums[K];
           for (int k = 0; k < K; ++k) sums[k] = real(0);
           const auto column = kernel.load_column(c);
-          for (i64 r = top; r < rows.end; r += gap) kernel.at(r, column, sums);
+          for (i64 r = bundle.first; r < bundle.end; r += bundle.step) kernel.at(r, column, sums);
           for (int k = 0; k < K; ++k) recent.add(k * width + c, sums[k]);
         });
       }
