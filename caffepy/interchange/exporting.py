@@ -24,10 +24,7 @@ from caffepy.schema import pb, read_net, to_text, without_origins
 from caffepy.weights import write_caffemodel
 
 _STEPS = "resize, crop the centre to the input's size, order the channels, then (x - mean) / std * scale"
-_WITHOUT_BATCH_AXIS = (
-    "DetectionOutput",
-    "PriorBox",
-)  # Their nets are tried as one batch.
+_WITHOUT_BATCH_AXIS = ("DetectionOutput", "PriorBox", "ROIPooling")  # Their nets are tried as one batch.
 
 
 class Export:

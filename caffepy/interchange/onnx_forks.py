@@ -1,4 +1,4 @@
-"""The ONNX translations of the layers of detectors and segmenters."""
+"""The ONNX translations of forks' layers that stock Caffe cannot compute."""
 
 from math import inf, prod
 
@@ -8,6 +8,7 @@ from onnx import TensorProto
 from caffepy.interchange.onnx_builder import Builder, rule
 from caffepy.layer_types.forks.boxes import BoxFinder
 from caffepy.layer_types.forks.prior_box import priors
+from caffepy.layer_types.forks.sums import runs_of
 from caffepy.schema import pb
 
 
@@ -47,6 +48,29 @@ def add_pooling_mask(g: Builder) -> None:
     g.node("Cast", g.node("Mod", places, g.integers(prod(g.in_shape[2:]))), to=TensorProto.FLOAT)
     g.nodes[-1].output[0] = g.layer.top[1]
     g.node("Identity", pooled)
+
+
+@rule("BatchReduction")
+def _batch_reduction(g: Builder) -> None:
+    param = g.layer.batch_reduction_param
+    axis, keeps_axis = g.axis(param.reduction_param.axis), len(g.out_shape) == len(g.in_shape)
+    axes, entries = g.integers([axis]), []
+    for run in runs_of(param, g.in_shape[axis]):
+        x = g.node("Slice", g.x, g.integers([run.start]), g.integers([run.stop]), axes) if keeps_axis else g.x
+        if param.reduction_param.operation == pb.ReductionParameter.MEAN:
+            entries.append(g.node("ReduceMean", x, axes=[axis], keepdims=int(keeps_axis)))
+        else:
+            entries.append(g.node("ReduceSum", x, axes, keepdims=int(keeps_axis)))
+    if keeps_axis:
+        g.node("Concat", *entries, axis=axis)
+
+
+@rule("ROIPooling")
+def _roi_pooling(g: Builder) -> None:
+    boxes, scale = g.reshape(g.layer.bottom[1], (0, 5)), g.layer.roi_pooling_param.spatial_scale
+    g.node("MaxRoiPool", g.x, boxes, pooled_shape=g.out_shape[2:], spatial_scale=scale)
+    for blob, shape in g.shapes.items():  # Some now have a row for each box, and so no common batch axis.
+        g.open_shapes.setdefault(blob, [None, *shape[1:]] if shape else [])
 
 
 @rule("PriorBox")

@@ -19,7 +19,7 @@ _UNCHANGED = {
     *("Threshold", "Tile"),
 }
 _FOR_ONNX_ONLY = {"Attention", "ClassToken", "GELU", "LayerNorm", "MatMul", "Permute"}
-_FOR_ONNX_ONLY |= {"DetectionOutput", "Interp", "PriorBox", "Upsample"}
+_FOR_ONNX_ONLY |= {"BatchReduction", "DetectionOutput", "Interp", "PriorBox", "ROIPooling", "Upsample"}
 _KEPT_FOR_ONNX = {*_FOR_ONNX_ONLY, "Clip", "HardSigmoid", "HardSwish", "ReLU6"}
 _IDENTITIES = {"Augment", "Dropout", "DropPath", "Gather", "Scatter", "Split"}
 _IN_PLACE = {"ReLU", "PReLU", "ELU", "Sigmoid", "TanH"}
@@ -252,6 +252,11 @@ def _held_between(r: _Rewrite, x: str, low: float, high: float) -> str:
 
 def _at_least(r: _Rewrite, x: str, bound: float) -> str:
     return r.add("Eltwise", [x, r.power(x, scale=0, shift=bound)], eltwise_param={"operation": "MAX"})
+
+
+@_rule("WeightenEltwise")
+def _weighted_sum(r: _Rewrite) -> None:
+    r.add("Eltwise", r.bottoms, eltwise_param={"coeff": r.blobs[0].ravel()})
 
 
 @_rule("Axpy")

@@ -1,15 +1,17 @@
 """Each rewrite gives caffepy's values, in onnxruntime and in BVLC Caffe."""
 
+from dataclasses import replace
 from itertools import product
 
 import pytest
 
 from caffepy.schema import read_net
 from tests.interchange.runtimes import assert_matches, in_caffe, in_onnxruntime, randomise
-from tests.layers.cases import detection, tokens
+from tests.layers.cases import detection, mpi_fork, tokens
 from tests.support.cli import refused, run
-from tests.support.layers import Case, layer
+from tests.support.layers import Case, Harness, cpu, layer
 from tests.support.paths import needs_caffe
+from tests.support.references import named
 
 IMAGE = {"x": (2, 6, 8, 7)}
 TWO = IMAGE | {"z": IMAGE["x"]}
@@ -113,6 +115,7 @@ CASES = [
     ),
     Case("drop path", layer("TanH", tops="z") + layer("DropPath", "", "z"), IMAGE),
     Case("maximum", layer("Eltwise", "eltwise_param { operation: MAX }", "x z"), TWO),
+    Case("weighted sum", layer("WeightenEltwise", "", "x z"), TWO),
     Case("gate", layer("Scale", "scale_param { axis: 0 }", "x z"), IMAGE | {"z": (2, 6)}),
     Case("axpy", layer("Axpy", "", "a x z"), TWO | {"a": (2, 6, 1, 1)}),
     Case("channel scale", layer("ChannelScale", "", "x z"), IMAGE | {"z": (2, 1, 8, 7)}),
@@ -130,6 +133,10 @@ FOR_ONNX_ONLY = [
         case
         for case in detection.CASES
         if case.name.startswith(("Interp", "Upsample")) and len(case.inputs) == 1
+    ),
+    *(case for case in mpi_fork.CASES if case.name.endswith(("mean of axis 2", "levels"))),
+    Case(
+        "sum of rows", layer("BatchReduction", "batch_reduction_param { reduction_param { axis: 2 } }"), IMAGE
     ),
     Case("swap", layer("Permute", "permute_param { order: [0, 2] }"), IMAGE),
     Case("matmul", layer("MatMul", "", "x z"), IMAGE | {"z": (2, 1, 7, 3)}),
@@ -150,6 +157,16 @@ def test_in_onnxruntime(case, tmp_path):
     pytest.importorskip("onnx")
     output, inputs, expected = export(case, tmp_path, ".onnx")
     assert_matches(in_onnxruntime(output, inputs), expected)
+
+
+def test_roi_pooling_in_onnxruntime_takes_any_number_of_boxes(tmp_path):
+    pytest.importorskip("onnx")
+    case, net, output = named(mpi_fork.CASES, "two images"), tmp_path / "net.prototxt", tmp_path / "net.onnx"
+    net.write_text(replace(case, inputs={"x": (1, 19, 7, 9), "boxes": (1, 5)}).prototxt)
+    run("export", "--cpu", "--model", net, "--blob", "y", "--output", output)
+    harness = Harness(case, cpu())
+    inputs = {name: harness.values()[f"input {name}"].astype("float32") for name in case.inputs}
+    assert_matches(in_onnxruntime(output, inputs), harness.run()["top y"])
 
 
 def test_what_bvlc_caffe_cannot_compute_is_refused(tmp_path):

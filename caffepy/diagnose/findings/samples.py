@@ -72,7 +72,10 @@ def labels_among_the_features(subject: Subject) -> Iterator[Finding]:
         origins = {value for value in made if prod(value.shape[1:]) == 1}  # Images may be their own targets.
         tainted, learned_from = set(origins), set[Value]()
         for node in graph.nodes:
-            if not tainted.isdisjoint(node.bottoms) and tainted.intersection(
+            if node.layer.gathers is not None:  # Each top holds the bottom in its place, and no other.
+                for values in (tainted, learned_from):
+                    values.update([y for x, y in zip(node.bottoms, node.tops, strict=True) if x in values])
+            elif not tainted.isdisjoint(node.bottoms) and tainted.intersection(
                 _taken_as_numbers(subject, node)
             ):
                 tainted.update(node.tops)

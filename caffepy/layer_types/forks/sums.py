@@ -1,11 +1,12 @@
 """The MPI forks' sums: of bottoms with learned weights, and along one axis."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from caffepy.layer_types.base import MANY, Layer
 from caffepy.layer_types.broadcasting import Alignment
 from caffepy.layer_types.registry import register
 from caffepy.program import Shape, Tensor, Trace
+from caffepy.schema import pb
 
 
 @register("WeightenEltwise")
@@ -50,22 +51,31 @@ class BatchReduction(Layer):
             "the operation is SUM or MEAN; for ASUM or SUMSQ, put an AbsVal or Power layer before a SUM",
         )
         self.along = axis = self.axis(reduction.axis, shape)
-        keeps_axis = levels not in ([], [1])
-        self.lengths = [level**2 for level in levels] if keeps_axis else [shape[axis]]
+        self.runs = runs_of(param, shape[axis])
         self.require(
-            min(levels, default=1) > 0 and sum(self.lengths) == shape[axis],
+            min(levels, default=1) > 0 and self.runs[-1].stop == shape[axis],
             f"the levels must be above 0 and their squares add up to {shape[axis]}, the length of "
             f"axis {axis}, but they are {levels}",
         )
-        kept = [len(levels)] if keeps_axis else []
+        kept = [len(levels)] if _keeps_axis(param) else []
         self.top_shape = (*shape[:axis], *kept, *shape[axis + 1 :])
         return [self.top_shape]
 
     def forward(self, t: Trace, bottoms: list[Tensor]) -> list[Tensor]:
         reduction, x, axis = self.spec.batch_reduction_param.reduction_param, bottoms[0], self.along
-        y = t.empty((*x.shape[:axis], len(self.lengths), *x.shape[axis + 1 :]), row_major=True)
-        for index, (length, stop) in enumerate(zip(self.lengths, accumulate(self.lengths), strict=True)):
-            run, entry = t.rows(x.narrow(axis, stop - length, length), axis), y.select(axis, index)
-            factor = 1 / max(length, 1) if reduction.operation == reduction.MEAN else 1
-            t.copy(t.sum_rows(run, scale=factor).view(*entry.shape), entry)
+        y = t.empty((*x.shape[:axis], len(self.runs), *x.shape[axis + 1 :]), row_major=True)
+        for index, run in enumerate(self.runs):
+            terms, entry = t.rows(x.narrow(axis, run.start, len(run)), axis), y.select(axis, index)
+            factor = 1 / max(len(run), 1) if reduction.operation == reduction.MEAN else 1
+            t.copy(t.sum_rows(terms, scale=factor).view(*entry.shape), entry)
         return [y.view(*self.top_shape)]
+
+
+def runs_of(param: pb.BatchReductionParameter, length: int) -> list[range]:
+    """The parts of an axis of this length that become one entry each."""
+    sizes = [level**2 for level in param.level] if _keeps_axis(param) else [length]
+    return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _keeps_axis(param: pb.BatchReductionParameter) -> bool:
+    return list(param.level) not in ([], [1])

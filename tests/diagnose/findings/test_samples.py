@@ -47,3 +47,18 @@ def test_test_samples_beside_those_of_training(tmp_path):
 def test_labels_among_the_features():
     net = dummy(labels="dim: 8 dim: 1") + layer("Concat", "", "x label", "both")
     assert_finds("labels_among_the_features loss", net + product(bottom="both") + loss())
+
+
+def test_a_gather_keeps_labels_and_features_apart():
+    def gathered(features):
+        return (
+            layer("Gather", "", f"{features} label", "all labels")
+            + product(bottom="all")
+            + loss(bottoms="fc labels")
+        )
+
+    source = dummy(labels="dim: 8 dim: 1")
+    assert found(source + gathered("x")) == []
+    assert_finds(
+        "labels_among_the_features loss", source + layer("Concat", "", "x label", "both") + gathered("both")
+    )
