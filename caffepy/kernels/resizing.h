@@ -27,12 +27,14 @@ struct unpool_forward : Grid {
   i64 site, run, pixels, top_pixels;
   template <class I> FN void at(i64 r, I c) const {
     i64 image = r * run / pixels;
+    i32 stray = -1;
     for (i64 pixel = r * run; pixel < (r + 1) * run; ++pixel)
       for (i64 channel = first(c); channel <= last(c); ++channel) {
-        i64 place = mask[pixel * cols + channel];
-        if (place < -1 || place >= top_pixels) fail(errors, site, place, image);
+        i32 place = mask[pixel * cols + channel];
+        if (place < -1 || place >= top_pixels) stray = place;
         else if (place >= 0) y.set((image * top_pixels + place) * cols + channel, x[pixel * cols + channel]);
       }
+    if (stray != -1) fail(errors, site, stray, image);
   }
 };
 

@@ -8,6 +8,7 @@ from tests.support.layers import layer
 from tests.support.training import saved_weights, write_images, write_job
 
 XAVIER = 'weight_filler { type: "xavier" }'
+WEIGHTED = "weight_by_label_freqs: true class_weighting: [1, 2, 0.5, 1, 3]"
 
 
 def dense(bottom, top, width):
@@ -30,6 +31,10 @@ def body(batch):
             "Convolution", f"convolution_param {{ num_output: 3 kernel_size: 3 {XAVIER} }}", "data", "conv"
         )
         + layer("Sigmoid", "", "conv", "conv")
+        + layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", "conv", "peaks mask", "peaks")
+        + layer("Upsample", "", "peaks mask", "spread")
+        + layer("Interp", "interp_param { height: 6 width: 6 }", "spread", "resized")
+        + layer("Eltwise", "", "conv resized", "conv")
         + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 stride: 2 }", "conv", "pool")
         + layer("Dropout", "", "pool", "pool")
         + reshape("pool", "tokens", batch, 3, 9)
@@ -46,6 +51,7 @@ def body(batch):
         + layer("EuclideanLoss", "", "scores noise", "distance")
         + layer("ContrastiveLoss", "", "scores code label", "contrast")
         + layer("HingeLoss", "", "scores label", "hinge")
+        + layer("SoftmaxWithLoss", f"loss_param {{ ignore_label: 3 {WEIGHTED} }}", "scores label", "weighted")
         + layer("Softmax", "", "scores", "p")
         + layer("MultinomialLogisticLoss", "", "p label", "likelihood")
         + dummy("gains", "value: 0.2", 5, 5)

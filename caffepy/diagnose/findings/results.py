@@ -66,9 +66,14 @@ def all_labels_ignored(subject: Subject) -> Iterator[Finding]:
 
 def test_depends_on_the_batch(subject: Subject) -> Iterator[Finding]:
     for layer in (layer for test in subject.tests for layer in test.graph.layers):
-        if layer.uses_batch_statistics:
-            problem = "it normalises a test batch by that batch's own statistics, and changes the stored ones"
-            yield about_layer(layer, f"{problem}; remove use_global_stats: false, and any `phase`")
+        problem = "it normalises a test batch by that batch's own statistics"
+        if layer.uses_batch_statistics and any(each.is_statistic for each in layer.parameters):
+            remedy = "remove use_global_stats: false, and any `phase`"
+            yield about_layer(layer, f"{problem}, and changes the stored ones; {remedy}")
+        elif layer.uses_batch_statistics:
+            yield about_layer(
+                layer, f"{problem}, so scores depend on the batch size; keep that as in training"
+            )
 
 
 def test_acts_as_in_training(subject: Subject) -> Iterator[Finding]:

@@ -71,10 +71,10 @@ class Unpooling(Layer):
 
     def _top_size(self, height: int, width: int) -> Shape:
         param = self.spec.upsample_param
+        scale_h = scale_w = param.scale if param.HasField("scale") else 2
         if param.HasField("upsample_h") or param.HasField("upsample_w"):
             self.require(param.upsample_h and param.upsample_w, "set both upsample_h and upsample_w above 0")
             return param.upsample_h, param.upsample_w
-        scale_h = scale_w = param.scale if param.HasField("scale") else 2
         if param.HasField("scale_h") or param.HasField("scale_w"):
             self.require(
                 not param.HasField("scale"), "give scale_h and scale_w, or scale, but not both forms"

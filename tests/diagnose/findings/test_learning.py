@@ -22,6 +22,7 @@ from tests.support.layers import layer
 FROZEN = "param { lr_mult: 0 } param { lr_mult: 0 }"
 COSINES = layer("Normalize", "", "x", "x") + product(fields=f"{XAVIER} normalize: true bias_term: false")
 SIGMOID_LOSS = "SigmoidCrossEntropyLoss"
+SEGNET = "bn_param { scale_filler { value: 1 } }"
 
 
 def head(margin):
@@ -193,6 +194,12 @@ def accuracy(fields="", tops="accuracy"):
             "test_set_not_covered data: a test takes 4 samples",
         ),
         ("transform_param { mirror: true }", CLASSIFIER, "", "test_mirrored_at_random data"),
+        (
+            "",
+            on("BN", "x", SEGNET) + CLASSIFIER,
+            "",
+            "test_depends_on_the_batch BN: ...keep that as in training",
+        ),
         ("", on("Dropout", "x", "phase: TRAIN") + CLASSIFIER, "", "test_acts_as_in_training Dropout"),
         (
             "",
@@ -208,7 +215,7 @@ def accuracy(fields="", tops="accuracy"):
         ),
         ("", product(outputs=9) + loss() + accuracy(tops="all each"), "", "fewer_samples_than_classes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_tests_that_mislead(more, body, fields, expected, tmp_path):
     trained, tested = (
