@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import caffepy.net  # noqa: F401 (registers Teacher)
     from caffepy.devices import DeviceRequest, planning_target
     from caffepy.files import write_text
     from caffepy.graph import build_graph
