@@ -29,14 +29,18 @@ def write_noise_job(name: str, folder: Path) -> None:
 
 
 class TrainCommand:
-    """Trains one of the benchmark nets with the caffepy of `checkout`, in its .venv if it has one."""
+    """Trains one of the benchmark nets with the caffepy of `checkout`, in its .venv if it has one.
 
-    def __init__(self, name: str, threads: int, checkout: Path = ROOT) -> None:
+    `net` is the text of another net, which is timed `display` steps at a time."""
+
+    def __init__(
+        self, name: str, threads: int, checkout: Path = ROOT, net: str = "", display: int = 0
+    ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         folder = Path(self._folder.name)
         self._log = folder / "log"
-        write_noise_job(name, folder)
-        display = STEPS_TIMED_TOGETHER.get(name, 1)
+        (folder / "net.prototxt").write_text(net or (NETS / f"{name}.prototxt").read_text())
+        display = display or STEPS_TIMED_TOGETHER.get(name, 1)
         endless = f'max_iter: {2**30} display: {display} metrics_file: "/dev/stdout"'
         (folder / "solver.prototxt").write_text(f"{SOLVER}{endless} snapshot_after_train: false")
         own_python = checkout / ".venv" / "bin" / "python"
