@@ -1,12 +1,16 @@
 // The device's part of transform_param.
 #pragma once
 
+FN real reversed(real x) { return x; }
+template <int W> FN Vec<W> reversed(Vec<W> x) { return by_lane(Lanes<W>{0}, [&](i64 lane) { return x[W - 1 - lane]; }); }
+
 // y = (x - mean) * scale, mirrored and with its channels reordered. A row is one line of one image.
 struct transform_images : Grid {
   In<u8> bytes;        // x is either bytes
   In<real> values;     // or values
   In<i32> placement;   // of each image: the top and the left of its crop, and whether it is mirrored
   In<i32> sources;     // the column of x that each column of y shows: plain, then mirrored
+  In<real> colours;    // the channel of each column
   In<real> means, scales;  // for each column of y
   In<real> mean_image;     // laid out as x was before the crop
   Out<T> y;
@@ -14,16 +18,29 @@ struct transform_images : Grid {
 
   template <class I> FN void at(i64 r, I c) const {
     i64 image = u32(r) / u32(height), mirrored = placement[3 * image + 2];
-    auto from = [&](auto line) -> Value<I> {
-      if (!mirrored && !reordered) return line[c];
-      return by_lane(c, [&](i64 column) { return real(line[sources[mirrored * cols + column]]); });
-    };
-    Value<I> x = bytes ? from(bytes + r * cols) : from(values + r * cols);
+    i64 down = r - image * height;
+    bool is_inner = 0 < down && down < height - 1;
+    Value<I> x = bytes ? shown(bytes + r * cols, c, mirrored, is_inner) : shown(values + r * cols, c, mirrored, is_inner);
     if (mean_image) {
-      i64 line = placement[3 * image] + r - image * height;
-      x = x - from(mean_image + (line * mean_cols + placement[3 * image + 1] * channels));
+      i64 start = (placement[3 * image] + down) * mean_cols + placement[3 * image + 1] * channels;
+      x = x - shown(mean_image + start, c, mirrored, is_inner);
     }
     y.set(r * cols + c, (x - means[c]) * scales[c]);
+  }
+
+  // What columns c of y show of a line. Grey and colour images need no gather: a line read backwards is mirrored,
+  // with red and blue swapped, and those lie two columns apart. An inner line may be read past its ends.
+  template <class Line, class I> FN Value<I> shown(Line line, I c, i64 mirrored, bool is_inner) const {
+    if (!mirrored && !reordered) return line[c];
+    if (channels != 1 && !(channels == 3 && is_inner))
+      return by_lane(c, [&](i64 column) { return real(line[sources[mirrored * cols + column]]); });
+    I from = c + (mirrored ? cols - 1 - first(c) - last(c) : 0);
+    Value<I> x = line[from];
+    if (channels == 3 && mirrored != reordered) {
+      Value<I> after = (line + 2)[from], before = (line + -2)[from];
+      x = select(colours[from] == real(0), after, select(colours[from] == real(2), before, x));
+    }
+    return mirrored ? reversed(x) : x;
   }
 };
 

@@ -55,6 +55,17 @@ def test_every_transformation(source, rgb, mean):
         np.testing.assert_allclose(actual, crop[..., ::-1] if mirrored else crop, rtol=1e-6, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(1, 23, 3), (4, 23, 3), (4, 1, 3), (4, 23, 1), (4, 23, 2), (4, 23, 4)])
+def test_mirroring_with_any_channels(shape):
+    images = random_images(12, shape)
+    net = DataNet(data_layer("mirror: true", source=write_dataset("other", images, LABELS), batch=12))
+    data = net.take(1)["data"].transpose(0, 2, 3, 1)
+    is_mirrored = net.runtime.memory.read(net.layer.batch["placement"])[:, 2] == 1
+    assert 0 < is_mirrored.sum() < 12
+    images[is_mirrored] = images[is_mirrored, :, ::-1]
+    np.testing.assert_array_equal(data, images)
+
+
 def test_the_cuda_kernel_agrees_when_emulated():
     write_blob("mean", BLOBS.mean(axis=0, keepdims=True))
     layer = data_layer("mean_file: 'mean' rgb: true std_value: [2, 4, 5] crop_size: 8 mirror: true", batch=12)

@@ -99,6 +99,7 @@ class Transform:
             **_pixels(images),
             placement=rows["placement"],
             sources=t.constant(np.stack([columns, columns[::-1]])),
+            colours=t.constant(np.tile(np.arange(channels), width).astype(t.real)),
             means=t.constant(np.tile(self._means, width).astype(t.real)),
             scales=t.constant(np.tile(self._scales, width).astype(t.real)),
             mean_image=None if mean is None else t.constant(mean.astype(t.real, order="C")),
