@@ -7,6 +7,7 @@ from caffepy.program import Shape, Tensor, Trace
 
 # Rows that one thread adds up: few enough to fill a GPU, and to stay in a CPU's cache.
 _RUN_ROWS = 32
+_LANES = 16  # the most that a CPU's vector holds
 
 
 def add_to_each_row(t: Trace, x: Tensor, bias: Tensor) -> Tensor:
@@ -16,6 +17,12 @@ def add_to_each_row(t: Trace, x: Tensor, bias: Tensor) -> Tensor:
 def sum_row_groups(t: Trace, x: Tensor, z: Tensor | None, groups: int, scale: float = 1) -> Tensor:
     """The column totals of x, or of x * z, within each of several equal groups of rows, as `real`."""
     group_rows = x.shape[0] // max(groups, 1)
+    # Few columns, such as an image's three, would leave most lanes idle, so several rows go side by side.
+    beside = gcd(group_rows, _LANES) if x.shape[1] < _LANES and group_rows > _RUN_ROWS else 1
+    if beside > 1:
+        wide = (x.shape[0] // beside, beside * x.shape[1])
+        totals = sum_row_groups(t, x.view(*wide), z and z.view(*wide), groups, scale)
+        return sum_row_groups(t, totals.view(groups * beside, x.shape[1]), None, groups)
     runs = max(1, -(-group_rows // _RUN_ROWS))
     y = t.empty((groups * runs, x.shape[1]), t.real)
     sizes = {"group_rows": group_rows, "runs": runs, "run_rows": _RUN_ROWS}

@@ -63,6 +63,7 @@ CASES = [
     pooling("max global", "pool: MAX global_pooling: true", shape=(1, 5, 17, 16)),
     pooling("average", "pool: AVE kernel_size: 3 stride: 2 pad: 1"),
     pooling("average global", "pool: AVE global_pooling: true"),
+    pooling("average global narrow", "pool: AVE global_pooling: true", shape=(2, 3, 8, 5), in_caffe=False),
     pooling("floor", "pool: AVE kernel_size: 3 stride: 2 round_mode: FLOOR", in_caffe=False),
     Case("batch norm", layer("BatchNorm"), IMAGE),
     Case("batch norm stored", layer("BatchNorm"), IMAGE, pb.TEST),
