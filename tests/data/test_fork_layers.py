@@ -109,6 +109,10 @@ def test_a_batch_draws_its_groups_from_one_of_the_lists():
     assert (np.sort(labels[is_from_b[:, 0], :6:3].reshape(-1, 4)) == [10, 11, 12, 13]).all()
 
 
+def test_an_epoch_counts_every_list_once():
+    assert DataNet(triplet_data(source="'a,b'", source_negative="'b'")).layer.length == 22 + 12
+
+
 def test_without_is_triplet_the_list_is_read_in_order():
     assert image_numbers(DataNet(triplet_data(is_triplet="false")).take(3)).tolist() == [*range(22), 0, 1]
 

@@ -36,9 +36,11 @@ class Pool(NamedTuple):
 class Triplets:
     """A batch's groups all come from one pool. The pools take turns, in an order that is drawn anew."""
 
-    def __init__(self, pools: Sequence[Pool], negatives: range, layout: Layout, seed: int) -> None:
+    def __init__(
+        self, length: int, pools: Sequence[Pool], negatives: range, layout: Layout, seed: int
+    ) -> None:
         """Overwrites the pools' labels, as `Balanced` does."""
-        self.length = sum(len(pool.indices) for pool in pools)
+        self.length = length
         self._grouped_rows = layout.groups * layout.group_size
         seeds = hashed(seed, "pools", np.arange(len(pools))).tolist()
         self._pools = [

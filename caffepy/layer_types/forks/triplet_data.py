@@ -51,7 +51,8 @@ class TripletData(ListLayer):
         param, ranks = self.param, self.context.replicas
         layout = Layout(param.num_anchors * ranks, param.num_pos_imgs, param.num_negative * ranks)
         negatives = self._span(self._negative_source) if self._negative_source else range(0)
-        return Triplets([self._pool(name, layout) for name in self._sources], negatives, layout, seed)
+        pools = [self._pool(name, layout) for name in self._sources]
+        return Triplets(len(self.loader), pools, negatives, layout, seed)
 
     def _check_layout(self) -> None:
         param = self.param
