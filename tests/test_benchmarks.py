@@ -51,6 +51,7 @@ def test_losses_agree(peer, tmp_path):
         ("augmentation.py", "of the step"),
         ("scaling_model.py", "GiB a GPU"),
         ("growth.py upgrade pruned", "| upgrade_net_proto_text |"),
+        ("inference.py", "| lenet |"),
         ("compare.py .", "other, MiB"),
         ("tasks.py", "| lenet |"),
         ("pycaffe.py --parts loop", "train, MiB"),

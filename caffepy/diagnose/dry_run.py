@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from caffepy import logs
 from caffepy.diagnose.findings import Subject, warn_of_mistakes
 from caffepy.errors import UserError
-from caffepy.graph import build_graph
+from caffepy.graph import Graph, build_graph
 from caffepy.net import Net
-from caffepy.program import Job, Shape, Target
+from caffepy.program import Job, Role, Shape, Target
 from caffepy.schema import pb
 from caffepy.solver.memory.budget import apply_budget
 from caffepy.solver.memory.footprint import Footprint, table_bytes
@@ -45,7 +45,10 @@ class DryRun:
                 build_graph(self.subject, state, job, batch_size=batch_size, sample_shape=self.sample_shape)
             )
             host_tables = table_bytes(net.graph) if host_tables is None else host_tables
-            footprint = Footprint(net.graph, [net.compiled().program], host_tables=host_tables)
+            copies = _weight_copies(net.built) if batch_size is None else 0
+            footprint = Footprint(
+                net.graph, [net.compiled().program], host_tables=host_tables, weight_copies=copies
+            )
             subject = Subject.of_net(net.built)
         if batch_size is None:
             warn_of_mistakes(subject)
@@ -62,6 +65,14 @@ class DryRun:
                 return False
 
         return _last_true(fits, MAX_BATCH_SIZE)
+
+
+def _weight_copies(graph: Graph) -> int:
+    """The bytes of folded and prepared weights that a net keeps for inference."""
+    compiled = Net(graph, folds=True).compiled()
+    ops = [*compiled.program.ops, *(each.op for each in compiled.preparations)]
+    used = {x.buffer for op in ops for x in op.tensors if x.buffer.role is Role.PARAMETER}
+    return sum(buffer.nbytes for buffer in used - compiled.weights)
 
 
 def _last_true(holds: Callable[[int], bool], most: int) -> int:

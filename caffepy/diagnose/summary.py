@@ -18,6 +18,7 @@ _KEYS = (
     "test_nets",
     "runtime",
     "peak",
+    "weight_copies",
     "unified",
     "host_peak",
     "snapshot_bytes",
@@ -59,6 +60,10 @@ def as_table(footprint: Footprint, card: Card | None = None) -> str:
         ),
         ("peak", f.peak, ""),
     ]
+    if f.weight_copies:
+        rows.append(
+            ("weight copies", f.weight_copies, "besides, in pycaffe and the commands that give features")
+        )
     if f.unified:
         rows.append(("unified memory", f.unified, "besides; it moves between card and host"))
     if f.on_gpu:

@@ -78,7 +78,8 @@ class Net:
     runtime: Runtime
 
     def __init__(self, built: Graph, *, folds: bool = False) -> None:
-        """With `folds`, forward passes use copies of the weights with BatchNorm and Scale folded in."""
+        """With `folds`, forward passes use copies of the weights with BatchNorm and Scale folded in, and
+        prepared for the device."""
         self.built = built  # with a node for each layer
         self.graph = optimize(built)
         self.whole = range(len(built.nodes))
@@ -258,6 +259,7 @@ class Net:
         compiled = self.programs.get(stretch)
         if self._folding:
             self._folding.refresh(self.runtime)
+            self.programs.prepared.refresh(compiled.preparations, self.runtime)
         self.programs.host.results = host
         run = Run(stretch, compiled, host, state)
         try:

@@ -9,6 +9,7 @@ from caffepy.errors import UserError
 from caffepy.graph import Graph, Node, Value, optimize
 from caffepy.layer_types import Layer, Parameter, ParameterTable
 from caffepy.net.folding import Folding
+from caffepy.net.prepared import Preparation, PreparedWeights
 from caffepy.net.slots import Slots, value_of
 from caffepy.net.stretch import HostCalls, Stretch, StretchTracer, Surroundings
 from caffepy.program import Buffer, Program, Role, Shape
@@ -37,6 +38,7 @@ class Compiled:
     nodes: tuple[Node, ...]  # after passes; an op's `node` is a position here
     weights: set[Buffer]  # its layers' own, even where it reads folded ones
     error_sites: range
+    preparations: list[Preparation]
     executable: Executable | None = None
 
     @cached_property
@@ -55,6 +57,7 @@ class Compiled:
 class Programs:
     def __init__(self, graph: Graph, slots: Slots, folding: Folding | None) -> None:
         self.host = HostCalls()
+        self.prepared = PreparedWeights()
         self.arena_limit: int | None = None  # what a memory budget leaves for a program
         self._graph, self._slots, self._folding = graph, slots, folding
         self._error_sites = graph.context.job.error_sites
@@ -92,18 +95,21 @@ class Programs:
         nodes, twins = self._shape(stretch)
         observed = [*self._slots.leaving(stretch.layers), *map(value_of, stretch.kept | stretch.seeds)]
         graph = replace(self._graph, nodes=nodes, kept=frozenset(twins[each] for each in observed))
-        # A replay may be given earlier weights, which the folded ones do not follow.
-        if self._folding and not (stretch.backward or stretch.is_replay):
-            graph = self._folding.rewrite(graph)
-        graph = optimize(graph)
+        # A replay may be given earlier weights, which the folded and prepared ones do not follow.
+        folding = None if stretch.backward or stretch.is_replay else self._folding
+        graph = optimize(folding.rewrite(graph) if folding else graph)
         around = self._surroundings if len(nodes) < len(self._graph.nodes) else None
         first_site = self._error_sites.next
         program = StretchTracer(stretch, graph, twins, self._slots, around).trace_program(self.host)
+        preparations: list[Preparation] = []
+        if folding:
+            program, preparations = self.prepared.rewrite(program, graph.context.job.target)
         if self.arena_limit is not None:
             program = recompute_to_fit(program, self.arena_limit).program
         weights = {parameter.data.buffer for node in nodes for parameter in node.layer.parameters}
         shapes = {value: twin.shape for value, twin in twins.items()}
-        return Compiled(program, shapes, graph.nodes, weights, range(first_site, self._error_sites.next))
+        sites = range(first_site, self._error_sites.next)
+        return Compiled(program, shapes, graph.nodes, weights, sites, preparations)
 
     def _shape(self, stretch: Stretch) -> tuple[tuple[Node, ...], dict[Value, Value]]:
         """The stretch's nodes with its shapes, and for each value of the net the twin that has its shape."""

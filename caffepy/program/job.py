@@ -2,13 +2,19 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from caffepy.program.dtypes import INT64, Precision
 from caffepy.program.error_sites import ErrorSites
-from caffepy.program.ops import Op
+from caffepy.program.ops import Op, Product
 from caffepy.program.tensor import Role, Tensor
+
+
+class PreparedLayout(NamedTuple):
+    nbytes: int
+    form: Hashable  # products of the same weights can share their prepared copy if they agree in this
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,7 @@ class Target(ABC):
 
     kind: ClassVar[str]
     is_bandwidth_bound: ClassVar[bool] = False  # moving fewer bytes is worth some arithmetic or memory
+    finishes_products: ClassVar[bool] = False  # a product can apply an activation as it stores its result
     tile_bytes: ClassVar[int]  # of one tile, where a large tensor is made and used a tile at a time
     kept_tiles_bytes: ClassVar[int]  # of such tiles, to keep for backward and not compute again
     merged_elements: ClassVar[int]  # the most that one launch over many small tensors takes
@@ -29,6 +36,10 @@ class Target(ABC):
     def product_multiple(self) -> int:
         """Matrix products are fastest if their sizes are multiples of this."""
         return 1
+
+    def prepared_layout(self, op: Product) -> PreparedLayout | None:
+        """If the product would run faster from a copy of its weights that is made beforehand."""
+        return None
 
     @abstractmethod
     def workspace(self, op: Op) -> int:

@@ -80,14 +80,34 @@ class Kernel(Op):
 class Product(Op):
     """Writes `output` = a product + `addend` + `bias` (one value per column or channel).
 
-    The addend has the output's type and strides, and may be the same memory."""
+    The addend has the output's type and strides, and may be the same memory. If there is a `leak`, what is
+    not positive is then multiplied by that, or by its channel's `slope`, and the `shortcut` is added."""
 
     addend: Tensor | None = None
     bias: Tensor | None = None
+    # These three are only for a target that `finishes_products`.
+    leak: float | None = None
+    slope: Tensor | None = None
+    shortcut: Tensor | None = None  # laid out like the output, but in other memory
+    prepared: Tensor | None = None  # the `weights` once more, as a `Prepare` has written them
+    may_reuse: dict[Buffer, Buffer | None] = field(default_factory=dict)  # as a kernel's
 
     @property
     def output(self) -> Tensor:
         raise NotImplementedError
+
+    @property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    @property
+    def weights(self) -> Tensor:
+        return self.factors[1]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        terms = _present(self.addend, self.bias, self.slope, self.shortcut)
+        return [self.factors[0], self.prepared or self.weights, *terms]
 
     @property
     def writes(self) -> list[Tensor]:
@@ -134,8 +154,8 @@ class Gemm(Product):
         return self.c
 
     @property
-    def reads(self) -> list[Tensor]:
-        return [self.a, self.b, *_present(self.addend, self.bias)]
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.a, self.b
 
 
 @dataclass(frozen=True)
@@ -173,9 +193,23 @@ class Conv(Product):
         return (self.y, self.x, self.w)[self.direction]
 
     @property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return ((self.x, self.w), (self.y, self.w), (self.x, self.y))[self.direction]
+
+
+@dataclass(eq=False)
+class Prepare(Op):
+    """Writes a product's `prepared` weights, in the target's `prepared_layout`."""
+
+    product: Product
+
+    @property
     def reads(self) -> list[Tensor]:
-        factors = ((self.x, self.w), (self.y, self.w), (self.x, self.y))[self.direction]
-        return [*factors, *_present(self.addend, self.bias)]
+        return [self.product.weights]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return _present(self.product.prepared)
 
 
 @dataclass(eq=False)

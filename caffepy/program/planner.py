@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from caffepy.program.collector import collector_paused
-from caffepy.program.ops import Join, Kernel, Op, Program
+from caffepy.program.ops import Join, Kernel, Op, Product, Program
 from caffepy.program.packing import Block, live_bytes, pack
 from caffepy.program.tensor import Buffer
 
@@ -73,7 +73,7 @@ def _share_in_place(ops: list[Op], spans: _Spans) -> list[Block]:
 
 
 def _reusable(writer: Op, buffer: Buffer) -> Buffer | None:
-    overrides = writer.may_reuse if isinstance(writer, Kernel) else {}
+    overrides = writer.may_reuse if isinstance(writer, Kernel | Product) else {}
     return overrides.get(buffer.recomputes or buffer, buffer.may_reuse)
 
 

@@ -45,6 +45,8 @@ class Executable:
         try:
             for call in self._calls[start, stop]:
                 call()
+                # A Python layer may have run a net that shares these, and that took them to be settled.
+                self._memory.announce_to_sharers(self._written)
         finally:
             self._memory.is_in_use = False
 

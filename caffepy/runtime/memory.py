@@ -88,6 +88,9 @@ class Memory:
         """Tells the watchers, here and wherever the buffers are shared, that they are about to change."""
         for watcher in list(self.watchers) if self.watchers else ():
             watcher.before_overwriting(buffers)
+        self.announce_to_sharers(buffers)
+
+    def announce_to_sharers(self, buffers: Set[Buffer]) -> None:
         for buffer in self._shared & buffers if self._shared else ():
             for memory, twin in list((self._blocks[buffer].sharers or {}).items()):
                 for watcher in list(memory.watchers) if memory is not self else ():

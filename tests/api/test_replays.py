@@ -127,7 +127,7 @@ def test_a_blob_is_kept_while_it_is_read_and_then_let_go(tmp_path):
 
 def test_a_test_net_is_folded_and_follows_its_weights(tmp_path):
     net, x = net_of(tmp_path, BLOCK), np.random.default_rng(0).standard_normal((2, 3, 4, 4))
-    assert kernels_of(net) == ["conv_forward", "affine_forward"]
+    assert kernels_of(net) == ["conv_forward"]
     weights = net.params["conv"][0].data[:, :, 0, 0]
     for variance in (4, 9):
         net.params["norm"][1].data[...], net.params["norm"][2].data[...] = variance, 1

@@ -11,7 +11,7 @@ from caffepy.devices.cpu.device import CpuDevice, CpuTarget
 from caffepy.devices.cpu.library import instruction_sets
 from caffepy.program import Precision
 from caffepy.program.dtypes import BFLOAT16, real_of
-from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm
+from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm, Prepare
 from caffepy.program.tensor import Buffer, Role, Tensor
 
 ADDENDS = ("none", "output", "other")
@@ -52,15 +52,43 @@ def run(op, threads):
     CpuDevice(target).compile([op], lambda tensor: tensor.buffer.initial.ctypes.data)()
 
 
-def assert_close(actual, expected, case):
+def assert_close(actual, expected, case, largest=0):
     tolerance = 1e-12 if actual.dtype == np.float64 else 4e-5
-    atol = tolerance * np.abs(expected).max(initial=0)
+    atol = tolerance * np.abs(expected).max(initial=largest)
     one_rounding = 2**-8 if actual.dtype == BFLOAT16 else 0  # a sum that was rounded on its way fails
     np.testing.assert_allclose(actual.astype(float), expected, one_rounding, atol, err_msg=str(case))
 
 
 def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
+
+
+def check_as_in_inference(rng, op, plain, threads, case):
+    """Runs the op again with an activation and, where it takes them, with prepared weights alone.
+
+    `plain` is its result without the activation, and its addend is not its output."""
+    output, target = op.output.buffer.initial, CpuTarget(Precision.FP32, threads)
+    if output.dtype == BFLOAT16:
+        return
+    slope = pick(rng, None, fenced(rng.standard_normal(output.shape[1]).astype(output.dtype)))
+    op.leak, op.slope = pick(rng, 0.0, 0.25), as_tensor(slope)
+    factors = op.leak if slope is None else slope.reshape(-1, *[1] * (output.ndim - 2))
+    expected = np.where(plain > 0, plain, plain * factors)
+    if output.size and rng.integers(2):
+        values = rng.standard_normal(op.output.span.stop).astype(output.dtype)
+        op.shortcut = as_tensor(
+            np.ndarray(output.shape, output.dtype, fenced(values), strides=output.strides)
+        )
+        expected += op.shortcut.buffer.initial
+    weights = op.weights.buffer.initial
+    original = weights.copy()
+    if layout := target.prepared_layout(op):
+        op.prepared = as_tensor(fenced(np.full(layout.nbytes, 0xFF, np.uint8)))
+        run(Prepare(op), threads)
+        weights[...] = np.nan
+    run(op, threads)
+    weights[...] = original
+    assert_close(output, expected, case, largest=np.abs(plain).max(initial=0) * max(1, np.abs(factors).max()))
 
 
 def check_gemm(rng, dtype, m, n, k, transposed, threads):
@@ -75,8 +103,11 @@ def check_gemm(rng, dtype, m, n, k, transposed, threads):
     expected = c.base.astype(float)  # includes the gaps between rows
     terms = [term for term in (addend, bias) if term is not None]
     expected[:m, :n] = sum(terms, alpha * a.astype(float) @ b.astype(float))
-    run(Gemm(*map(as_tensor, (a, b, c)), alpha, addend=as_tensor(addend), bias=as_tensor(bias)), threads)
-    assert_close(c.base, expected, (m, n, k, transposed, threads))
+    op = Gemm(*map(as_tensor, (a, b, c)), alpha, addend=as_tensor(addend), bias=as_tensor(bias))
+    run(op, threads)
+    assert_close(c.base, expected, case := (m, n, k, transposed, threads))
+    if addend is not c:
+        check_as_in_inference(rng, op, expected[:m, :n], threads, case)
 
 
 def test_gemm_on_random_shapes(dtype):
@@ -168,8 +199,11 @@ def check_conv(rng, dtype, x_shape, filters, kernel, geometry, threads):
             run(op, threads)
         expected = product + {"none": 0, "output": before, "other": other}[addend_kind]
         case = (direction, x_shape, filters, kernel, geometry, threads)
-        assert_close(outputs[0], expected if bias is None else expected + bias, case)
+        expected = expected if bias is None else expected + bias
+        assert_close(outputs[0], expected, case)
         assert np.array_equal(*outputs), f"not repeatable: {case}"
+        if direction == Direction.FORWARD and addend_kind != "output":
+            check_as_in_inference(rng, op, expected.transpose(0, 3, 1, 2), threads, case)
 
 
 def random_geometry(rng, groups):

@@ -10,11 +10,12 @@ import numpy as np
 
 from caffepy.devices.base import Address, Allocation, Device, kernel_arguments
 from caffepy.devices.cpu.library import instruction_set, kernel_address, runner
-from caffepy.devices.cpu.products import bind_product, product_workspace
+from caffepy.devices.cpu.products import bind_preparation, bind_product, prepared_layout, product_workspace
 from caffepy.errors import UserError
 from caffepy.host_memory import host_memory
 from caffepy.program import Target
-from caffepy.program.ops import Conv, Gemm, Kernel, Op
+from caffepy.program.job import PreparedLayout
+from caffepy.program.ops import Kernel, Op, Prepare, Product
 
 _ALIGNMENT = 256
 _HUGE_PAGE = 2 << 20
@@ -24,14 +25,18 @@ _FEWEST_SUMMED_ROWS = 16  # as in skeletons.h
 @dataclass(frozen=True)
 class CpuTarget(Target):
     kind = "cpu"
+    finishes_products = True
     tile_bytes = 2 << 20  # stays in the caches
     kept_tiles_bytes = 64 << 20
     merged_elements = 1 << 13  # a larger gradient is best used while it is in cache, and then freed
 
     threads: int = 1
 
+    def prepared_layout(self, op: Product) -> PreparedLayout | None:
+        return prepared_layout(op, self.threads)
+
     def workspace(self, op: Op) -> int:
-        if isinstance(op, Gemm | Conv):
+        if isinstance(op, Product):
             return product_workspace(op, self.threads)
         if isinstance(op, Kernel) and op.signature.sums:
             bands = max(1, min(self.threads, int(op.arguments["rows"]) // _FEWEST_SUMMED_ROWS))
@@ -76,8 +81,10 @@ class CpuDevice(Device):
         for op in ops:
             if isinstance(op, Kernel):
                 calls.append((kernel_address(op.signature, op.dtype), kernel_arguments(op, address)))
-            elif isinstance(op, Gemm | Conv):
+            elif isinstance(op, Product):
                 calls.append(bind_product(op, address))
+            elif isinstance(op, Prepare):
+                calls.append(bind_preparation(op, address))
         return _Segment(calls, self.target.threads)
 
     def synchronize(self) -> None:

@@ -34,6 +34,7 @@ class Footprint:
     tests: Sequence[tuple[Graph, Program]] = ()
     snapshot_bytes: int = 0  # of all ranks together
     host_tables: int = 0  # what grows with the data and the verification sets
+    weight_copies: int = 0  # folded and prepared, where a net is run for inference; not in the peak
 
     @staticmethod
     def of(training: Training, host_tables: int | None = None) -> "Footprint":

@@ -34,8 +34,9 @@ GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
 
 i64 pointwise_convolution(const ConvArgs& args, const Request& request) {
   GemmArgs gemm = as_gemm(args, request.direction);
-  gemm.may_pair = args.may_pair;
-  if (request.run) cp_gemm(&gemm);
+  gemm.may_pair = args.may_pair, gemm.activation = args.activation, gemm.prepared = args.prepared;
+  if (request.preparing) *request.preparing = cp_gemm_prepared_layout(&gemm, request.threads);
+  if (request.run) request.preparing ? cp_gemm_prepare(&gemm) : cp_gemm(&gemm);
   return cp_gemm_workspace(&gemm, request.threads);
 }
 
@@ -71,6 +72,17 @@ void cp_conv_backward_weights(const ConvArgs* args) { run(*args, kBackwardWeight
 
 i64 cp_conv_workspace(const ConvArgs* args, i64 direction, i64 threads) {
   return convolution(*args, {Direction(direction), threads, false});
+}
+
+void cp_conv_prepare(const ConvArgs* args) {
+  PreparedLayout layout;
+  convolution(*args, {kForward, cp_thread_count(), true, &layout});
+}
+
+PreparedLayout cp_conv_prepared_layout(const ConvArgs* args, i64 threads) {
+  PreparedLayout layout;
+  convolution(*args, {kForward, threads, false, &layout});
+  return layout;
 }
 
 }  // namespace products

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "gemm_array.h"
+#include "gemm.h"
 
 namespace products {
 
@@ -14,7 +14,9 @@ struct ConvArgs {
   void* workspace;
   i64 n, c, h, w_, k, out_h, out_w, kernel_h, kernel_w;
   i64 stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w, groups;
-  i64 may_pair;  // as in GemmArgs
+  i64 may_pair;           // as in GemmArgs
+  Activation activation;  // forward only
+  real* prepared;         // forward only, or null: w as cp_conv_prepare has written it
 };
 
 inline i64 weight_count(const ConvArgs& a) { return a.k * a.kernel_h * a.kernel_w * (a.c / a.groups); }
@@ -26,12 +28,22 @@ struct Request {
   Direction direction;
   i64 threads;
   bool run;
+  // If set, the request is not for the product but for its prepared weights: their layout, and to write them.
+  PreparedLayout* preparing = nullptr;
 };
 
 template <class Method>
 i64 serve(const Method& method, const Request& request) {
   if (request.run) method.run();
   return method.bytes();
+}
+
+template <class Method>
+i64 serve_or_prepare(const Method& method, const Request& request) {
+  if (!request.preparing) return serve(method, request);
+  *request.preparing = method.prepared_layout();
+  if (request.run) method.prepare();
+  return 0;
 }
 
 struct Axis;
@@ -65,5 +77,7 @@ extern "C" void cp_conv_forward(const ConvArgs* args);
 extern "C" void cp_conv_backward_data(const ConvArgs* args);
 extern "C" void cp_conv_backward_weights(const ConvArgs* args);
 extern "C" i64 cp_conv_workspace(const ConvArgs* args, i64 direction, i64 threads);
+extern "C" void cp_conv_prepare(const ConvArgs* args);
+extern "C" PreparedLayout cp_conv_prepared_layout(const ConvArgs* args, i64 threads);
 
 }  // namespace products

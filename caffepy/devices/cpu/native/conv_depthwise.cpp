@@ -45,6 +45,7 @@ struct Row {
   Array target, addend;
   real* weights;
   const real* bias;
+  Activation activation;
   i64 channels, weight_stride, taps_down, source_row_step, weight_row_step;
   i64 source_advance, target_advance;  // from one output of a strip to the next
   i64 source_ahead, target_ahead;      // to what the next rows will need
@@ -100,6 +101,7 @@ struct StripKernel {
       const i64 at = strip.first * row.channels + i * row.target_advance + c;
       prefetch(row.target.as<Element>() + at + row.target_ahead);
       if (row.addend) sums[i] += load(row.addend.as<Element>() + at, lanes);
+      if (row.activation.is_on) sums[i] = row.activation.apply(sums[i], row.activation.slope(c, lanes), at, lanes);
       store(row.target.as<Element>() + at, sums[i], lanes);
     }
   }
@@ -154,16 +156,19 @@ class Depthwise {
       std::swap(source, target);
     }
     parts = std::min(a.n * down.size, request.threads);
-    weights = workspace.take(taps * padded, direction == kBackwardWeights ? 2 * parts : 1);
+    weights = a.prepared ? Copies<real>{a.prepared, 0}
+                         : workspace.take(taps * padded, direction == kBackwardWeights ? 2 * parts : 1);
     strips = workspace.take<Strip>(across.size + 1);
   }
 
   i64 bytes() const { return workspace.bytes(); }
+  PreparedLayout prepared_layout() const { return {taps * padded * i64(sizeof(real))}; }
+  void prepare() const { pack_transposed(a.w, taps, taps, a.c, weights[0], padded); }
 
   void run() const {
     list_strips();
     if (direction == kBackwardWeights) return sum_weights();
-    pack_transposed(a.w, taps, taps, a.c, weights[0], padded);
+    if (!a.prepared) prepare();
     parallel_for(parts, [&](i64 part) { run_rows(share(a.n * down.size, parts, part), weights[0]); });
   }
 
@@ -195,6 +200,7 @@ class Depthwise {
                     advance(a.addend, index * target_row),
                     tap_weights + taps.first_weight * a.kernel_w * padded,
                     direction == kForward ? a.bias : nullptr,
+                    a.activation.from(index * target_row, 0),
                     a.c,
                     padded,
                     taps.count,
@@ -239,7 +245,7 @@ class Depthwise {
 }  // namespace
 
 i64 depthwise_convolution(const ConvArgs& args, const Request& request) {
-  return serve(Depthwise(args, request), request);
+  return serve_or_prepare(Depthwise(args, request), request);
 }
 
 }  // namespace products

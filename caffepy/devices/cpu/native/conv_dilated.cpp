@@ -27,6 +27,7 @@ class Dilated {
   Dilated(const ConvArgs& args, const Request& request, WinogradTile tile)
       : a(args), inner(dealt_shape(args)), request(request), tile(tile), workspace(args.workspace),
         images(images_at_once(args)) {
+    inner.activation = {};
     inner.n = images * a.dilation_h * a.dilation_w;
     inner.x = workspace.take(inner.n * inner.h * inner.w_ * a.c);
     inner.y = workspace.take(inner.n * inner.out_h * inner.out_w * a.k);
@@ -78,7 +79,9 @@ class Dilated {
 
   void collect(const Dealing& d, i64 first) const {
     for_each_pixel(d, first, [&](i64 plain, i64 dealt) {
-      if (plain >= 0) add(d.dealt + dealt, advance(a.addend, plain), d.channels, d.plain + plain);
+      if (plain < 0) return;
+      add(d.dealt + dealt, advance(a.addend, plain), d.channels, d.plain + plain);
+      a.activation.apply_to_row(d.plain, plain, d.channels);
     });
   }
 
@@ -105,7 +108,7 @@ ConvArgs dealt_shape(ConvArgs a) {
 }
 
 i64 dilated_convolution(const ConvArgs& args, const Request& request, WinogradTile tile) {
-  return serve(Dilated(args, request, tile), request);
+  return request.preparing ? 0 : serve(Dilated(args, request, tile), request);
 }
 
 }  // namespace products

@@ -63,10 +63,10 @@ class Windows {
     const i64 rows = (next.images.size() - 1) * a.h + std::min(a.h - top, input_rows(next.rows.size()));
     const i64 x = input_row(next.images.begin, top, 0), x_size = rows * a.w_ * a.c;
     const i64 y = first_output(next), y_size = pixels(next) * a.k;
-    ahead.want(0, a.x + x, x_size);
-    ahead.want(1, a.y + y, y_size);
-    if (direction == kForward && a.addend != a.y) ahead.want(2, advance(a.addend, y), y_size);
-    if (direction == kBackwardData && a.addend != a.x) ahead.want(2, advance(a.addend, x), x_size);
+    ahead.want(1, a.x + x, x_size);
+    ahead.want(2, a.y + y, y_size);
+    if (direction == kForward && a.addend != a.y) ahead.want(3, advance(a.addend, y), y_size);
+    if (direction == kBackwardData && a.addend != a.x) ahead.want(3, advance(a.addend, x), x_size);
   }
 
   void list_offsets() const {
@@ -163,17 +163,27 @@ class Direct {
 class Forward : public Direct {
  public:
   Forward(const ConvArgs& args, const Request& request)
-      : Direct(args, request), weights(workspace.take(panel_stride(filters) * patch, a.groups)),
+      : Direct(args, request), threads(request.threads), group_size(panel_stride(filters) * patch),
+        weights(a.prepared ? a.prepared : workspace.take(a.groups * group_size)),
         unfinished(workspace.take(keeps_unfinished() ? windows.max_pixels() * kPanel : 0, request.threads)) {}
 
-  void run() const {
-    windows.list_offsets();
+  PreparedLayout prepared_layout() const {
+    if (a.n * a.out_h * a.out_w > kMostRowsToPrepare * threads) return {};
+    return {a.groups * group_size * i64(sizeof(real))};
+  }
+
+  void prepare() const {
     const i64 panels = ceil_div(filters, kPanel);
     parallel_for(a.groups * panels, [&](i64 task) {
       const i64 group = task / panels, j = task % panels * kPanel, width = std::min(kPanel, filters - j);
-      pack_transposed(a.w + (group * filters + j) * patch, patch, patch, width, weights[group] + j * patch,
-                      panel_stride(width));
+      pack_transposed(a.w + (group * filters + j) * patch, patch, patch, width,
+                      weights + group * group_size + j * patch, panel_stride(width));
     });
+  }
+
+  void run() const {
+    windows.list_offsets();
+    if (!a.prepared) prepare();
     parallel_for(windows.count() * a.groups, [&](i64 task) { convolve(task / a.groups, task % a.groups); });
   }
 
@@ -190,17 +200,20 @@ class Forward : public Direct {
       const i64 width = std::min(kPanel, filters - j), ldb = panel_stride(width);
       const i64 filter = group * filters + j, at = windows.first_output(band) + filter;
       for (i64 p = 0; p < patch; p += block) {
-        const PanelProduct product{windows.pixels(band), width, std::min(block, patch - p), window,
-                                   Offsets::listed(windows.pixel_offsets), Offsets::listed(windows.tap_offsets + p),
-                                   weights[group] + j * patch + p * ldb, a.y + at, Offsets::every(a.k),
-                                   advance(a.addend, at), advance(a.bias, filter)};
+        const i64 depth = std::min(block, patch - p);
+        const real* b = weights + group * group_size + j * patch + p * ldb;
+        if (a.groups * group_size > kWindowElements) ahead.want(0, b + depth * ldb, block * ldb);
+        const PanelProduct product{windows.pixels(band), width, depth, window, Offsets::listed(windows.pixel_offsets),
+                                   Offsets::listed(windows.tap_offsets + p), b, a.y + at, Offsets::every(a.k),
+                                   advance(a.addend, at), advance(a.bias, filter), 1, a.activation.from(at, filter)};
         real* sums = keeps_unfinished() ? unfinished.mine() : nullptr;
         multiply(as_block_of_sum(product, p == 0, p + block >= patch, sums), ahead);
       }
     }
   }
 
-  Copies<real> weights;     // for each group, panels of [patch][filters]
+  const i64 threads, group_size;
+  real* weights;            // for each group, panels of [patch][filters]
   Copies<real> unfinished;  // a panel of y
 };
 
@@ -209,7 +222,8 @@ class BackwardData : public Direct {
   BackwardData(const ConvArgs& args, const Request& request)
       : Direct(args, request), run_length(windows.channels * (a.dilation_w == 1 ? a.kernel_w : 1)),
         runs(patch / run_length), weights(workspace.take(panel_stride(run_length) * filters, a.groups * runs)),
-        widened(workspace.take(a.y.is_bfloat16() ? windows.max_pixels() * panel_stride(filters) : 0, request.threads)) {}
+        widened(workspace.take(a.y.is_bfloat16() ? windows.max_pixels() * panel_stride(filters) : 0, request.threads)) {
+  }
 
   void run() const {
     windows.list_offsets();
@@ -316,7 +330,7 @@ class BackwardWeights : public Direct {
 
 i64 direct_convolution(const ConvArgs& args, const Request& request) {
   switch (request.direction) {
-    case kForward: return serve(Forward(args, request), request);
+    case kForward: return serve_or_prepare(Forward(args, request), request);
     case kBackwardData: return serve(BackwardData(args, request), request);
     default: return serve(BackwardWeights(args, request), request);
   }

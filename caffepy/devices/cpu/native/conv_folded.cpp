@@ -91,7 +91,7 @@ ConvArgs folded_shape(ConvArgs a) {
 }
 
 i64 folded_convolution(const ConvArgs& args, const Request& request, WinogradTile tile) {
-  return serve(Folded(args, request, tile), request);
+  return request.preparing ? 0 : serve(Folded(args, request, tile), request);
 }
 
 }  // namespace products

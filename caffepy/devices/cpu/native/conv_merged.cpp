@@ -56,6 +56,8 @@ i64 groups_to_merge(const ConvArgs& a) {
   return count;
 }
 
-i64 merged_convolution(const ConvArgs& args, const Request& request) { return serve(Merged(args, request), request); }
+i64 merged_convolution(const ConvArgs& args, const Request& request) {
+  return request.preparing ? 0 : serve(Merged(args, request), request);
+}
 
 }  // namespace products

@@ -67,10 +67,12 @@ struct Tiling {
   i64 weight_count() const { return weight_points * in.channels * out.channels; }
 
   // In vector multiply-adds, for one group. The constants are measured; larger tiles also pay for rounding worse.
-  double cost() const {
+  double cost(bool is_prepared) const {
     const double in_vectors = ceil_div(in.channels, kLanes), out_vectors = ceil_div(out.channels, kLanes);
     const double per_tile = (in.channels + 4) * out_vectors + 6 * (in_vectors + out_vectors);
-    const double work = count * (points * per_tile + 100) + 16 * weight_points * in.channels * out_vectors;
+    const double of_tiles = count * (points * per_tile + 100), weights = weight_points * in.channels * out_vectors;
+    // Prepared weights stream from memory while the products run. Others must first be transformed.
+    const double work = is_prepared ? std::max(of_tiles, 9 * weights) + 2 * weights : of_tiles + 16 * weights;
     return work * (1 + weight_points / 400.0);
   }
 
@@ -104,12 +106,11 @@ struct Tiling {
     });
   }
 
-  void write_outputs(Range tiles, i64 channel, i64 width, real* from, const PointMatrices& layout, Array addend,
-                     const real* bias) const {
+  void write_outputs(Range tiles, i64 channel, i64 width, real* from, const PointMatrices& layout,
+                     const Finish& finish) const {
     for_each_output(tiles, [&](i64 index, i64 at, Range rows, Range columns) {
       from_points(down->output, across->output, layout.patch(from + index * layout.row_step, across->points()),
-                  out.patch(at + channel), rows.end, columns.end, width, advance(addend, at + channel),
-                  advance(bias, channel));
+                  out.patch(at + channel), rows.end, columns.end, width, finish.from(at + channel, channel));
     });
   }
 

@@ -31,7 +31,8 @@ ALWAYS_INLINE void expand_rows(const Pass& pass) {
 
 template <class T, bool kWhole>
 ALWAYS_INLINE void reduce_rows(const Pass& pass) {
-  const auto [from, to, rows, columns, channels, addend, bias] = pass;
+  const auto [from, to, rows, columns, channels, finish] = pass;
+  const auto [addend, bias, activation] = finish ? *finish : Finish{};
   for (i64 row = rows.begin; row < rows.end; ++row)
     for (i64 c = 0; c < channels; c += kLanes) {
       Vector in[T::kIn], out[T::kOut];
@@ -48,6 +49,11 @@ ALWAYS_INLINE void reduce_rows(const Pass& pass) {
           UNROLL for (int i = 0; i < T::kOut; ++i)
             if (i < count) out[i] += load(terms + at + i * step, lanes);
         });
+      if (activation.is_on) {
+        const Vector slope = activation.slope(c, lanes);
+        UNROLL for (int i = 0; i < T::kOut; ++i)
+          if (i < count) out[i] = activation.apply(out[i], slope, at + i * step, lanes);
+      }
       to.data.typed([&](auto* target) INLINED {
         UNROLL for (int i = 0; i < T::kOut; ++i)
           if (i < count) store(target + at + i * step, out[i], lanes);
@@ -131,12 +137,12 @@ void to_points(const Transform& vertical, const Transform& horizontal, Patch ima
 }
 
 void from_points(const Transform& vertical, const Transform& horizontal, Patch points, Patch image, i64 rows,
-                 i64 columns, i64 channels, Array addend, const real* bias) {
+                 i64 columns, i64 channels, const Finish& finish) {
   alignas(64) real buffer[kMaxPoints * kMaxPoints * kPanel];
   const i64 width = panel_stride(channels);
   const Patch halfway{buffer, kMaxPoints * width, width};
   vertical.run({points.transposed(), halfway.transposed(), {0, horizontal.in}, {0, vertical.out}, width});
-  horizontal.run({halfway, image, {0, rows}, {0, columns}, channels, addend, bias});
+  horizontal.run({halfway, image, {0, rows}, {0, columns}, channels, &finish});
 }
 
 }  // namespace products

@@ -14,14 +14,24 @@ struct Patch {
   Patch transposed() const { return {data, column_step, row_step}; }
 };
 
+// What is done to a result on its way into the image.
+struct Finish {
+  Array addend = {};  // laid out like the image
+  const real* bias = nullptr;
+  Activation activation = {};
+
+  Finish from(i64 offset, i64 channel) const {
+    return {advance(addend, offset), advance(bias, channel), activation.from(offset, channel)};
+  }
+};
+
 // Transforms each of some rows, for up to kPanel channels.
 struct Pass {
   Patch from, to;  // only the image's side may be bfloat16
   Range rows;
   Range columns;  // those that exist on the image's side: the others read as zeros, or are not written
   i64 channels;
-  Array addend = {};           // for passes towards the image, laid out like `to`
-  const real* bias = nullptr;  // likewise
+  const Finish* finish = nullptr;  // for the last pass towards the image
 };
 
 struct Transform {
@@ -55,6 +65,6 @@ void to_points(const Transform& vertical, const Transform& horizontal, Patch ima
 
 // From the points to the first `rows` x `columns` of an image.
 void from_points(const Transform& vertical, const Transform& horizontal, Patch points, Patch image, i64 rows,
-                 i64 columns, i64 channels, Array addend, const real* bias);
+                 i64 columns, i64 channels, const Finish& finish);
 
 }  // namespace products

@@ -10,7 +10,7 @@ constexpr i64 kBlockDepth = 64;  // channels of weights that a thread transforms
 // first and shared; the other is made piece by piece, by the thread that is about to use it.
 class Convolve {
  public:
-  Convolve(const ConvArgs& args, const Request& request, const Tiling& tiling)
+  Convolve(const ConvArgs& args, const Request& request, const Tiling& tiling, i64 group)
       : a(args), t(tiling), threads(request.threads), flipped(request.direction == kBackwardData),
         panels(panel_count(t.out.channels)), workspace(args.workspace) {
     shares_weights = t.count * t.points > t.out.channels * t.weight_points || panels < threads;
@@ -18,33 +18,45 @@ class Convolve {
     const i64 limit = !shares_weights ? kSharedTiles : t.weight_count() > kCachedWeights ? 2 * kRowUnit : kRowUnit;
     block = even_block(shares_weights ? ceil_div(t.count, threads) : t.count, limit, 6);
     const i64 width = std::min(kPanel, t.out.channels);
-    depth = shares_weights ? t.in.channels
-                           : even_block(t.in.channels, t.count > block ? t.in.channels : kBlockDepth, kLanes);
+    const bool has_all_weights = shares_weights || a.prepared;
+    depth = has_all_weights || t.count > block ? t.in.channels : even_block(t.in.channels, kBlockDepth, kLanes);
     weight_layout = {t.weight_points, depth, width};
     output_layout = {t.points, block, width};
     input_layout = PointMatrices::interleaved(t.points, shares_weights ? block : t.count, t.in.channels);
     inputs = workspace.take(input_layout.size, shares_weights ? threads : 1);
-    weights = workspace.take(weight_layout.size, shares_weights ? panels : threads);
+    weights = a.prepared ? Copies<real>{a.prepared + group * panels * weight_layout.size, weight_layout.size}
+                         : workspace.take(weight_layout.size, shares_weights ? panels : threads);
     outputs = workspace.take(output_layout.size, threads);
   }
 
   i64 bytes() const { return workspace.bytes(); }
   void run() const { shares_weights ? run_by_tiles() : run_by_panels(); }
 
- private:
-  void run_by_tiles() const {
+  PreparedLayout prepared_layout() const {
+    if (t.count > kMostRowsToPrepare * threads) return {};
+    const i64 tile = t.down->advance << 8 | t.across->advance;
+    return {a.groups * panels * weight_layout.size * i64(sizeof(real)), tile};
+  }
+
+  void prepare() const {
     const i64 chunks = ceil_div(t.in.channels, kLanes);
     parallel_for(panels * chunks, [&](i64 task) {
       const Range channels = block_of({0, t.in.channels}, kLanes, task % chunks);
       transform_weights(task / chunks, channels, weights[task / chunks], 0);
     });
+  }
+
+ private:
+  void run_by_tiles() const {
+    if (!a.prepared) prepare();
     const i64 blocks = round_up(ceil_div(t.count, block), threads);
     parallel_for(blocks, [&](i64 task) {
       const Range tiles = share(t.count, blocks, task, 6);
+      if (tiles.size() == 0) return;
       transform_inputs(tiles, inputs.mine());
       Prefetcher ahead;
       want(ahead, 1, t.out.data, t.output_span(tiles));
-      if (a.addend != t.out.data) want(ahead, 2, a.addend, t.output_span(tiles));
+      want(ahead, 2, a.addend && a.addend != t.out.data ? a.addend : a.activation.shortcut, t.output_span(tiles));
       want(ahead, 3, t.in.data, t.input_span(share(t.count, blocks, task + 1, 6)));
       for (i64 panel = 0; panel < panels; ++panel) {
         multiply_points(tiles.size(), panel, {0, t.in.channels}, inputs.mine(), weights[panel], ahead);
@@ -62,14 +74,17 @@ class Convolve {
     parallel_for(panels, [&](i64 panel) {
       for (i64 step = 0; step * depth < t.in.channels; ++step) {
         const Range channels = block_of({0, t.in.channels}, depth, step);
-        for (i64 chunk = 0; chunk * kLanes < channels.size(); ++chunk)
-          transform_weights(panel, block_of(channels, kLanes, chunk), weights.mine(), channels.begin);
+        real* weight = a.prepared ? weights[panel] : weights.mine();
         Prefetcher ahead;
-        want_weights(ahead, panel, block_of({0, t.in.channels}, depth, step + 1));
+        if (!a.prepared) {
+          for (i64 chunk = 0; chunk * kLanes < channels.size(); ++chunk)
+            transform_weights(panel, block_of(channels, kLanes, chunk), weight, channels.begin);
+          want_weights(ahead, panel, block_of({0, t.in.channels}, depth, step + 1));
+        }
         for (i64 index = 0; index * block < t.count; ++index) {
           const Range tiles = block_of({0, t.count}, block, index);
-          multiply_points(tiles.size(), panel, channels, inputs[0] + tiles.begin * input_layout.row_step,
-                          weights.mine(), ahead);
+          multiply_points(tiles.size(), panel, channels, inputs[0] + tiles.begin * input_layout.row_step, weight,
+                          ahead);
           if (channels.end == t.in.channels) write_outputs(tiles, panel);
         }
       }
@@ -119,20 +134,23 @@ class Convolve {
                          nullptr,
                          Offsets::every(output_layout.row_step)};
     real* output = outputs.mine();
-    t.for_each_point([&](i64 point, i64 weight_point, bool) {
+    if (a.prepared) ahead.lines_per_step = lines_to_keep_up(tiles);
+    t.for_each_point([&](i64 point, i64 weight_point, bool is_new_weight) {
       product.a = input + point * input_layout.point_step + channels.begin;
       product.b = weight + weight_point * weight_layout.point_step;
       product.c = output + point * output_layout.point_step;
       product.addend = channels.begin ? product.c : Array();
       if (!shares_weights)
         ahead.want(0, product.a + input_layout.point_step, channels.size(), tiles, input_layout.row_step);
+      if (a.prepared && is_new_weight)
+        ahead.want(shares_weights ? 0 : 1, product.b + weight_layout.point_step, weight_layout.point_step);
       multiply(product, ahead);
     });
   }
 
   void write_outputs(Range tiles, i64 panel) const {
-    t.write_outputs(tiles, panel * kPanel, panel_width(t.out.channels, panel), outputs.mine(), output_layout, a.addend,
-                    flipped ? nullptr : a.bias);
+    t.write_outputs(tiles, panel * kPanel, panel_width(t.out.channels, panel), outputs.mine(), output_layout,
+                    {a.addend, flipped ? nullptr : a.bias, a.activation});
   }
 
   const ConvArgs& a;
@@ -154,6 +172,7 @@ ConvArgs at_group(ConvArgs a, Direction direction, i64 group) {
   a.x += channel, a.w += weight, a.y += filter;
   a.addend = advance(a.addend, direction == kForward ? filter : direction == kBackwardData ? channel : weight);
   a.bias = advance(a.bias, filter);
+  a.activation = a.activation.from(filter, filter);
   return a;
 }
 
@@ -164,7 +183,7 @@ std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& a, Direction di
   std::optional<WinogradTile> best;
   for (const Axis& down : axis_choices(a.kernel_h, a.stride_h, a.pad_h, direction == kBackwardData))
     for (const Axis& across : axis_choices(a.kernel_w, a.stride_w, a.pad_w, direction == kBackwardData)) {
-      const double cost = Tiling(a, direction, down, across).cost();
+      const double cost = Tiling(a, direction, down, across).cost(a.prepared);
       if (cost < cost_to_beat) cost_to_beat = cost, best = WinogradTile{&down, &across};
     }
   return best;
@@ -176,7 +195,7 @@ i64 winograd_convolution(const ConvArgs& args, const Request& request, WinogradT
     const ConvArgs a = at_group(args, request.direction, group);
     const Tiling tiling(a, request.direction, *tile.down, *tile.across);
     bytes = request.direction == kBackwardWeights ? winograd_backward_weights(a, request, tiling)
-                                                  : serve(Convolve(a, request, tiling), request);
+                                                  : serve_or_prepare(Convolve(a, request, tiling, group), request);
   }
   return bytes;
 }

@@ -114,7 +114,7 @@ class BackwardWeights {
       from_points(t.down->weight_gradient, t.across->weight_gradient,
                   sum_layout.patch(sum + filter * sum_layout.row_step, t.across->weights.out),
                   {to + at, a.kernel_w * channels, channels}, a.kernel_h, a.kernel_w, channels_in(square),
-                  advance(addend, at), nullptr);
+                  {advance(addend, at)});
     }
   }
 

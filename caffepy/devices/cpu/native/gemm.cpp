@@ -20,6 +20,9 @@ struct Grid {
   i64 size() const { return rows * columns * depth; }
 };
 
+// Threads divide the columns at multiples of this.
+i64 column_unit(const GemmArgs& g) { return g.prepared ? kPanel : kLanes; }
+
 // The grid whose slowest thread finishes first, counting in multiply-adds.
 Grid choose_grid(const GemmArgs& g, i64 threads) {
   constexpr double kMoveCost = 4 * kLanes;  // of bringing one element from memory
@@ -29,7 +32,7 @@ Grid choose_grid(const GemmArgs& g, i64 threads) {
   for (i64 depth = 1; depth <= threads; ++depth)
     for (i64 columns = 1; depth * columns <= threads; ++columns) {
       const Grid grid{threads / (depth * columns), columns, depth};
-      const double m = ceil_div(g.m, grid.rows), n = round_up(ceil_div(g.n, columns), kLanes);
+      const double m = ceil_div(g.m, grid.rows), n = round_up(ceil_div(g.n, columns), column_unit(g));
       const double k = ceil_div(g.k, depth);
       const double cost = m * n * k + kMoveCost * (m * k + k * n + (depth > 1 ? 4 * m * n : 0));
       if (least < 0 || cost < least) best = grid, least = cost;
@@ -41,7 +44,7 @@ Grid choose_grid(const GemmArgs& g, i64 threads) {
 bool multiplies_pairs(const GemmArgs& g) {
   const bool a_fits = g.trans_a || (g.k % 2 == 0 && g.lda % 2 == 0);
   const bool b_fits = !g.trans_b || (g.k % 2 == 0 && g.ldb % 2 == 0);
-  return g.may_pair && g.a.is_bfloat16() && g.b.is_bfloat16() && a_fits && b_fits;
+  return g.may_pair && !g.prepared && g.a.is_bfloat16() && g.b.is_bfloat16() && a_fits && b_fits;
 }
 
 class Gemm {
@@ -52,7 +55,7 @@ class Gemm {
     const i64 most_steps = std::min(kBlockDepth, kBlockElements / block_columns);
     const i64 block_steps = even_block(ceil_div(steps_of(g.k), grid.depth), most_steps);
     block_depth = block_steps * per_step;
-    packed = workspace.take(block_columns * block_steps, grid.size());
+    packed = workspace.take(g.prepared ? 0 : block_columns * block_steps, grid.size());
     packs_rows = in_pairs() ? g.trans_a : g.a.is_bfloat16() || (g.trans_a && kPacksTransposed);
     packed_rows = workspace.take(packs_rows ? kBlockRows * panel_stride(block_steps) : 0, grid.size());
     // A bfloat16 c is rounded once, so it holds no unfinished sum: neither of a part of the depth, nor of a block.
@@ -65,6 +68,12 @@ class Gemm {
 
   i64 bytes() const { return workspace.bytes(); }
 
+  void prepare() const {
+    parallel_for(ceil_div(g.n, kPanel), [&](i64 panel) {
+      pack_block(block_of({0, g.n}, kPanel, panel), {0, g.k}, g.prepared + panel * kPanel * g.k);
+    });
+  }
+
   void run() const {
     if (grid.size() == 1) return run_part(0);
     parallel_for(grid.size(), [&](i64 task) { run_part(task); });
@@ -75,6 +84,7 @@ class Gemm {
         real* total = partial[0] + i * g.n;
         for (i64 part = 1; part < grid.depth - parts_in_c; ++part) add(partial[part] + i * g.n, total, g.n, total);
         add(total, parts_in_c ? g.c + i * g.ldc : advance(g.addend, i * g.ldc), g.n, g.c + i * g.ldc);
+        g.activation.apply_to_row(g.c, i * g.ldc, g.n);
       }
     });
   }
@@ -104,7 +114,7 @@ class Gemm {
 
   void run_band(i64 task, Range rows) const {
     const i64 part = task / (grid.rows * grid.columns);
-    const Range columns = share(g.n, grid.columns, task / grid.rows % grid.columns, kLanes);
+    const Range columns = share(g.n, grid.columns, task / grid.rows % grid.columns, column_unit(g));
     const Range depth = share(g.k, grid.depth, part, per_step);
     const i64 depth_blocks = std::max<i64>(1, ceil_div(depth.size(), block_depth));  // an empty sum still writes c
     const auto block = [&](i64 index) {
@@ -116,10 +126,11 @@ class Gemm {
     const Target target =
         part < parts_in_c ? Target{g.c, g.ldc, g.addend, bias} : Target{partial[part - parts_in_c], g.n, {}, bias};
     Prefetcher ahead;
+    if (g.prepared) ahead.lines_per_step = lines_to_keep_up(rows.size());
     for (i64 index = 0; block(index).columns.size() > 0; ++index) {
       const Block now = block(index), next = block(index + 1);
-      pack_block(now.columns, now.depth, packed[task]);
-      want_matrix(ahead, 3, g.b, g.ldb, g.trans_b, next.depth, next.columns);
+      if (!g.prepared) pack_block(now.columns, now.depth, packed[task]);
+      want_block(ahead, next);
       const i64 block_rows = even_block(rows.size(), kBlockRows, kRowUnit);
       for (i64 i = 0; i * block_rows < rows.size(); ++i) {
         const bool last = (i + 1) * block_rows >= rows.size();
@@ -154,6 +165,19 @@ class Gemm {
     }
   }
 
+  // Prepared panels have the whole depth.
+  const real* prepared_panel(i64 column, i64 depth) const {
+    return g.prepared + column * g.k + depth * panel_stride(std::min(kPanel, g.n - column));
+  }
+
+  void want_block(Prefetcher& ahead, const Block& block) const {
+    if (!g.prepared) return want_matrix(ahead, 3, g.b, g.ldb, g.trans_b, block.depth, block.columns);
+    const i64 panels = ceil_div(block.columns.size(), kPanel);
+    if (panels > 0)
+      ahead.want(3, prepared_panel(block.columns.begin, block.depth.begin), block.depth.size() * kPanel, panels,
+                 g.k * kPanel);
+  }
+
   // `pack`, for a factor whose rows are the depth.
   void pack_steps(Array from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride) const {
     if constexpr (kHasPairs)
@@ -166,7 +190,7 @@ class Gemm {
     const Range columns = block.columns, depth = block.depth;
     Offsets a_rows = Offsets::every(g.trans_a ? 1 : g.lda), a_depth = Offsets::every(g.trans_a ? g.lda : 1);
     const Array corner = g.a + a_rows[rows.begin] + a_depth[depth.begin];
-    const real *a = packs_rows ? packed_rows[task] : corner.reals(), *b = packed[task];
+    const real* a = packs_rows ? packed_rows[task] : corner.reals();
     if (packs_rows && g.trans_a) {
       a_depth = Offsets::every(kBlockRows);
       pack_steps(corner, g.lda, depth.size(), rows.size(), packed_rows[task], a_depth.stride);
@@ -177,11 +201,13 @@ class Gemm {
       a_rows = Offsets::every(g.lda / 2);
     }
     const i64 steps = steps_of(depth.size());
-    for (i64 j = columns.begin; j < columns.end; j += kPanel, b += kPanel * steps) {
+    const Activation activation = grid.depth == 1 ? g.activation : Activation{};
+    for (i64 j = columns.begin; j < columns.end; j += kPanel) {
+      const real* b = g.prepared ? prepared_panel(j, depth.begin) : packed[task] + (j - columns.begin) * steps;
       const i64 at = rows.begin * target.ldc + j;
       PanelProduct product{rows.size(), std::min(kPanel, columns.end - j), steps, a, a_rows, a_depth, b,
                            target.c + at, Offsets::every(target.ldc), advance(target.addend, at),
-                           advance(target.bias, j), real(g.alpha)};
+                           advance(target.bias, j), real(g.alpha), activation.from(at, j)};
       product.in_pairs = in_pairs();
       multiply(as_block_of_sum(product, block.begins_sum, block.ends_sum, sums), ahead);
       if (sums) sums += rows.size() * kPanel;
@@ -206,6 +232,14 @@ void multiply_matrices(const GemmArgs& args, i64 threads) {
 
 i64 matrices_workspace(const GemmArgs& args, i64 threads) {
   return has_few_rows(args) ? 0 : Gemm(args, threads).bytes();
+}
+
+void cp_gemm_prepare(const GemmArgs* args) { Gemm(*args, 1).prepare(); }
+
+PreparedLayout cp_gemm_prepared_layout(const GemmArgs* args, i64 threads) {
+  const GemmArgs& g = *args;
+  if (g.batch > 1 || has_few_rows(g) || g.m > kMostRowsToPrepare * threads) return {};
+  return {panel_stride(g.n) * g.k * i64(sizeof(real))};
 }
 
 }  // namespace products

@@ -61,7 +61,11 @@ void multiply_few_rows(const GemmArgs& g, i64 threads) {
     i64 row = rows_of_b.begin;
     for (; row + kStreams <= rows_of_b.end; row += kStreams) add_rows_of_b<kStreams>(g, row, columns, sums);
     for (; row < rows_of_b.end; ++row) add_rows_of_b<1>(g, row, columns, sums);
-    for (i64 i = 0; i < g.m; ++i) add(sums[i], nullptr, columns.size(), g.c + (i * g.ldc + columns.begin));
+    for (i64 i = 0; i < g.m; ++i) {
+      const i64 at = i * g.ldc + columns.begin;
+      add(sums[i], nullptr, columns.size(), g.c + at);
+      g.activation.from(0, columns.begin).apply_to_row(g.c, at, columns.size());
+    }
   };
   if (threads > 1) return parallel_for(ceil_div(g.n, block), multiply_columns);
   for (i64 task = 0; task * block < g.n; ++task) multiply_columns(task);

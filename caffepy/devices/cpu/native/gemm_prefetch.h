@@ -25,6 +25,9 @@ class Prefetcher {
     current_ = std::min(current_, slot);
   }
 
+  // Weights that come from far away and serve few rows need more than a line with each step.
+  i64 lines_per_step = 1;
+
   // Up to `limit` consecutive lines; none when all is done.
   ALWAYS_INLINE Lines next(i64 limit) {
     for (; current_ < kSlots; ++current_) {

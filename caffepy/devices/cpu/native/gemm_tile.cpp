@@ -10,7 +10,7 @@ namespace {
 constexpr int kMaxRows = 8;
 
 // The tallest tile that leaves registers for a row of b and an element of a.
-constexpr int tile_height(int vectors) { return vectors == kPanelVectors ? 6 : kMaxRows; }
+constexpr int tile_height(int vectors) { return vectors == kPanelVectors ? kTileRows : kMaxRows; }
 
 template <bool kPairs, int kRows, int kVectors>
 ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const (&a)[kRows], i64 step, const real* b) {
@@ -36,6 +36,8 @@ __attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first
         if (p.unfinished) value += load(p.unfinished + (first + i) * kPanel + j, p.columns - j);
         if (p.bias) value += load(p.bias + j, p.columns - j);
         if (p.addend) value += load(p.addend + (row + j), p.columns - j);
+        if (p.activation.is_on)
+          value = p.activation.apply(value, p.activation.slope(j, p.columns - j), row + j, p.columns - j);
         store(c + row + j, value, p.columns - j);
       }
     }
@@ -60,16 +62,25 @@ ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows
     UNROLL for (int i = 0; i < kRows; ++i)
       UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.bias + v * kLanes);
   }
-  UNROLL for (int i = 0; i < kRows; ++i) {
-    const i64 row = p.c_rows[first + i];
-    if (p.addend) {
-      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.addend.as<Element>() + row + v * kLanes);
+  Element *const c = p.c.as<Element>(), *const addend = p.addend.as<Element>();
+  const Offsets c_rows = p.c_rows;
+  const auto store_rows = [&](const auto& activated) INLINED {
+    UNROLL for (int i = 0; i < kRows; ++i) {
+      const i64 row = c_rows[first + i];
+      if (addend) {
+        UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(addend + row + v * kLanes);
+      }
+      UNROLL for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kPairs) store_by_instruction(c + row + v * kLanes, sums[i][v]);
+        else store(c + row + v * kLanes, activated(sums[i][v], v, row));
+      }
     }
-    UNROLL for (int v = 0; v < kVectors; ++v) {
-      if constexpr (kPairs) store_by_instruction(p.c.as<Element>() + row + v * kLanes, sums[i][v]);
-      else store(p.c.as<Element>() + row + v * kLanes, sums[i][v]);
-    }
-  }
+  };
+  if (kPairs || !p.activation.is_on) return store_rows([](Vector z, int, i64) INLINED { return z; });
+  const Activation activation = p.activation;
+  Vector slopes[kVectors];
+  UNROLL for (int v = 0; v < kVectors; ++v) slopes[v] = activation.slope(v * kLanes);
+  store_rows([&](Vector z, int v, i64 row) INLINED { return activation.apply(z, slopes[v], row + v * kLanes); });
 }
 
 // Rows [first, last) of the product, kRows at a time.
@@ -91,6 +102,13 @@ ALWAYS_INLINE void multiply_rows(const PanelProduct& p, i64 first, i64 last, Pre
       accumulate<kPairs>(sums, a, kListed ? *listed++ : at, b);
       at += stride, b += kVectors * kLanes;
     };
+    if constexpr (kVectors == kPanelVectors && !kListed)
+      for (const i64 pace = ahead.lines_per_step; left && pace > 1;) {
+        auto [line, count] = ahead.next(left * pace);
+        if (!count) break;
+        for (; count > 0; count -= pace, --left, step())
+          for (i64 i = 0; i < pace; ++i, line += kLineBytes) prefetch(line);
+      }
     while (left) {
       auto [line, count] = ahead.next(left);
       if (!count) break;

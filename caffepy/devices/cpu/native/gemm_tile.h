@@ -4,12 +4,14 @@
 // matrix, its transpose, and the patches of an image, so there is no im2col.
 #pragma once
 
+#include "gemm_activation.h"
 #include "gemm_prefetch.h"
 
 namespace products {
 
 constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 constexpr i64 kPanel = kPanelVectors * kLanes;  // columns in a register tile
+constexpr int kTileRows = 6;                    // in a register tile of that width
 constexpr i64 kRowUnit = 24;                    // a multiple of every register tile's height
 
 // Where each row, or each step of the sum, starts: evenly spaced or listed.
@@ -22,7 +24,7 @@ struct Offsets {
   i64 operator[](i64 index) const { return table ? table[index] : index * stride; }
 };
 
-// c = alpha * a b + addend + bias, for one panel of b.
+// c = activation(alpha * a b + addend + bias), for one panel of b.
 struct PanelProduct {
   i64 rows, columns, depth;  // columns <= kPanel
   const real* a;
@@ -33,6 +35,7 @@ struct PanelProduct {
   Array addend = {};  // laid out like c. Rows of c may overlap: they are finished in order.
   const real* bias = nullptr;
   real alpha = 1;
+  Activation activation = {};
   // A bfloat16 c is rounded once, so the sums over earlier blocks of the depth wait here, with rows kPanel apart.
   const real* unfinished = nullptr;
   bool in_pairs = false;  // a and b hold pairs of bfloat16, which `depth` counts: see gemm_pairs.h
@@ -42,6 +45,7 @@ void multiply(const PanelProduct& product, Prefetcher& ahead);
 
 // The product for one block of a longer sum. Until the last block, the sums wait in `unfinished`, or else in c.
 inline PanelProduct as_block_of_sum(PanelProduct p, bool is_first, bool is_last, real* unfinished) {
+  if (!is_last) p.activation = {};
   if (!unfinished) {
     if (!is_first) p.addend = p.c, p.bias = nullptr;
   } else if (!is_last) {
@@ -54,6 +58,9 @@ inline PanelProduct as_block_of_sum(PanelProduct p, bool is_first, bool is_last,
 
 // The distance between the rows of a packed panel.
 constexpr i64 panel_stride(i64 columns) { return round_up(columns, kLanes); }
+
+// The pace at which a product of `rows` rows fetches as much as its own a and b before it ends.
+inline i64 lines_to_keep_up(i64 rows) { return ceil_div(kPanel + rows, kLine * ceil_div(rows, kTileRows)); }
 
 // to[r][c] = from[r][c], with each row of `to` filled up to whole vectors with zeros.
 void pack(Array from, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
