@@ -54,6 +54,7 @@ i64 convolution(const ConvArgs& args, const Request& request) {
   if (is_pointwise(args)) return pointwise_convolution(args, request);
   if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
   if (groups_to_merge(args) > 1) return merged_convolution(args, request);
+  if (is_narrow(args)) return narrow_convolution(args, request);
   const double direct = direct_cost(args);
   if (const auto tile = choose_winograd_tile(args, request.direction, direct))
     return winograd_convolution(args, request, *tile);

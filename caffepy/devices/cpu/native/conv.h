@@ -63,6 +63,9 @@ ConvArgs dealt_shape(ConvArgs args);
 // How many neighbouring groups fit one vector.
 i64 groups_to_merge(const ConvArgs& args);
 
+// Whether `narrow_convolution` takes it.
+bool is_narrow(const ConvArgs& args);
+
 // By the method that suits the shape, which is one of those below or a matrix product.
 i64 convolution(const ConvArgs& args, const Request& request);
 
@@ -70,6 +73,7 @@ i64 merged_convolution(const ConvArgs& args, const Request& request);
 i64 folded_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 dilated_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 winograd_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
+i64 narrow_convolution(const ConvArgs& args, const Request& request);
 i64 depthwise_convolution(const ConvArgs& args, const Request& request);
 i64 direct_convolution(const ConvArgs& args, const Request& request);
 

@@ -85,6 +85,17 @@ struct Tiling {
              i == down->weight_of(i) && j == across->weight_of(j));
   }
 
+  // body(index among `tiles`, image, row, column)
+  template <class Body>
+  void for_each_tile(Range tiles, const Body& body) const {
+    i64 image = tiles.begin / (rows * columns), row = tiles.begin / columns % rows, column = tiles.begin % columns;
+    for (i64 index = 0; index < tiles.size(); ++index) {
+      body(index, image, row, column);
+      if (++column == columns) column = 0, ++row;
+      if (row == rows) row = 0, ++image;
+    }
+  }
+
   // The part of `in`, or of `out`, that some tiles cover, as offsets.
   Range input_span(Range tiles) const { return span(in, tiles, top, down->advance, down->input.in); }
   Range output_span(Range tiles) const { return span(out, tiles, 0, down->output.out, down->output.out); }
@@ -132,16 +143,6 @@ struct Tiling {
   // Which of the `size` elements from `first` on lie in [0, limit).
   static Range inside(i64 first, i64 size, i64 limit) {
     return {std::clamp<i64>(-first, 0, size), std::clamp<i64>(limit - first, 0, size)};
-  }
-
-  template <class Body>
-  void for_each_tile(Range tiles, const Body& body) const {
-    i64 image = tiles.begin / (rows * columns), row = tiles.begin / columns % rows, column = tiles.begin % columns;
-    for (i64 index = 0; index < tiles.size(); ++index) {
-      body(index, image, row, column);
-      if (++column == columns) column = 0, ++row;
-      if (row == rows) row = 0, ++image;
-    }
   }
 
   template <class Body>
