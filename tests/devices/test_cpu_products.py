@@ -262,6 +262,29 @@ def test_winograd_at_edges_and_in_groups(dtype):
         check_conv(rng, dtype, x_shape, groups * pick(rng, 64, 72), (taps, taps), geometry, pick(rng, 1, 3))
 
 
+def test_narrow_winograd(dtype):
+    rng = np.random.default_rng(11)
+    for groups, channels, filters in [(1, 16, 16), (1, 32, 16), (3, 16, 32), (1, 32, 112), (16, 4, 4)]:
+        for threads in (1, 2, 7):
+            geometry = ConvGeometry(pad=(pick(rng, 0, 1, 1), pick(rng, 1, 1, 3)), groups=groups)
+            x_shape = (pick(rng, 3, 7), pick(rng, 8, 14), pick(rng, 12, 15), groups * channels)
+            check_conv(rng, dtype, x_shape, groups * filters, (3, 3), geometry, threads)
+
+
+def test_kernels_that_lie_mostly_in_the_padding(dtype):
+    rng = np.random.default_rng(12)
+    for channels, filters, dilation, pad in [(70, 150, (9, 13), (9, 13)), (530, 40, (16, 12), (17, 11))]:
+        for threads in (1, 3):
+            geometry = ConvGeometry(pad=pad, dilation=dilation)
+            check_conv(rng, dtype, (2, 11, 19, channels), filters, (3, 3), geometry, threads)
+
+
+def test_pointwise_groups(dtype):
+    rng = np.random.default_rng(13)
+    for threads in (1, 2):
+        check_conv(rng, dtype, (4, 14, 13, 3 * 82), 3 * 20, (1, 1), ConvGeometry(groups=3), threads)
+
+
 def test_dilated_winograd(dtype):
     rng = np.random.default_rng(8)
     for dilation, pad in [((2, 2), (2, 2)), ((3, 1), (4, 0)), ((5, 4), (0, 3)), ((2, 6), (5, 6))]:

@@ -16,18 +16,22 @@ double direct_cost(const ConvArgs& a) {
   return a.n * a.out_h * a.out_w * patch * ceil_div(a.k / a.groups, kLanes);
 }
 
-bool is_pointwise(const ConvArgs& a) {
-  return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 && a.pad_w == 0 &&
-         a.groups == 1;
+bool has_one_tap(const ConvArgs& a) {
+  return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 && a.pad_w == 0;
 }
 
+// Only backward-data may have groups.
 GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
   const i64 pixels = a.n * a.h * a.w_;
   switch (direction) {
     case kForward:
       return {a.x, a.w, a.y, a.addend, a.bias, a.workspace, pixels, a.k, a.c, a.c, a.c, a.k, false, true, 1};
-    case kBackwardData:
-      return {a.y, a.w, a.x, a.addend, nullptr, a.workspace, pixels, a.c, a.k, a.k, a.c, a.c, false, false, 1};
+    case kBackwardData: {
+      const i64 c = a.c / a.groups, k = a.k / a.groups;
+      GemmArgs each{a.y, a.w, a.x, a.addend, nullptr, a.workspace, pixels, c, k, a.k, c, a.c, false, false, 1};
+      each.batch = a.groups, each.stride_a = k, each.stride_b = k * c, each.stride_c = c;
+      return each;
+    }
     default: return {a.y, a.x, a.w, a.addend, nullptr, a.workspace, a.k, a.c, pixels, a.k, a.c, a.c, true, false, 1};
   }
 }
@@ -51,19 +55,22 @@ void run(const ConvArgs& args, Direction direction) { convolution(args, {directi
 
 i64 convolution(const ConvArgs& args, const Request& request) {
   if (args.n == 0) return empty_convolution(args, request);
-  if (is_pointwise(args)) return pointwise_convolution(args, request);
+  if (has_one_tap(args) && args.groups == 1) return pointwise_convolution(args, request);
   if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
   if (groups_to_merge(args) > 1) return merged_convolution(args, request);
-  if (is_narrow(args)) return narrow_convolution(args, request);
-  const double direct = direct_cost(args);
-  if (const auto tile = choose_winograd_tile(args, request.direction, direct))
+  if (has_one_tap(args) && request.direction == kBackwardData) return pointwise_convolution(args, request);
+  const double direct = direct_cost(args), narrow = narrow_cost(args, request.direction);
+  if (const auto tile = choose_winograd_tile(args, request.direction, std::min(direct, narrow)))
     return winograd_convolution(args, request, *tile);
+  if (narrow < direct) return narrow_convolution(args, request);
   if (args.groups == 1 && args.stride_h * args.stride_w > 1)
     if (const auto tile = choose_winograd_tile(folded_shape(args), request.direction, kWorthCopying * direct))
       return folded_convolution(args, request, *tile);
+  const double by_taps = cost_by_taps(args, request.direction), uncopied = std::min(direct, by_taps);
   if (args.stride_h * args.stride_w == 1 && args.dilation_h * args.dilation_w > 1)
-    if (const auto tile = choose_winograd_tile(dealt_shape(args), request.direction, kWorthCopying * direct))
+    if (const auto tile = choose_winograd_tile(dealt_shape(args), request.direction, kWorthCopying * uncopied))
       return dilated_convolution(args, request, *tile);
+  if (by_taps < direct) return convolution_by_taps(args, request);
   return direct_convolution(args, request);
 }
 

@@ -63,8 +63,10 @@ ConvArgs dealt_shape(ConvArgs args);
 // How many neighbouring groups fit one vector.
 i64 groups_to_merge(const ConvArgs& args);
 
-// Whether `narrow_convolution` takes it.
-bool is_narrow(const ConvArgs& args);
+// Of the methods of those names, in the unit of `cost_to_beat`.
+constexpr double kNever = 1e300;  // the cost of a method that does not apply
+double narrow_cost(const ConvArgs& args, Direction direction);
+double cost_by_taps(const ConvArgs& args, Direction direction);
 
 // By the method that suits the shape, which is one of those below or a matrix product.
 i64 convolution(const ConvArgs& args, const Request& request);
@@ -74,6 +76,7 @@ i64 folded_convolution(const ConvArgs& args, const Request& request, WinogradTil
 i64 dilated_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 winograd_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 narrow_convolution(const ConvArgs& args, const Request& request);
+i64 convolution_by_taps(const ConvArgs& args, const Request& request);
 i64 depthwise_convolution(const ConvArgs& args, const Request& request);
 i64 direct_convolution(const ConvArgs& args, const Request& request);
 

@@ -138,6 +138,7 @@ auto strip_kernel(Array images, const Taps& taps, i64 advance) {
     using Element = std::remove_pointer_t<decltype(first)>;
     if (taps.step == 1 && taps.count == 3 && advance == 1) return StripKernel<Element, kLength, 3, 1>::run;
     if (taps.step == 1 && taps.count == 3 && advance == 2) return StripKernel<Element, kLength, 3, 2>::run;
+    if (taps.step == 1 && taps.count == 5 && advance == 1) return StripKernel<Element, kLength, 5, 1>::run;
     return StripKernel<Element, kLength, 0, 1>::run;
   });
 }

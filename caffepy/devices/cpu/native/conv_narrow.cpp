@@ -12,6 +12,15 @@ constexpr int kTaps = 3, kTile = 4, kSide = kTile + kTaps - 1, kPoints = kSide *
 constexpr int kTilesAtOnce = 4;    // whose sums, for a column of points, fill the registers
 constexpr int kSummedAtOnce = 16;  // by backward-weights
 constexpr i64 kBlockTiles = 32;    // whose pixels are fetched while the block before is worked on
+constexpr i64 kMostWeightsAtAPoint = 4096;  // so that all of them stay in the L2 cache
+
+// With fewer registers the sums do not fit, and with shorter vectors the general method's tile is already full.
+constexpr bool kSuitsProcessor = kRegisters == 32 && kLanes == 16;
+
+const Axis& four_outputs() {
+  const AxisChoices choices = axis_choices(kTaps, 1, 0, false);
+  return *std::find_if(choices.begin(), choices.end(), [](const Axis& each) { return each.advance == kTile; });
+}
 
 // T along both axes, from read(row, column) to write(row, column, value).
 template <class T, class Read, class Write>
@@ -73,7 +82,7 @@ __attribute__((noinline)) void to_points(const Images& images, i64 channel, cons
   });
 }
 
-// Spreads the fetching of two lines a step over `steps` steps.
+// Fetches two lines with each of some steps.
 struct Fetching {
   Fetching(Prefetcher& ahead, i64 steps) : line(ahead.next(2 * steps).first) {
     if (!line) line = reinterpret_cast<const char*>(&ahead), stride = 0;
@@ -90,13 +99,8 @@ class Narrow {
 
  protected:
   Narrow(const ConvArgs& args, const Request& request)
-      : a(args), t(a, request.direction, axis(), axis()), in_vectors(t.in.channels / kLanes),
+      : a(args), t(a, request.direction, four_outputs(), four_outputs()), in_vectors(t.in.channels / kLanes),
         out_vectors(t.out.channels / kLanes), workspace(args.workspace) {}
-
-  static const Axis& axis() {
-    const AxisChoices choices = axis_choices(kTaps, 1, 0, false);
-    return *std::find_if(choices.begin(), choices.end(), [](const Axis& each) { return each.advance == kTile; });
-  }
 
   const ConvArgs& a;
   const Tiling t;
@@ -302,15 +306,18 @@ class BackwardWeights : public Narrow {
 
 }  // namespace
 
-bool is_narrow(const ConvArgs& a) {
+double narrow_cost(const ConvArgs& a, Direction direction) {
   const i64 channels = a.c / a.groups, filters = a.k / a.groups;
   const bool is_plain = a.stride_h * a.stride_w * a.dilation_h * a.dilation_w == 1;
-  return is_plain && a.kernel_h == kTaps && a.kernel_w == kTaps && channels % kLanes == 0 && filters % kLanes == 0 &&
-         channels * filters <= 4096;
+  const bool fills_vectors = channels % kLanes == 0 && filters % kLanes == 0;
+  const bool is_narrow = std::min(channels, filters) <= 2 * kLanes && channels * filters <= kMostWeightsAtAPoint;
+  if (!(kSuitsProcessor && is_plain && a.kernel_h == kTaps && a.kernel_w == kTaps && fills_vectors && is_narrow))
+    return kNever;
+  return 0.75 * Tiling(a, direction, four_outputs(), four_outputs()).cost(false);  // as measured
 }
 
 i64 narrow_convolution(const ConvArgs& args, const Request& request) {
-  if (request.preparing) return 0;
+  if (!kSuitsProcessor || request.preparing) return 0;
   if (request.direction == kBackwardWeights) return serve(BackwardWeights(args, request), request);
   return serve(Convolve(args, request), request);
 }

@@ -6,43 +6,55 @@
 namespace products {
 namespace {
 
-constexpr int kStreams = 4;          // rows of b read side by side
-constexpr i64 kBlockColumns = 2048;  // of c, whose sums stay in the L1 cache
+constexpr int kStreams = 8;          // rows of b read side by side, far apart, so that each is a long run of memory
+constexpr i64 kBlockColumns = 4096;  // of c, whose sums stay in the L1 cache
 constexpr i64 kMaxRows = 3;
 
-// c[j] += a[i, :] . b[j, :], for kCount values of j.
-template <int kCount, class Element>
-void add_dot_products(const GemmArgs& g, const Element* b, i64 i, i64 j, real* c) {
-  Vector sums[kCount] = {};
-  for (i64 p = 0; p < g.k; p += kLanes) {
-    const Vector a = load(g.a + (i * g.lda + p), g.k - p);
-    UNROLL for (int s = 0; s < kCount; ++s) sums[s] += a * load(b + (j + s) * g.ldb + p, g.k - p);
-  }
-  UNROLL for (int s = 0; s < kCount; ++s) {
-    real total = 0;
-    UNROLL for (int lane = 0; lane < kLanes; ++lane) total += sums[s][lane];
-    c[j + s] += real(g.alpha) * total;
+template <int kBytes, class Lanes>
+ALWAYS_INLINE real sum_of_lanes(Lanes lanes) {
+  if constexpr (kBytes == 2 * sizeof(real)) {
+    return lanes[0] + lanes[1];
+  } else {
+    typedef real Half __attribute__((vector_size(kBytes / 2)));
+    Half low, high;
+    std::memcpy(&low, &lanes, sizeof low);
+    std::memcpy(&high, reinterpret_cast<char*>(&lanes) + sizeof low, sizeof high);
+    return sum_of_lanes<kBytes / 2>(low + high);
   }
 }
 
-// c[columns] += a[i, p] b[p, columns], for kCount values of p.
+// c[j] += a[i, :] . b[j, :], for kCount values of j that are `apart` apart.
 template <int kCount, class Element>
-void add_scaled_rows(const GemmArgs& g, const Element* b, i64 i, i64 p, Range columns, real* c) {
+void add_dot_products(const GemmArgs& g, const Element* b, i64 i, i64 j, i64 apart, real* c) {
+  Vector sums[kCount] = {};
+  for (i64 p = 0; p < g.k; p += kLanes) {
+    const Vector a = load(g.a + (i * g.lda + p), g.k - p);
+    UNROLL for (int s = 0; s < kCount; ++s) sums[s] += a * load(b + (j + s * apart) * g.ldb + p, g.k - p);
+  }
+  UNROLL for (int s = 0; s < kCount; ++s) c[j + s * apart] += real(g.alpha) * sum_of_lanes<kVectorBytes>(sums[s]);
+}
+
+// c[columns] += a[i, p] b[p, columns], for kCount values of p that are `apart` apart.
+template <int kCount, class Element>
+void add_scaled_rows(const GemmArgs& g, const Element* b, i64 i, i64 p, i64 apart, Range columns, real* c) {
   real factors[kCount];
-  UNROLL for (int s = 0; s < kCount; ++s) factors[s] = real(g.alpha) * load(g.a + (i * g.lda + p + s), 1)[0];
+  UNROLL for (int s = 0; s < kCount; ++s) factors[s] = real(g.alpha) * load(g.a + (i * g.lda + p + s * apart), 1)[0];
   for (i64 j = columns.begin; j < columns.end; j += kLanes) {
     Vector sum = {};
-    UNROLL for (int s = 0; s < kCount; ++s) sum += factors[s] * load(b + (p + s) * g.ldb + j, columns.end - j);
+    UNROLL for (int s = 0; s < kCount; ++s) sum += factors[s] * load(b + (p + s * apart) * g.ldb + j, columns.end - j);
     store(c + j, sum + load(c + j, columns.end - j), columns.end - j);
   }
 }
 
 template <int kCount>
-void add_rows_of_b(const GemmArgs& g, i64 row, Range columns, real (*sums)[kBlockColumns]) {
+void add_rows_of_b(const GemmArgs& g, i64 row, i64 apart, Range columns, real (*sums)[kBlockColumns]) {
   g.b.typed([&](const auto* b) {
     for (i64 i = 0; i < g.m; ++i) {
       real* c = sums[i] - columns.begin;
-      g.trans_b ? add_dot_products<kCount>(g, b, i, row, c) : add_scaled_rows<kCount>(g, b, i, row, columns, c);
+      if (g.trans_b)
+        add_dot_products<kCount>(g, b, i, row, apart, c);
+      else
+        add_scaled_rows<kCount>(g, b, i, row, apart, columns, c);
     }
   });
 }
@@ -58,9 +70,10 @@ void multiply_few_rows(const GemmArgs& g, i64 threads) {
     alignas(64) real sums[kMaxRows][kBlockColumns];
     for (i64 i = 0; i < g.m; ++i)
       add(advance(g.bias, columns.begin), advance(g.addend, i * g.ldc + columns.begin), columns.size(), sums[i]);
-    i64 row = rows_of_b.begin;
-    for (; row + kStreams <= rows_of_b.end; row += kStreams) add_rows_of_b<kStreams>(g, row, columns, sums);
-    for (; row < rows_of_b.end; ++row) add_rows_of_b<1>(g, row, columns, sums);
+    const i64 apart = rows_of_b.size() / kStreams;
+    for (i64 row = 0; row < apart; ++row) add_rows_of_b<kStreams>(g, rows_of_b.begin + row, apart, columns, sums);
+    for (i64 row = rows_of_b.begin + apart * kStreams; row < rows_of_b.end; ++row)
+      add_rows_of_b<1>(g, row, 0, columns, sums);
     for (i64 i = 0; i < g.m; ++i) {
       const i64 at = i * g.ldc + columns.begin;
       add(sums[i], nullptr, columns.size(), g.c + at);
