@@ -251,8 +251,10 @@ class BackwardData : public Direct {
       for (i64 j = 0; j < run_length; j += kPanel) {
         const i64 width = std::min(kPanel, run_length - j);
         real* to = window + windows.tap_offsets[run * run_length + j];
-        multiply({windows.pixels(band), width, filters, gradients, Offsets::every(pixel_step), Offsets::every(1),
-                  weights[group * runs + run] + j * filters, to, Offsets::listed(windows.pixel_offsets), to},
+        const real* b = weights[group * runs + run] + j * filters;
+        if (weight_count(a) > kWindowElements) ahead.want(0, b + panel_stride(width) * filters, kPanel * filters);
+        multiply({windows.pixels(band), width, filters, gradients, Offsets::every(pixel_step), Offsets::every(1), b,
+                  to, Offsets::listed(windows.pixel_offsets), to},
                  ahead);
       }
     windows.scatter(index, group);

@@ -15,7 +15,7 @@ struct Images {
   i64 height, width, pixel_step, channels;
 
   i64 offset(i64 image, i64 row, i64 column) const { return ((image * height + row) * width + column) * pixel_step; }
-  Patch patch(i64 at) const { return {data + at, width * pixel_step, pixel_step}; }
+  Patch patch(i64 at, i64 next) const { return {data + at, width * pixel_step, pixel_step, next}; }
 };
 
 // A matrix for each point, all in one array.
@@ -42,7 +42,9 @@ struct PointMatrices {
     return layout;
   }
 
-  Patch patch(real* first, i64 points_across) const { return {first, points_across * point_step, point_step}; }
+  Patch patch(real* first, i64 points_across) const {
+    return {first, points_across * point_step, point_step, row_step};
+  }
 
   i64 row_step, point_step, size;
 };
@@ -104,24 +106,25 @@ struct Tiling {
   void transform_inputs(Range tiles, i64 channel, i64 width, real* to, const PointMatrices& layout) const {
     for_each_tile(tiles, [&](i64 index, i64 image, i64 row, i64 column) {
       const i64 y = top + row * down->advance, x = left + column * across->advance;
-      to_points(down->input, across->input, in.patch(in.offset(image, y, x) + channel),
+      const i64 next = to_next_tile(in, row, column, down->advance, across->advance);
+      to_points(down->input, across->input, in.patch(in.offset(image, y, x) + channel, next),
                 inside(y, down->input.in, in.height), inside(x, across->input.in, in.width), width,
                 layout.patch(to + index * layout.row_step, across->points()));
     });
   }
 
   void transform_gradients(Range tiles, i64 channel, i64 width, real* to, const PointMatrices& layout) const {
-    for_each_output(tiles, [&](i64 index, i64 at, Range rows, Range columns) {
-      to_points(down->output_gradient, across->output_gradient, out.patch(at + channel), rows, columns, width,
+    for_each_output(tiles, [&](i64 index, i64 at, i64 next, Range rows, Range columns) {
+      to_points(down->output_gradient, across->output_gradient, out.patch(at + channel, next), rows, columns, width,
                 layout.patch(to + index * layout.row_step, across->points()));
     });
   }
 
   void write_outputs(Range tiles, i64 channel, i64 width, real* from, const PointMatrices& layout,
                      const Finish& finish) const {
-    for_each_output(tiles, [&](i64 index, i64 at, Range rows, Range columns) {
+    for_each_output(tiles, [&](i64 index, i64 at, i64 next, Range rows, Range columns) {
       from_points(down->output, across->output, layout.patch(from + index * layout.row_step, across->points()),
-                  out.patch(at + channel), rows.end, columns.end, width, finish.from(at + channel, channel));
+                  out.patch(at + channel, next), rows.end, columns.end, width, finish.from(at + channel, channel));
     });
   }
 
@@ -131,6 +134,13 @@ struct Tiling {
   i64 rows, columns, count, points, weight_points;
 
  private:
+  // The offset from one tile to the next, where they lie `height` and `width` pixels apart.
+  i64 to_next_tile(const Images& images, i64 row, i64 column, i64 height, i64 width) const {
+    if (column + 1 < columns) return images.offset(0, 0, width);
+    if (row + 1 < rows) return images.offset(0, height, -column * width);
+    return images.offset(1, -row * height, -column * width);
+  }
+
   Range span(const Images& images, Range tiles, i64 top, i64 row_advance, i64 height) const {
     if (tiles.size() <= 0) return {0, 0};
     const auto row_start = [&](i64 tile, i64 below) {
@@ -149,8 +159,8 @@ struct Tiling {
   void for_each_output(Range tiles, const Body& body) const {
     for_each_tile(tiles, [&](i64 index, i64 image, i64 row, i64 column) {
       const i64 y = row * down->output.out, x = column * across->output.out;
-      body(index, out.offset(image, y, x), inside(y, down->output.out, out.height),
-           inside(x, across->output.out, out.width));
+      body(index, out.offset(image, y, x), to_next_tile(out, row, column, down->output.out, across->output.out),
+           inside(y, down->output.out, out.height), inside(x, across->output.out, out.width));
     });
   }
 };

@@ -20,12 +20,17 @@ ALWAYS_INLINE void expand_rows(const Pass& pass) {
       const i64 lanes = kWhole ? kLanes : channels - c;
       from.data.typed([&](const auto* source) INLINED {
         source += row * from.row_step + c;
-        UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step)
+        UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step) {
+          if (from.next) prefetch(source + from.next);
           in[i] = kWhole || (i >= columns.begin && i < columns.end) ? load(source, lanes) : Vector{};
+        }
       });
       T::apply(in, out);
       real* target = to.data.reals() + row * to.row_step + c;
-      UNROLL for (int i = 0; i < T::kOut; ++i, target += to.column_step) store(target, out[i]);
+      UNROLL for (int i = 0; i < T::kOut; ++i, target += to.column_step) {
+        if (to.next) prefetch(target + to.next);
+        store(target, out[i]);
+      }
     }
 }
 
@@ -37,7 +42,10 @@ ALWAYS_INLINE void reduce_rows(const Pass& pass) {
     for (i64 c = 0; c < channels; c += kLanes) {
       Vector in[T::kIn], out[T::kOut];
       const real* source = from.data.reals() + row * from.row_step + c;
-      UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step) in[i] = load(source);
+      UNROLL for (int i = 0; i < T::kIn; ++i, source += from.column_step) {
+        if (from.next) prefetch(source + from.next);
+        in[i] = load(source);
+      }
       T::apply(in, out);
       const i64 lanes = kWhole ? kLanes : channels - c;
       if (bias) {
@@ -55,8 +63,10 @@ ALWAYS_INLINE void reduce_rows(const Pass& pass) {
           if (i < count) out[i] = activation.apply(out[i], slope, at + i * step, lanes);
       }
       to.data.typed([&](auto* target) INLINED {
-        UNROLL for (int i = 0; i < T::kOut; ++i)
+        UNROLL for (int i = 0; i < T::kOut; ++i) {
+          if (to.next) prefetch(target + at + i * step + to.next);
           if (i < count) store(target + at + i * step, out[i], lanes);
+        }
       });
     }
 }

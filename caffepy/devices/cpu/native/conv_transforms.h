@@ -10,8 +10,9 @@ namespace products {
 struct Patch {
   Array data;
   i64 row_step, column_step;
+  i64 next = 0;  // the offset of the patch that will be transformed next, which is prefetched
 
-  Patch transposed() const { return {data, column_step, row_step}; }
+  Patch transposed() const { return {data, column_step, row_step, next}; }
 };
 
 // What is done to a result on its way into the image.

@@ -95,7 +95,7 @@ class Convolve {
     const i64 taps = a.kernel_h * a.kernel_w, stride = a.c / a.groups;
     Range filters = block_of({0, t.out.channels}, kPanel, panel);
     if (flipped) std::swap(filters, channels);
-    ahead.want(1, a.w + filters.begin * taps * stride + channels.begin, channels.size(), filters.size() * taps, stride);
+    ahead.want(2, a.w + filters.begin * taps * stride + channels.begin, channels.size(), filters.size() * taps, stride);
   }
 
   void transform_inputs(Range tiles, real* to) const {
@@ -142,7 +142,7 @@ class Convolve {
       product.addend = channels.begin ? product.c : Array();
       if (!shares_weights)
         ahead.want(0, product.a + input_layout.point_step, channels.size(), tiles, input_layout.row_step);
-      if (a.prepared && is_new_weight)
+      if (depth == t.in.channels && is_new_weight)
         ahead.want(shares_weights ? 0 : 1, product.b + weight_layout.point_step, weight_layout.point_step);
       multiply(product, ahead);
     });
