@@ -16,9 +16,10 @@ from tests.support.residual_net import residual_net
 
 SOLVERS = ("", "iter_size: 3", "clip_gradients: 1", 'type: "Adam"')
 # These change float32's last bits: two move arithmetic to the CPU's bfloat16 library, which has no fused
-# multiply-add, and one has a convolution sum in another order.
+# multiply-add, and two have a convolution sum in another order.
 INEXACT = {
     "finish_statistics": Precision.BF16,
+    "finish_products": Precision.FP32,
     "fuse_updates": Precision.BF16,
     "subsample_once": Precision.FP32,
 }

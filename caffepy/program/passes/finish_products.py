@@ -39,7 +39,7 @@ def apply(program: Program, target: Target) -> Program:
 
 
 def _is_follower(op: Op) -> bool:
-    if not isinstance(op, Kernel) or op.dtype == dtypes.BFLOAT16:
+    if not isinstance(op, Kernel) or op.dtype != dtypes.FLOAT32:
         return False
     given = op.arguments
     if op.name == "combine":

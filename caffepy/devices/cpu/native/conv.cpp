@@ -20,27 +20,27 @@ bool has_one_tap(const ConvArgs& a) {
   return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 && a.pad_w == 0;
 }
 
-// Only backward-data may have groups.
+// Of the first group.
 GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
-  const i64 pixels = a.n * a.h * a.w_;
+  const i64 pixels = a.n * a.h * a.w_, c = a.c / a.groups, k = a.k / a.groups;
   switch (direction) {
-    case kForward:
-      return {a.x, a.w, a.y, a.addend, a.bias, a.workspace, pixels, a.k, a.c, a.c, a.c, a.k, false, true, 1};
-    case kBackwardData: {
-      const i64 c = a.c / a.groups, k = a.k / a.groups;
-      GemmArgs each{a.y, a.w, a.x, a.addend, nullptr, a.workspace, pixels, c, k, a.k, c, a.c, false, false, 1};
-      each.batch = a.groups, each.stride_a = k, each.stride_b = k * c, each.stride_c = c;
-      return each;
-    }
-    default: return {a.y, a.x, a.w, a.addend, nullptr, a.workspace, a.k, a.c, pixels, a.k, a.c, a.c, true, false, 1};
+    case kForward: return {a.x, a.w, a.y, a.addend, a.bias, a.workspace, pixels, k, c, a.c, c, a.k, false, true, 1};
+    case kBackwardData:
+      return {a.y, a.w, a.x, a.addend, nullptr, a.workspace, pixels, c, k, a.k, c, a.c, false, false, 1};
+    default: return {a.y, a.x, a.w, a.addend, nullptr, a.workspace, k, c, pixels, a.k, a.c, c, true, false, 1};
   }
 }
 
 i64 pointwise_convolution(const ConvArgs& args, const Request& request) {
-  GemmArgs gemm = as_gemm(args, request.direction);
-  gemm.may_pair = args.may_pair, gemm.activation = args.activation, gemm.prepared = args.prepared;
+  if (request.preparing && args.groups > 1) return 0;
+  GemmArgs gemm;
+  for (i64 group = 0; group < args.groups; ++group) {
+    const ConvArgs a = at_group(args, request.direction, group);
+    gemm = as_gemm(a, request.direction);
+    gemm.may_pair = a.may_pair, gemm.activation = a.activation, gemm.prepared = a.prepared;
+    if (request.run) request.preparing ? cp_gemm_prepare(&gemm) : cp_gemm(&gemm);
+  }
   if (request.preparing) *request.preparing = cp_gemm_prepared_layout(&gemm, request.threads);
-  if (request.run) request.preparing ? cp_gemm_prepare(&gemm) : cp_gemm(&gemm);
   return cp_gemm_workspace(&gemm, request.threads);
 }
 
@@ -53,12 +53,22 @@ void run(const ConvArgs& args, Direction direction) { convolution(args, {directi
 
 }  // namespace
 
+ConvArgs at_group(ConvArgs a, Direction direction, i64 group) {
+  const i64 channel = group * (a.c / a.groups), filter = group * (a.k / a.groups);
+  const i64 weight = filter * a.kernel_h * a.kernel_w * (a.c / a.groups);
+  a.x += channel, a.w += weight, a.y += filter;
+  a.addend = advance(a.addend, direction == kForward ? filter : direction == kBackwardData ? channel : weight);
+  a.bias = advance(a.bias, filter);
+  a.activation = a.activation.from(filter, filter);
+  return a;
+}
+
 i64 convolution(const ConvArgs& args, const Request& request) {
   if (args.n == 0) return empty_convolution(args, request);
   if (has_one_tap(args) && args.groups == 1) return pointwise_convolution(args, request);
   if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
   if (groups_to_merge(args) > 1) return merged_convolution(args, request);
-  if (has_one_tap(args) && request.direction == kBackwardData) return pointwise_convolution(args, request);
+  if (has_one_tap(args) && request.direction != kBackwardWeights) return pointwise_convolution(args, request);
   const double direct = direct_cost(args), narrow = narrow_cost(args, request.direction);
   if (const auto tile = choose_winograd_tile(args, request.direction, std::min(direct, narrow)))
     return winograd_convolution(args, request, *tile);

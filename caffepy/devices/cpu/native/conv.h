@@ -60,6 +60,9 @@ ConvArgs folded_shape(ConvArgs args);
 // The dense convolution that `dilated_convolution` runs, and that its tile is chosen for.
 ConvArgs dealt_shape(ConvArgs args);
 
+// The arguments with every array moved to the start of one group.
+ConvArgs at_group(ConvArgs args, Direction direction, i64 group);
+
 // How many neighbouring groups fit one vector.
 i64 groups_to_merge(const ConvArgs& args);
 

@@ -184,8 +184,10 @@ class Depthwise {
           return last < across.size && taps.count > 0 && across.taps(last).count == taps.count &&
                  across.taps(last).first_weight == taps.first_weight;
         };
-        const i64 length = reaches(kLongestStrip) ? kLongestStrip : 1;
-        const auto choose_kernel = length > 1 ? strip_kernel<kLongestStrip> : strip_kernel<1>;
+        const i64 length = reaches(kLongestStrip) ? kLongestStrip : reaches(2) ? 2 : 1;
+        const auto choose_kernel = length == 1   ? strip_kernel<1>
+                                   : length == 2 ? strip_kernel<2>
+                                                 : strip_kernel<kLongestStrip>;
         *next++ = {choose_kernel(source, taps, across.advance()), x, taps};
         x += length * across.period();
       }

@@ -165,17 +165,6 @@ class Convolve {
   Copies<real> inputs, weights, outputs;
 };
 
-// The arguments with every array moved to the start of one group.
-ConvArgs at_group(ConvArgs a, Direction direction, i64 group) {
-  const i64 channel = group * (a.c / a.groups), filter = group * (a.k / a.groups);
-  const i64 weight = filter * a.kernel_h * a.kernel_w * (a.c / a.groups);
-  a.x += channel, a.w += weight, a.y += filter;
-  a.addend = advance(a.addend, direction == kForward ? filter : direction == kBackwardData ? channel : weight);
-  a.bias = advance(a.bias, filter);
-  a.activation = a.activation.from(filter, filter);
-  return a;
-}
-
 }  // namespace
 
 std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& a, Direction direction, double cost_to_beat) {

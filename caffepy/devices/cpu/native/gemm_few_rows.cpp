@@ -6,9 +6,16 @@
 namespace products {
 namespace {
 
-constexpr int kStreams = 8;          // rows of b read side by side, far apart, so that each is a long run of memory
+constexpr int kStreams = 4;          // rows of b read side by side, far apart, so that each is a long run of memory
 constexpr i64 kBlockColumns = 4096;  // of c, whose sums stay in the L1 cache
 constexpr i64 kMaxRows = 3;
+constexpr i64 kFetchedAhead = 512;  // elements of each run
+
+template <class Element>
+ALWAYS_INLINE Vector stream(const Element* from, i64 count) {
+  prefetch(from + kFetchedAhead);
+  return load(from, count);
+}
 
 template <int kBytes, class Lanes>
 ALWAYS_INLINE real sum_of_lanes(Lanes lanes) {
@@ -29,7 +36,7 @@ void add_dot_products(const GemmArgs& g, const Element* b, i64 i, i64 j, i64 apa
   Vector sums[kCount] = {};
   for (i64 p = 0; p < g.k; p += kLanes) {
     const Vector a = load(g.a + (i * g.lda + p), g.k - p);
-    UNROLL for (int s = 0; s < kCount; ++s) sums[s] += a * load(b + (j + s * apart) * g.ldb + p, g.k - p);
+    UNROLL for (int s = 0; s < kCount; ++s) sums[s] += a * stream(b + (j + s * apart) * g.ldb + p, g.k - p);
   }
   UNROLL for (int s = 0; s < kCount; ++s) c[j + s * apart] += real(g.alpha) * sum_of_lanes<kVectorBytes>(sums[s]);
 }
@@ -41,7 +48,8 @@ void add_scaled_rows(const GemmArgs& g, const Element* b, i64 i, i64 p, i64 apar
   UNROLL for (int s = 0; s < kCount; ++s) factors[s] = real(g.alpha) * load(g.a + (i * g.lda + p + s * apart), 1)[0];
   for (i64 j = columns.begin; j < columns.end; j += kLanes) {
     Vector sum = {};
-    UNROLL for (int s = 0; s < kCount; ++s) sum += factors[s] * load(b + (p + s * apart) * g.ldb + j, columns.end - j);
+    UNROLL for (int s = 0; s < kCount; ++s)
+      sum += factors[s] * stream(b + (p + s * apart) * g.ldb + j, columns.end - j);
     store(c + j, sum + load(c + j, columns.end - j), columns.end - j);
   }
 }
