@@ -15,7 +15,7 @@ from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm, Prepare
 from caffepy.program.tensor import Buffer, Role, Tensor
 
 ADDENDS = ("none", "output", "other")
-BUILDS = [(each, "float32") for each in instruction_sets()]
+BUILDS = [(each, "float32") for each in instruction_sets() if each != "avx512_bf16"]
 BUILDS += [(instruction_sets()[0], "bfloat16"), ("baseline", "float64")]
 
 

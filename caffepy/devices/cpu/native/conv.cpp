@@ -16,9 +16,8 @@ double direct_cost(const ConvArgs& a) {
   return a.n * a.out_h * a.out_w * patch * ceil_div(a.k / a.groups, kLanes);
 }
 
-bool has_one_tap(const ConvArgs& a) {
-  return a.kernel_h == 1 && a.kernel_w == 1 && a.stride_h == 1 && a.stride_w == 1 && a.pad_h == 0 && a.pad_w == 0;
-}
+bool is_unpadded_1x1(const ConvArgs& a) { return a.kernel_h == 1 && a.kernel_w == 1 && a.pad_h == 0 && a.pad_w == 0; }
+bool has_one_tap(const ConvArgs& a) { return is_unpadded_1x1(a) && a.stride_h == 1 && a.stride_w == 1; }
 
 // Of the first group.
 GemmArgs as_gemm(const ConvArgs& a, Direction direction) {
@@ -66,6 +65,8 @@ ConvArgs at_group(ConvArgs a, Direction direction, i64 group) {
 i64 convolution(const ConvArgs& args, const Request& request) {
   if (args.n == 0) return empty_convolution(args, request);
   if (has_one_tap(args) && args.groups == 1) return pointwise_convolution(args, request);
+  if (is_unpadded_1x1(args) && args.groups == 1 && args.may_pair && args.x.is_bfloat16())
+    return sampled_convolution(args, request);
   if (args.groups > 1 && args.groups == args.c && args.groups == args.k) return depthwise_convolution(args, request);
   if (groups_to_merge(args) > 1) return merged_convolution(args, request);
   if (has_one_tap(args) && request.direction != kBackwardWeights) return pointwise_convolution(args, request);

@@ -74,6 +74,7 @@ double cost_by_taps(const ConvArgs& args, Direction direction);
 // By the method that suits the shape, which is one of those below or a matrix product.
 i64 convolution(const ConvArgs& args, const Request& request);
 
+i64 sampled_convolution(const ConvArgs& args, const Request& request);
 i64 merged_convolution(const ConvArgs& args, const Request& request);
 i64 folded_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);
 i64 dilated_convolution(const ConvArgs& args, const Request& request, WinogradTile tile);

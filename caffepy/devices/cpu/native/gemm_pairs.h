@@ -11,16 +11,10 @@ namespace products {
 #ifdef __AVX512F__
 constexpr bool kHasPairs = true;
 
-// The instructions are spelled out, since the rest of the library must run on processors that lack them.
+// The instruction is spelled out, since the rest of the library must run on processors that lack it.
 ALWAYS_INLINE Vector add_pair_products(Vector sums, real left, Vector right) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(_mm512_set1_ps(left)), "v"(right));
   return sums;
-}
-
-ALWAYS_INLINE void store_by_instruction(Bfloat16* to, Vector value) {
-  __m256i rounded;
-  asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value));
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), rounded);
 }
 
 // Like `pack`, but rows 2r and 2r + 1 are paired in row r. An odd last row is paired with zeros.
@@ -39,7 +33,6 @@ constexpr bool kHasPairs = false;
 
 // Named only in code that kHasPairs rules out.
 Vector add_pair_products(Vector sums, real left, Vector right);
-void store_by_instruction(Bfloat16* to, Vector value);
 void pack_pairs(Array source, i64 from_stride, i64 rows, i64 columns, real* to, i64 to_stride);
 #endif
 

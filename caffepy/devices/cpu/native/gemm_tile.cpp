@@ -25,7 +25,7 @@ ALWAYS_INLINE void accumulate(Vector (&sums)[kRows][kVectors], const real* const
   }
 }
 
-// For a tile whose width is no multiple of the vector's, or whose c is not of its factors' type.
+// Slower than finish_plain, but compiled only once.
 __attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first, int rows, const Vector* sums) {
   const PanelProduct p = product;  // no store can change a copy, so it stays in registers
   p.c.typed([&](auto* c) INLINED {
@@ -44,16 +44,9 @@ __attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first
   });
 }
 
-template <bool kPairs, int kRows, int kVectors>
-ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
-  using Element = std::conditional_t<kPairs, Bfloat16, real>;
-  const bool has_other_type = p.c.is_bfloat16() != kPairs || (p.addend && p.addend.is_bfloat16() != kPairs);
-  if (p.columns < kVectors * kLanes || has_other_type || p.unfinished) {
-    Vector spilled[kRows * kVectors];
-    UNROLL for (int i = 0; i < kRows; ++i)
-      UNROLL for (int v = 0; v < kVectors; ++v) spilled[i * kVectors + v] = sums[i][v];
-    return finish_any(p, first, kRows, spilled);
-  }
+// For a tile of whole vectors, with c and the addend of one type.
+template <class Element, int kRows, int kVectors>
+ALWAYS_INLINE void finish_plain(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
   if (const real alpha = p.alpha; alpha != 1) {
     UNROLL for (int i = 0; i < kRows; ++i)
       UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] *= alpha;
@@ -70,17 +63,30 @@ ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows
       if (addend) {
         UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(addend + row + v * kLanes);
       }
-      UNROLL for (int v = 0; v < kVectors; ++v) {
-        if constexpr (kPairs) store_by_instruction(c + row + v * kLanes, sums[i][v]);
-        else store(c + row + v * kLanes, activated(sums[i][v], v, row));
-      }
+      UNROLL for (int v = 0; v < kVectors; ++v) store(c + row + v * kLanes, activated(sums[i][v], v, row));
     }
   };
-  if (kPairs || !p.activation.is_on) return store_rows([](Vector z, int, i64) INLINED { return z; });
+  const bool activates = std::is_same_v<Element, real> && p.activation.is_on;
+  if (!activates) return store_rows([](Vector z, int, i64) INLINED { return z; });
   const Activation activation = p.activation;
   Vector slopes[kVectors];
   UNROLL for (int v = 0; v < kVectors; ++v) slopes[v] = activation.slope(v * kLanes);
   store_rows([&](Vector z, int v, i64 row) INLINED { return activation.apply(z, slopes[v], row + v * kLanes); });
+}
+
+template <bool kPairs, int kRows, int kVectors>
+ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
+  const bool has_one_type = !p.addend || p.addend.is_bfloat16() == p.c.is_bfloat16();
+  if (p.columns == kVectors * kLanes && has_one_type && !p.unfinished) {
+    if constexpr (!kPairs)
+      if (!p.c.is_bfloat16()) return finish_plain<real>(p, first, sums);
+    if constexpr (kHasBfloat16 && kRows == tile_height(kVectors))  // the flatter tiles only end a block
+      if (p.c.is_bfloat16()) return finish_plain<Bfloat16>(p, first, sums);
+  }
+  Vector spilled[kRows * kVectors];
+  UNROLL for (int i = 0; i < kRows; ++i)
+    UNROLL for (int v = 0; v < kVectors; ++v) spilled[i * kVectors + v] = sums[i][v];
+  finish_any(p, first, kRows, spilled);
 }
 
 // Rows [first, last) of the product, kRows at a time.
