@@ -53,6 +53,7 @@ def test_losses_agree(peer, tmp_path):
         ("growth.py upgrade pruned", "| upgrade_net_proto_text |"),
         ("inference.py", "| lenet |"),
         ("compare.py .", "other, MiB"),
+        ("precision.py --alone", "| lenet |"),
         ("tasks.py", "| lenet |"),
         ("pycaffe.py --parts loop", "train, MiB"),
         pytest.param("pycaffe.py --parts shapes", "| rnet | never recur |", marks=needs_caffe),

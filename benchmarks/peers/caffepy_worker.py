@@ -1,6 +1,7 @@
 """caffepy as a peer."""
 
 import os
+import sys
 from pathlib import Path
 
 from caffepy_solver import job_solver, last_loss
@@ -8,8 +9,11 @@ from serving import serve
 
 from caffepy.devices import DeviceRequest
 from caffepy.diagnose.work import flops
+from caffepy.program import Precision
 
-solver = job_solver(Path(), DeviceRequest(mode="cpu", threads=int(os.environ["OMP_NUM_THREADS"])))
+precision = Precision.BF16 if "bf16" in sys.argv[1] else Precision.FP32
+request = DeviceRequest(mode="cpu", threads=int(os.environ["OMP_NUM_THREADS"]), precision=precision)
+solver = job_solver(Path(), request, precision=precision.name)
 
 
 def step() -> float:

@@ -50,6 +50,7 @@ def peak_rss(process_id: int) -> int:
 
 class Peer:
     """`kind` is "caffepy", "caffe", "pycaffe", "pycaffe-bvlc", or one of TORCH_EAGER and TORCH_COMPILED.
+    For BF16, add "-bf16" to caffepy's or PyTorch's.
 
     `keep_freed_memory` is PyTorch's fastest setting; turn it off to measure memory."""
 
@@ -57,7 +58,7 @@ class Peer:
         self.kind, self._log = kind, job / f"{kind}.log"
         framework, python, environment = kind.partition("-")[0], sys.executable, peer_environment(threads)
         environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(INDUCTOR_CACHE))
-        if keep_freed_memory and kind != "caffepy":
+        if keep_freed_memory and framework != "caffepy":
             environment |= KEEP_FREED_MEMORY
         if kind in ("caffe", "pycaffe-bvlc"):
             python, environment["PYTHONPATH"] = str(CAFFE_PYTHON), ""

@@ -21,7 +21,8 @@ data, label = torch.from_numpy(batch["data"]).to(memory_format=layout), torch.fr
 
 def step() -> float:
     optimizer.zero_grad()
-    loss = model(data, label)
+    with torch.autocast("cpu", torch.bfloat16, enabled="bf16" in kind):
+        loss = model(data, label)
     loss.backward()
     optimizer.step()
     return float(loss.item())
