@@ -330,3 +330,12 @@ def test_an_awkward_thread_count_does_not_copy_large_weights_for_each_thread(dty
     for threads in (46, 61, 67):
         assert CpuTarget(Precision.FP32, threads).workspace(op) < 4 * w.size * real_of(dtype).itemsize
     check_conv(np.random.default_rng(8), dtype, (5, 9, 9, 80), 300, (7, 7), ConvGeometry(), threads=17)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "filters", "stride"),
+    [((40, 12, 12, 70), 40, 1), ((4, 14, 12, 200), 260, 2), ((130, 30, 30, 16), 16, 1)],
+)
+def test_winograd_cut_for_many_threads(x_shape, filters, stride):
+    geometry = ConvGeometry((stride, stride), (1, 1))
+    check_conv(np.random.default_rng(11), np.float32, x_shape, filters, (3, 3), geometry, threads=32)
