@@ -8,7 +8,7 @@ They load on first use, so that the command line starts at once."""
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "NCCL",
