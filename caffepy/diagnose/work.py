@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from caffepy.program import Precision, Program
-from caffepy.program.ops import Conv, Gemm, Kernel, Op, Product
+from caffepy.program.ops import Conv, Gemm, Kernel, Op, Product, Sliced
 
 # What the model takes an op to reach, of a card's stated rates, and the least that any op takes.
 _SHARE_OF_ARITHMETIC, _SHARE_OF_BANDWIDTH = 0.5, 0.75
@@ -14,7 +14,7 @@ _LAUNCH_SECONDS = 2e-6
 
 def device_ops(programs: Iterable[Program]) -> list[Op]:
     """The kernels, products and convolutions of programs that run in turn."""
-    return [op for program in programs for op in program.ops if isinstance(op, Kernel | Product)]
+    return [op for program in programs for op in program.ops if isinstance(op, Kernel | Product | Sliced)]
 
 
 def bytes_moved(op: Op) -> int:
@@ -28,6 +28,8 @@ def bytes_moved(op: Op) -> int:
 
 def flops(op: Op) -> int:
     """The multiplications and additions of a product. Kernels are bound by memory, and count none."""
+    if isinstance(op, Sliced):
+        return op.slices * sum(map(flops, op.steps))
     if isinstance(op, Gemm):
         return 2 * op.c.size * op.a.shape[-1]
     if isinstance(op, Conv):

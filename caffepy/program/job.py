@@ -4,6 +4,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from math import inf
 from typing import ClassVar, NamedTuple
 
 from caffepy.program.dtypes import INT64, Precision
@@ -27,6 +28,10 @@ class Target(ABC):
     tile_bytes: ClassVar[int]  # of one tile, where a large tensor is made and used a tile at a time
     kept_tiles_bytes: ClassVar[int]  # of such tiles, to keep for backward and not compute again
     merged_elements: ClassVar[int]  # the most that one launch over many small tensors takes
+    slice_bytes: ClassVar[int] = 0  # of a tensor, for ops that take a slice at a time; 0 if none do
+    kept_activations_bytes: ClassVar[float] = (
+        inf  # beyond this, those that are cheap to make again are dropped
+    )
     has_side_stream: ClassVar[bool] = False  # on which ops marked `aside` run beside the others
     has_own_memory: ClassVar[bool] = False  # apart from the host's, so that unified memory can extend it
 
@@ -40,6 +45,10 @@ class Target(ABC):
     def prepared_layout(self, op: Product) -> PreparedLayout | None:
         """If the product would run faster from a copy of its weights that is made beforehand."""
         return None
+
+    def shares_evenly(self, tasks: int) -> bool:
+        """Whether so many equal tasks, each on one thread, keep the device busy."""
+        return True
 
     @abstractmethod
     def workspace(self, op: Op) -> int:

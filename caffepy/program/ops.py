@@ -213,6 +213,27 @@ class Prepare(Op):
 
 
 @dataclass(eq=False)
+class Sliced(Op):
+    """Runs all its steps on one slice of a batch, then all on the next. No slice depends on another."""
+
+    steps: list[Op]  # as they are for the first slice
+    slices: int
+    cut: list[Tensor]  # those of the steps' tensors whose next slice follows them in memory
+    handed_on: list[Tensor]  # those that only pass from step to step, and lie in the workspace
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    may_reuse: dict[Buffer, Buffer | None]  # as a kernel's
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return self.inputs
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return self.outputs
+
+
+@dataclass(eq=False)
 class Join(Op):
     """Waits for the ops set aside since the last Join."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from caffepy.program.collector import collector_paused
-from caffepy.program.ops import Join, Kernel, Op, Product, Program
+from caffepy.program.ops import Join, Kernel, Op, Product, Program, Sliced
 from caffepy.program.packing import Block, live_bytes, pack
 from caffepy.program.tensor import Buffer
 
@@ -59,9 +59,9 @@ def _share_in_place(ops: list[Op], spans: _Spans) -> list[Block]:
     blocks: list[Block] = []
     latest: dict[Buffer, Block] = {}  # each block under the buffer that holds it now
     for buffer, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
-        reusable = _reusable(ops[first], buffer)
-        donors = (x.buffer for x in ops[first].reads) if reusable else ()
-        donor = next((each for each in donors if (each.recomputes or each) is reusable), None)
+        allowed = reusable(ops[first], buffer)
+        donors = (x.buffer for x in ops[first].reads) if allowed else ()
+        donor = next((each for each in donors if each.original is allowed), None)
         is_first_writer = donor and any(x.buffer is buffer for x in ops[first].writes)
         if donor in latest and is_first_writer and latest[donor].last == first:
             block = latest.pop(donor)
@@ -72,9 +72,10 @@ def _share_in_place(ops: list[Op], spans: _Spans) -> list[Block]:
     return blocks
 
 
-def _reusable(writer: Op, buffer: Buffer) -> Buffer | None:
-    overrides = writer.may_reuse if isinstance(writer, Kernel | Product) else {}
-    return overrides.get(buffer.recomputes or buffer, buffer.may_reuse)
+def reusable(writer: Op, buffer: Buffer) -> Buffer | None:
+    """The input on which `writer` may write `buffer`, if no later op needs it."""
+    overrides = writer.may_reuse if isinstance(writer, Kernel | Product | Sliced) else {}
+    return overrides.get(buffer.original, buffer.may_reuse)
 
 
 def _side_regions(ops: list[Op]) -> Iterator[tuple[int, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from caffepy.program.ops import Conv, Gemm, Op, Program
+from caffepy.program.ops import Conv, Gemm, Op, Program, Sliced
 from caffepy.program.packing import live_bytes, pack
 from caffepy.program.planner import find_blocks
 from caffepy.program.repeating import repeat_writers, repeatable_writers
@@ -37,6 +37,8 @@ def recompute_to_fit(program: Program, limit: int) -> Recomputation:
 
 def op_cost(op: Op) -> float:
     """A rough time, in units of one byte moved."""
+    if isinstance(op, Sliced):
+        return op.slices * sum(map(op_cost, op.steps))
     flops = 0
     if isinstance(op, Gemm):
         flops = 2 * op.c.size * op.a.shape[-1]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from caffepy.program.ops import Conv, Gemm, Kernel, Op, Program, Stage
+from caffepy.program.ops import Conv, Gemm, Kernel, Op, Program, Sliced, Stage
 from caffepy.program.tensor import Buffer, Role, Tensor
 
 Writers = Mapping[Buffer, list[Op]]
@@ -51,7 +51,7 @@ def repeatable_writers(program: Program) -> Writers:
         op = _to_repeat(ops[index])
         outputs = {x.buffer for x in op.writes}
         return (
-            isinstance(op, Kernel | Gemm | Conv)
+            isinstance(op, Kernel | Gemm | Conv | Sliced)
             and buffer in outputs
             and op.stage is Stage.FORWARD
             and not op.aside
@@ -103,6 +103,8 @@ def _substitute(op: Op, again: dict[Buffer, Buffer]) -> Op:
     def moved(value: object) -> object:
         if isinstance(value, Tensor):
             return replace(value, buffer=again[value.buffer]) if value.buffer in again else value
+        if isinstance(value, Op):
+            return _substitute(value, again)
         if isinstance(value, dict):
             return {name: moved(each) for name, each in value.items()}
         return [moved(each) for each in value] if isinstance(value, list) else value

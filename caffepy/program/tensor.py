@@ -37,6 +37,10 @@ class Buffer:
     may_reuse: "Buffer | None" = None  # its first writer can work in place on that buffer
     recomputes: "Buffer | None" = None  # holds that buffer's values, computed a second time
 
+    @property
+    def original(self) -> "Buffer":
+        return self.recomputes or self
+
     def root(self) -> tuple["Buffer", int]:
         """The buffer that really has the memory, and this one's byte offset in it."""
         buffer, offset = self, 0

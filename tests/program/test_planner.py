@@ -98,7 +98,9 @@ def test_planned_unplanned_and_recomputed_runs_are_identical(seed):
     np.testing.assert_array_equal(trained(training, smallest, run_poisoned), unplanned)
 
 
-def test_fused_kernels_are_planned_and_recomputed_too(as_for_a_gpu):
+@pytest.mark.parametrize("target", ["as_for_a_gpu", "dropping", "slicing"])
+def test_fused_kernels_are_planned_and_recomputed_too(target, request):
+    request.getfixturevalue(target)
     training = Training(parse_solver(f"net_param {{ {residual_net()} }}"), Job(cpu().target))
     unplanned = trained(training, lambda program: replace(program, recycles=False), lambda e, _: e.run())
     assert np.isfinite(unplanned).all()
@@ -156,11 +158,14 @@ def test_a_part_placed_in_a_larger_tensor_is_not_copied():
     assert (executable.read(whole) == 3).all()
 
 
-def test_a_cpu_keeps_less_with_no_budget_and_a_gpu_moves_no_more_bytes():
-    def planned(kind, switch=""):
+def test_only_a_large_job_on_a_cpu_drops_activations_with_no_budget():
+    def activations(kind, batch_size, switch=""):
         solver = parse_solver(f"net_param {{ {switch} {residual_net()} }}")
-        return DryRun(solver, planning_target(DeviceRequest(kind, threads=1))).footprint(batch_size=64)
+        return (
+            DryRun(solver, planning_target(DeviceRequest(kind, threads=1))).footprint(batch_size).activations
+        )
 
     off = 'disable_pass: "drop_activations"'
-    assert planned("cpu").activations < 0.9 * planned("cpu", off).activations
-    assert len(planned("gpu").largest_pass.ops) == len(planned("gpu", off).largest_pass.ops)
+    assert activations("cpu", 2**15) < 0.9 * activations("cpu", 2**15, off)
+    assert activations("cpu", 64) == activations("cpu", 64, off)
+    assert activations("gpu", 2**15) == activations("gpu", 2**15, off)

@@ -4,18 +4,19 @@ import ctypes
 import mmap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from caffepy.devices.base import Address, Allocation, Device, kernel_arguments
 from caffepy.devices.cpu.library import instruction_set, kernel_address, runner
 from caffepy.devices.cpu.products import bind_preparation, bind_product, prepared_layout, product_workspace
+from caffepy.devices.cpu.slices import Call, ThreadScratch, bind_sliced
 from caffepy.errors import UserError
 from caffepy.host_memory import host_memory
 from caffepy.program import Target
 from caffepy.program.job import PreparedLayout
-from caffepy.program.ops import Kernel, Op, Prepare, Product
+from caffepy.program.ops import Join, Kernel, Op, Prepare, Product, Sliced
 
 _ALIGNMENT = 256
 _HUGE_PAGE = 2 << 20
@@ -29,11 +30,16 @@ class CpuTarget(Target):
     tile_bytes = 2 << 20  # stays in the caches
     kept_tiles_bytes = 64 << 20
     merged_elements = 1 << 13  # a larger gradient is best used while it is in cache, and then freed
+    slice_bytes = 512 << 10
+    kept_activations_bytes = 200 << 20  # a smaller job has more use for the time
 
     threads: int = 1
 
     def prepared_layout(self, op: Product) -> PreparedLayout | None:
         return prepared_layout(op, self.threads)
+
+    def shares_evenly(self, tasks: int) -> bool:
+        return tasks % self.threads == 0 or tasks >= 8 * self.threads
 
     def workspace(self, op: Op) -> int:
         if isinstance(op, Product):
@@ -41,6 +47,8 @@ class CpuTarget(Target):
         if isinstance(op, Kernel) and op.signature.sums:
             bands = max(1, min(self.threads, int(op.arguments["rows"]) // _FEWEST_SUMMED_ROWS))
             return bands * -(-op.signature.sums * int(op.arguments["cols"]) * 16 // 64) * 64
+        if isinstance(op, Sliced):
+            return self.threads * ThreadScratch(op, replace(self, threads=1)).nbytes
         return 0
 
 
@@ -77,22 +85,25 @@ class CpuDevice(Device):
         return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), np.uint8)
 
     def compile(self, ops: Sequence[Op], address: Address) -> Callable[[], None]:
-        calls = []
-        for op in ops:
-            if isinstance(op, Kernel):
-                calls.append((kernel_address(op.signature, op.dtype), kernel_arguments(op, address)))
-            elif isinstance(op, Product):
-                calls.append(bind_product(op, address))
-            elif isinstance(op, Prepare):
-                calls.append(bind_preparation(op, address))
+        calls = [self._bind(op, address) for op in ops if not isinstance(op, Join)]
         return _Segment(calls, self.target.threads)
 
     def synchronize(self) -> None:
         pass
 
+    def _bind(self, op: Op, address: Address) -> Call:
+        if isinstance(op, Kernel):
+            return kernel_address(op.signature, op.dtype), kernel_arguments(op, address)
+        if isinstance(op, Product):
+            return bind_product(op, address)
+        if isinstance(op, Prepare):
+            return bind_preparation(op, address)
+        assert isinstance(op, Sliced)
+        return bind_sliced(op, replace(self.target, threads=1), address, self._bind)
+
 
 class _Segment:
-    def __init__(self, calls: list[tuple[int, np.ndarray]], threads: int) -> None:
+    def __init__(self, calls: list[Call], threads: int) -> None:
         self._calls = calls  # owns the arguments that the table points at
         self._table = np.array(
             [(function, arguments.ctypes.data) for function, arguments in calls], np.uint64
