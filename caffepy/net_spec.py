@@ -16,7 +16,7 @@ def param_name_dict() -> dict[str, str]:
     """For each layer type with a message `<Type>Parameter`, that field's name without its `_param`."""
     return {
         field.message_type.name.removesuffix("Parameter"): field.name.removesuffix("_param")
-        for field in pb.LayerParameter.DESCRIPTOR.fields
+        for field in reversed(pb.LayerParameter.DESCRIPTOR.fields)  # of two with one message, the first
         if field.message_type and field.name.endswith("_param")
     }
 
