@@ -25,8 +25,8 @@ from peers.turns import print_heads, print_row
 
 NODES = ("127.0.0.1", "127.0.0.2")
 BATCH = 64
-SHARD_SIZE = 256
-WINDOW = 32  # a small part of a shard, as 1,000 is of the usual 10,000
+SHARD_SIZE = 128
+WINDOW = 16  # a small part of a shard, as 1,000 is of the usual 10,000
 PIECE = 64 << 10
 MIB = 2**20
 
@@ -108,7 +108,7 @@ def train(server: Server, source: str, fields: str, steps: int) -> Outcome:
         with subprocess.Popen(command[:-1], cwd=folder, env=peer_environment(1), stderr=log) as job:
             while job.poll() is None:
                 peaks = {node: max(peak, stored_bytes(folder / node)) for node, peak in peaks.items()}
-                time.sleep(0.1)
+                time.sleep(0.2)
         if job.returncode:
             sys.exit(f"caffepy train failed; its log ends:\n{Path(log.name).read_text()[-2000:]}")
         lines = [json.loads(line) for line in (folder / "metrics").read_text().splitlines()]
@@ -124,13 +124,13 @@ def train(server: Server, source: str, fields: str, steps: int) -> Outcome:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
-    parser.add_argument("--mib-per-second", type=float, default=16, help="of each node's link")
+    parser.add_argument("--mib-per-second", type=float, default=8, help="of each node's link")
     args = parser.parse_args()
     shards = 4 if args.quick else 128
     steps = shards * SHARD_SIZE // (BATCH * len(NODES))
     runs = {
         "the shards' names, 8 strands": (f"photos-{{000000..{shards - 1:06d}}}.tar", "shuffle_strands: 8"),
-        "their index, 8 strands, `disk_mb: 20`": ("index.json", "shuffle_strands: 8 disk_mb: 20"),
+        "their index, 8 strands, `disk_mb: 10`": ("index.json", "shuffle_strands: 8 disk_mb: 10"),
         "their index, 64 strands": ("index.json", ""),
     }
     with tempfile.TemporaryDirectory() as name:

@@ -52,6 +52,7 @@ def test_losses_agree(peer, tmp_path):
         ("scaling_model.py", "GiB a GPU"),
         ("growth.py upgrade pruned", "| upgrade_net_proto_text |"),
         ("inference.py", "| lenet |"),
+        ("data.py --parts cores", "| warm cache |"),
         ("compare.py .", "other, MiB"),
         ("precision.py --alone", "| lenet |"),
         ("tasks.py", "| lenet |"),

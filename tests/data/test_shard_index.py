@@ -79,7 +79,7 @@ def stored_bytes(store):
     return sum(sizes.values())
 
 
-@pytest.mark.parametrize("sampling", [Sampling(), WINDOWED, Sampling(shuffle=True, shuffle_window=0)])
+@pytest.mark.parametrize("sampling", [WINDOWED, Sampling(shuffle=True, shuffle_window=0)])
 def test_an_index_gives_the_batches_of_its_shards(server, sampling):
     expected = take(open_feed("s", 16, sampling), 40)
     for source in (server.index, "s/index.json"):
@@ -93,6 +93,11 @@ def test_other_formats_of_one_file(server, backend):
     write_dataset("s/other", contents, range(9), backend, shard_size=4)
     joined = f"{server.address}/any/other/index.json,s/s-000001.tar"
     np.testing.assert_array_equal(read_all(joined)["image"], [*IMAGES[:9], *IMAGES[20:40]])
+
+
+def test_an_index_is_shuffled_by_windows_unless_told_otherwise(server):
+    assert isinstance(Sampling(shuffle=True).order(Dataset.open(server.index), 0, 8), Windowed)
+    assert server.starts == server.fetched() == []
 
 
 def test_the_first_batch_waits_for_its_own_shards_alone(server):
@@ -248,7 +253,7 @@ def test_the_dry_run_needs_only_the_index(server):
     ],
 )
 def test_where_an_index_points(server, place, base, url, address):
-    edit_index(lambda index: index.update(base=base, shardlist=[{"url": url, "nsamples": 1}]))
+    edit_index(lambda index: index.update(base=base, shardlist=[{"url": url, "nsamples": 1.0}]))
     (entry,) = read_shard_index(place.format(server.address)).entries
     assert entry.address == address.format(server.address)
 
@@ -256,6 +261,7 @@ def test_where_an_index_points(server, place, base, url, address):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"wids_version": "1"}, "only the number 1"),
         ({"wids_version": 2}, "upgrade caffepy"),
         ({"caffepy": {"version": 2}}, "upgrade caffepy"),
         ({"caffepy": {"version": 1, "sample_shape": [3, "x"]}}, "sample_shape"),

@@ -60,14 +60,15 @@ def write_shard_index(
 
 def read_shard_index(address: str) -> ShardIndex:
     try:
-        index = json.loads(_fetched_text(address) if is_url(address) else read_text(address, MAX_BYTES))
+        text = _fetched_text(address) if is_url(address) else read_text(address, MAX_BYTES)
+        index = json.loads(text, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{address}: not a shard index, since it is not JSON ({error}); repair it.") from None
     if not isinstance(index, dict) or "wids_version" not in index:
         raise UserError(f"{address}: not a shard index, since it has no wids_version; check the source.")
     ours = index.get(_OUR_KEY, {"version": VERSION})
-    if index["wids_version"] != _WIDS_VERSION or not isinstance(ours, dict) or ours.get("version") != VERSION:
-        raise UserError(f"{address}: this version of a shard index is not known; upgrade caffepy.")
+    _check_version(address, "wids_version", index["wids_version"], _WIDS_VERSION)
+    _check_version(address, "version", ours.get("version") if isinstance(ours, dict) else None, VERSION)
     if index.get("datasets"):
         raise UserError(f"{address}: it nests other indexes as 'datasets'; join them with ',' in the source.")
     shards, base, shape = index.get("shardlist"), index.get("base"), ours.get("sample_shape")
@@ -76,10 +77,23 @@ def read_shard_index(address: str) -> ShardIndex:
     if base and not _is_address(base):
         raise UserError(f"{address}: its base is neither a folder nor a URL; repair it.")
     if shape is not None and not _is_shape(shape):
-        raise UserError(f"{address}: its sample_shape is not three sizes; repair it.")
+        raise UserError(f"{address}: its sample_shape is not three whole numbers above 0; repair it.")
     start = _resolved(base.removesuffix("/") + "/", address) if base else address
     entries = [_entry(shard, f"{address}, shard {n}", start) for n, shard in enumerate(shards, 1)]
     return ShardIndex(without_secrets(address), entries, shape and tuple(shape))
+
+
+def _number(text: str) -> int | float:
+    """Tools that have only floats write a count as 10000.0."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _check_version(address: str, key: str, found: object, known: int) -> None:
+    if found != known:
+        remedy = "upgrade caffepy" if isinstance(found, int) and found > known else "repair it"
+        raise UserError(
+            f"{address}: its {key} is {found!r:.40}, and only the number {known} is read; {remedy}."
+        )
 
 
 def _fetched_text(url: str) -> str:
