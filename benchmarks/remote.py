@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--mib-per-second", type=float, default=8, help="of each node's link")
     args = parser.parse_args()
     shards = 4 if args.quick else 128
-    steps = shards * SHARD_SIZE // (BATCH * len(NODES))
+    steps = shards * SHARD_SIZE // (BATCH * len(NODES)) - 1  # The last loss takes the epoch's last batch.
     runs = {
         "the shards' names, 8 strands": (f"photos-{{000000..{shards - 1:06d}}}.tar", "shuffle_strands: 8"),
         "their index, 8 strands, `disk_mb: 10`": ("index.json", "shuffle_strands: 8 disk_mb: 10"),

@@ -100,8 +100,10 @@ class Solver:
         def work() -> None:
             self._try_tests()
             steps = param.max_iter - self.iteration
+            shows_last_loss = param.display > 0 and param.max_iter % param.display == 0
+            batches = steps * param.iter_size + shows_last_loss
             for source in self.training.graph.data_layers:
-                source.end = source.position + steps * param.iter_size * source.batch_size * self.world.size
+                source.end = source.position + batches * source.batch_size * self.world.size
             self._take_steps(steps)
             if param.snapshot_after_train:
                 self._saver.save_unless_saved()

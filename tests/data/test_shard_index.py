@@ -287,10 +287,10 @@ def test_a_bad_index_is_named(tmp_path, change, message):
 def test_ranks_that_share_a_node_share_its_downloads(server):
     edit_index(as_wids_writes_it)
     fields = "shuffle_window: 4 shuffle_strands: 1"
-    cli.run("train", "--solver", job("local", "s", fields, max_iter=50))
-    solver = job("run", server.index, f"{fields} {cap_of(8)}", batch=4, max_iter=50)
+    cli.run("train", "--solver", job("local", "s", fields, max_iter=49))
+    solver = job("run", server.index, f"{fields} {cap_of(8)}", batch=4, max_iter=49, display=7)
     cli.spawn("train", "--solver", solver, ranks=2)
-    weights = [saved_weights(f"{run}/run_iter_50.caffemodel") for run in ("run", "local")]
+    weights = [saved_weights(f"{run}/run_iter_49.caffemodel") for run in ("run", "local")]
     np.testing.assert_allclose(*weights, atol=1e-4)
     assert len(server.fetched()) == len(set(server.fetched())) == 50 * 8 // SHARD_SIZE
     assert stored_bytes(os.environ["CAFFEPY_STORE"]) <= 8 * SHARD_BYTES
