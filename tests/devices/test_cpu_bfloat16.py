@@ -1,4 +1,4 @@
-"""Each instruction set has its own code for bfloat16. test_cpu_products.py tries more shapes, on the best one."""
+"""The bfloat16 code of each instruction set. test_cpu_products.py tries more shapes, on the best one."""
 
 import itertools
 

@@ -92,7 +92,7 @@ def _savings(footprint: Footprint) -> list[str]:
         tips.append("Let blobs share memory: remove optimize_train or optimize_test: false from mem_param.")
     if footprint.plan.nbytes > large:
         tips.append("Lower batch_size, and raise iter_size or the number of ranks to keep the total.")
-        if footprint.on_gpu and job.target.precision is not Precision.BF16:
+        if job.target.precision is not Precision.BF16:
             tips.append("Set precision: BF16 in the solver, which halves the activations.")
     if footprint.test_nets > large:
         tips.append("Lower the test net's batch_size, and raise test_iter.")
