@@ -22,12 +22,18 @@ class Plateau:
         """Whether a drop may still come."""
         return self._param.lr_policy == "plateau" and self.drops < len(self._param.plateau_winsize)
 
+    def is_due(self, iteration: int) -> bool:
+        """Whether the rate drops at this iteration, unless its loss is a new lowest."""
+        return self.is_waiting and iteration >= self._last_event + self._param.plateau_winsize[self.drops]
+
+    def is_new_lowest(self, loss: float) -> bool:
+        return _stored(loss) < self._lowest_loss
+
     def hear(self, iteration: int, loss: float) -> None:
         """Takes the smoothed loss of the whole batch, so that all ranks decide alike."""
-        loss = float(np.float32(loss))  # as a snapshot will hold it
-        if loss < self._lowest_loss:
-            self._lowest_loss, self._last_event = loss, iteration
-        elif self.is_waiting and iteration >= self._last_event + self._param.plateau_winsize[self.drops]:
+        if self.is_new_lowest(loss):
+            self._lowest_loss, self._last_event = _stored(loss), iteration
+        elif self.is_due(iteration):
             self.drops, self._last_event = self.drops + 1, iteration
             logs.info(f"Plateau Status: Iteration {iteration}, step = {self.drops}")
 
@@ -38,3 +44,8 @@ class Plateau:
     def restore(self, state: pb.SolverState) -> None:
         self.drops = max(state.current_step, 0)
         self._lowest_loss, self._last_event = state.minimum_loss, state.iter_last_event
+
+
+def _stored(loss: float) -> float:
+    """As a snapshot will hold it."""
+    return float(np.float32(loss))

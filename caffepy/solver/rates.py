@@ -29,9 +29,10 @@ class RateSchedule:
         self.plateau = Plateau(param)
         _check(param)
 
-    def rate(self, iteration: int) -> float:
+    def rate(self, iteration: int, *, drops_now: bool = False) -> float:
+        """`drops_now` counts a drop of which the plateau policy has yet to hear."""
         param = self.param
-        rate = param.base_lr * self._factor(iteration)
+        rate = param.base_lr * self._factor(iteration) * (param.gamma if drops_now else 1)
         if iteration >= param.warmup_iter:
             return rate
         return param.warmup_start_lr + (rate - param.warmup_start_lr) * iteration / param.warmup_iter

@@ -68,7 +68,8 @@ class Step:
     def _choose_early_updates(self) -> set[Parameter]:
         """Those updated the moment their gradient is known, which then needs no lasting memory."""
         param, graph, is_alone = self._param, self._net.graph, self._job.ranks == 1
-        if param.iter_size > 1 or self._shows_diffs:
+        rate_awaits_loss = param.lr_policy == "plateau"
+        if param.iter_size > 1 or self._shows_diffs or rate_awaits_loss:
             return set()
         # An exception in a layer's backward must not find the step half applied, on any rank.
         in_backward = learning_values(graph) & values_under_a_loss(graph)

@@ -2,7 +2,7 @@
 
 No step waits for the device or for a message of its own. The host reads what a step reported one step
 later, and what it has to tell the other ranks rides in the last bucket of gradients. The exception is
-the plateau policy, whose rate depends on the loss of the step before.
+the plateau policy, whose rate depends on the loss.
 
 A failure on any rank stops the updates of that step on all. The ranks finish the step in vain, so that
 their exchanges still match, and then go back to its start together.
@@ -90,13 +90,17 @@ class Stepper:
         self._failures.note_on_host(self.iteration)  # One from between the steps.
         self._send_requests()
         self.damage = "the run was cut off in the middle of a step"
-        # In an open step, Python may look at the gradients before the update.
-        if is_open := bool(self.on_start or self.on_gradients_ready or self._net.observer.is_layer_by_layer):
+        # In an open step, Python may look at the gradients or the loss before the update.
+        may_drop = self.schedule.plateau.is_due(self.iteration)
+        is_watched = bool(self.on_start or self.on_gradients_ready or self._net.observer.is_layer_by_layer)
+        if is_open := is_watched or may_drop:
             execute(self._step.clearing)
             for callback in self.on_start:
                 self._attempt(callback)
         self._set_rate()
         is_whole = self._run_passes(execute, is_open)
+        if may_drop and not self.schedule.plateau.is_new_lowest(self.losses.smoothed(self.iteration)):
+            self._set_rate(drops_now=True)
         for callback in self.on_gradients_ready:
             self._attempt(callback)
         if is_open or not is_whole:  # After a failure this updates nothing, but the other ranks expect it.
@@ -164,8 +168,8 @@ class Stepper:
             execute(self._averaging)
             self._averages.has_moved = True
 
-    def _set_rate(self) -> None:
-        self.rate, updater = self.schedule.rate(self.iteration), self._step.updater
+    def _set_rate(self, *, drops_now: bool = False) -> None:
+        self.rate, updater = self.schedule.rate(self.iteration, drops_now=drops_now), self._step.updater
         self._runtime.memory.write(updater.rates, updater.rates_at(self.iteration, self.rate))
 
     def _run_passes(self, execute: Execute, is_open: bool = False) -> bool:

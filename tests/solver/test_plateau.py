@@ -46,7 +46,15 @@ def test_the_rate_drops_after_each_window_with_no_new_lowest_loss(unbroken):
     drops = drops_for(map(float, re.findall(r"iters\), loss = (\S+)", log)))
     assert drops_in(log) == drops and len(drops) == 3 and drops[-1] > sum(WINDOWS)
     rates = [float(rate) for rate in re.findall(r", lr = (\S+)", log)]
-    assert rates == pytest.approx([0.004 / 2 ** np.searchsorted(drops, step) for step in range(30)])
+    assert rates == pytest.approx([0.004 / 2 ** np.searchsorted(drops, step, "right") for step in range(30)])
+
+
+def test_a_drop_acts_on_the_update_whose_loss_decided_it(unbroken, images, tmp_path):
+    folder, log = unbroken
+    fields = {"lr_policy": "'multistep'", "plateau_winsize": None, "stepvalue": drops_in(log)}
+    train(write_job(tmp_path, images, **FIELDS | fields))
+    weights = (saved_weights(each / "run_iter_30.caffemodel") for each in (folder, tmp_path))
+    np.testing.assert_allclose(*weights, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("after_the_second_drop", [-1, 0, 1])
