@@ -1,6 +1,6 @@
 """The layer types and fields of Caffe's forks that are known and refused. docs/caffe.md lists the same."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Refused(NamedTuple):
@@ -19,11 +19,20 @@ REFUSED = (
         "SSD's Caffe",
         "AnnotatedData MultiBoxLoss DetectionEvaluate",
         "eval_type ap_version show_per_class_result resize_param distort_param expand_param noise_param "
-        "emit_constraint",
+        "emit_constraint crop_h crop_w",
         "An SSD cannot be trained here, but its deploy net runs.",
     ),
+    Refused(
+        "SSD's Caffe",
+        fields="video_type video_file skip_frames video_data_param.device_id",
+        advice="Its VideoData reads a camera or a film; give the frames to a deploy net.",
+    ),
     Refused("RefineDet's Caffe", fields="objectness_score"),
-    Refused("OpenCV's reader of Caffe files", "Proposal", "normalized_bbox"),
+    Refused(
+        "OpenCV's reader of Caffe files",
+        "Proposal",
+        "normalized_bbox prior_box_param.offset_h prior_box_param.offset_w",
+    ),
     Refused("R-FCN's Caffe", "PSROIPooling BoxAnnotatorOHEM SmoothL1LossOHEM SoftmaxWithLossOHEM"),
     Refused("the YOLO ports", "Reorg Region RegionLoss YoloDetectionOutput Yolov3 Yolov3DetectionOutput"),
     Refused("detection forks of Caffe", "CReLU DeformableConvolution ROIAlign"),
@@ -73,6 +82,11 @@ def refused_type(name: str) -> Refused | None:
     """In today's spelling, or as in a V1 file: IMAGE_SEG_DATA."""
     plain = name.replace("_", "").lower()
     return next((each for each in REFUSED if plain in each.types.lower().split()), None)
+
+
+def is_idle(layer: Any, field: str) -> bool:
+    """Whether a refused field can be passed over. SSD resizes by this one only the boxes that it saves."""
+    return field == "resize_param" and layer is not None and layer.type == "DetectionOutput"
 
 
 def refused_field(block: str, name: str) -> Refused | None:

@@ -12,6 +12,7 @@ from caffepy.errors import UserError
 from caffepy.proto import caffe_pb2 as pb
 from caffepy.schema import hints, tokens
 from caffepy.schema.fields import Field, fields_of
+from caffepy.schema.forks import is_idle
 from caffepy.schema.tokens import Token
 from caffepy.schema.unknown import Unknown, placed, refusal, unknown_types
 
@@ -115,8 +116,9 @@ class _Parser:
     def _pass_over_field(self, name: Token) -> None:
         enclosing = [(outer.message, outer.name, outer.line) for outer in self.open_blocks]
         kind = (self.open_blocks[-1].name, name.text)
-        self._note(name.line, kind, partial(hints.unknown_field, name, enclosing))
         has_value = (self._accept(":") or self.token.text in _CLOSERS) and self.token.text not in ("}", ">")
+        if not (has_value and is_idle(self._open_layer(), name.text)):
+            self._note(name.line, kind, partial(hints.unknown_field, name, enclosing))
         if hints.lost_place(name, enclosing) or not has_value:
             self.refuse_unknown_names()
         self._accept("-")
