@@ -352,6 +352,9 @@ def _copied(arrays: Arrays) -> Arrays:
 
 
 def _joined(batches: list[Arrays], given: Mapping[str, Any]) -> Arrays:
+    for name in batches[0]:
+        if len({batch[name].shape[1:] for batch in batches}) > 1:
+            raise ValueError(f"'{name}' has another shape in each batch; call forward for one at a time")
     return {
         name: np.concatenate([batch[name] for batch in batches])[: _sample_count(given)]
         for name in batches[0]

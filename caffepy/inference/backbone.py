@@ -1,5 +1,6 @@
 """A frozen net with one output, and the shapes that its sources would give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from caffepy.errors import UserError
@@ -57,10 +58,16 @@ class Backbone:
         frozen = replace(self.frozen, preprocessing=self.preprocessing, knows_preprocessing=True)
         return frozen.with_inputs(list(self.inputs.values()))
 
-    def build(self, job: Job, batch_size: int | None = None, weights_from: Graph | None = None) -> Graph:
+    def build(
+        self,
+        job: Job,
+        batch_size: int | None = None,
+        weights_from: Graph | None = None,
+        keep: Sequence[str] = (),
+    ) -> Graph:
         state = self.frozen.spec.state
         return build_graph(
-            self.net, state, job, keep=[self.blob], batch_size=batch_size, weights_from=weights_from
+            self.net, state, job, keep=[self.blob, *keep], batch_size=batch_size, weights_from=weights_from
         )
 
 

@@ -14,6 +14,7 @@ from caffepy.graph import Graph, build_graph
 from caffepy.inference.backbone import Backbone
 from caffepy.interchange.model import LARGEST_FILE, Array, Model, Names, Step, Wiring
 from caffepy.interchange.stock import activate_in_place, to_stock_layers
+from caffepy.layer_types.forks.boxes import BoxFinder
 from caffepy.net import Net
 from caffepy.net.folding import Folding
 from caffepy.net.loading import load_trained
@@ -35,7 +36,9 @@ class Export:
     ) -> None:
         self._runtime = runtime
         self._tolerance = tolerance
-        source = Net(backbone.build(runtime.job)).start(runtime)  # Unfolded, so that it checks the folding.
+        candidates = _candidate_blobs(backbone.net.layer[-1])
+        # Unfolded, so that it checks the folding.
+        source = Net(backbone.build(runtime.job, keep=candidates)).start(runtime)
         load_trained(source.graph, runtime, weights)
         self.preprocessing = backbone.preprocessing
         self._model = _folded_model(source.built, backbone.blob, runtime)
@@ -54,6 +57,7 @@ class Export:
             source.predict({**inputs, first: self._reader.normalised(inputs[first])}, backbone.blob)
             for inputs in self._trials
         ]
+        self._expected_candidates = [source.read(blob) for blob in candidates]
         if not np.isfinite(self._expected).all():
             raise UserError(
                 f"blob '{backbone.blob}' holds NaN or infinite values on a random image, so an export "
@@ -79,7 +83,8 @@ class Export:
             write_caffemodel(weights_draft, net, model.weights())
             written = Net(self._build(read_net(net_draft))).start(self._runtime)
             load_trained(written.graph, self._runtime, [weights_draft])
-            return self._compare([written.predict(inputs, model.output) for inputs in self._trials])
+            results = [written.predict(inputs, model.output) for inputs in self._trials]
+            return self._compare(results, self._expected)
 
     def write_onnx(self, path: Path) -> float:
         onnx, onnxruntime = require("onnx", extra="onnx"), require("onnxruntime", extra="onnx")
@@ -96,14 +101,20 @@ class Export:
             options.log_severity_level = 4
             options.intra_op_num_threads = comm.world().threads()
             # Both trials as one batch, which shows that its size is free.
-            batch = _joined(self._trials)
+            batch, last = _joined(self._trials), rewritten.net().layer[-1]
             try:
                 onnx.checker.check_model(model)  # Not its path, which would have to be UTF-8.
+                if names := _candidate_blobs(last):
+                    translated.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+                    model = translated.SerializeToString()
                 session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-                results = np.split(session.run(None, batch)[0], len(self._trials))
+                output, *candidates = session.run(None, batch)
+                results = np.split(output, len(self._trials))
             except Exception as error:  # onnxruntime's errors have no common base.
                 raise _mismatch(f"cannot run a batch of another size in onnxruntime ({error})") from None
-            return self._compare(results)
+            if candidates:
+                return self._compare_detections(last, candidates, output)
+            return self._compare(results, self._expected)
 
     def _rewritten(self, *, for_onnx: bool) -> Model:
         model = deepcopy(self._model)
@@ -117,11 +128,20 @@ class Export:
     def _build(self, net: pb.NetParameter) -> Graph:
         return build_graph(net, pb.NetState(phase=pb.TEST), self._runtime.job, keep=[self._model.output])
 
-    def _compare(self, results: list[Array]) -> float:
-        if results[0].shape != self._expected[0].shape:
-            raise _mismatch(f"gives shape {results[0].shape} where the net gives {self._expected[0].shape}")
-        largest = max(float(np.abs(self._expected).max()), 1e-30)
-        difference = float(np.abs(np.subtract(results, self._expected)).max()) / largest
+    def _compare_detections(self, layer: pb.LayerParameter, candidates: list[Array], rows: Array) -> float:
+        """A random image may have no box, and rounding reorders boxes of nearly equal scores. So the export's
+        candidates are compared with the net's, and its rows with those that its own candidates give."""
+        offsets, scores, priors = candidates
+        finder = BoxFinder.of(layer.detection_output_param, priors[0].size // 8)
+        expected = [*self._expected_candidates, finder.find(offsets, scores, priors)[None, None]]
+        pairs = zip([*candidates, rows], expected, strict=True)
+        return max(self._compare([result], [wanted]) for result, wanted in pairs)
+
+    def _compare(self, results: list[Array], expected: list[Array]) -> float:
+        if results[0].shape != expected[0].shape:
+            raise _mismatch(f"gives shape {results[0].shape} where the net gives {expected[0].shape}")
+        largest = max(float(np.abs(expected).max()), 1e-30)
+        difference = float(np.abs(np.subtract(results, expected)).max()) / largest
         if not difference <= self._tolerance:
             raise _mismatch(
                 f"differs from the net by {difference:.2g} of its largest output",
@@ -149,6 +169,11 @@ def _folded_model(graph: Graph, output: str, runtime: Runtime) -> Model:
     folding.compute(t)
     runtime.load(t.program()).run()
     return Model.of(graph, output, runtime.memory.read)
+
+
+def _candidate_blobs(last: pb.LayerParameter) -> list[str]:
+    """The offsets, scores and priors from which a detector chooses its boxes. Other nets have none."""
+    return last.bottom[:3] if last.type == "DetectionOutput" else []
 
 
 def _trial(backbone: Backbone, seed: int) -> dict[str, Array]:

@@ -156,6 +156,15 @@ def test_the_fields_for_drawing_and_saving_change_nothing(capsys):
     assert capsys.readouterr().err.count("writes no result files") == 1
 
 
+def test_a_resize_param_is_passed_over_only_in_this_layer():
+    resize = "resize_param { prob: 1 resize_mode: WARP interp_mode: [LINEAR, AREA] }"
+    saving = f"save_output_param {{ {resize} }}"
+    text = f"transform_param {{ {resize} }} detection_output_param {{ {saving} keep_top_k: 5 }}"
+    assert parse_net(layer("DetectionOutput", text)).layer[0].detection_output_param.keep_top_k == 5
+    with pytest.raises(UserError, match="'resize_param' is from SSD"):
+        parse_net(layer("Data", f"transform_param {{ {resize} }}"))
+
+
 def found_by(net, images):
     net.blobs["data"].reshape(*images.shape)
     return net.forward(data=images)["boxes"]
@@ -181,3 +190,51 @@ def test_a_whole_ssd_is_exported(tmp_path):
     expected = found_by(caffepy.Net(path, weights, caffepy.TEST), images)
     assert set(expected[0, 0, :, 0]) == {0, 1, 2}
     assert_same_rows(in_onnxruntime(output, {"data": images}), expected)
+
+
+def export_of(path, weights, *flags):
+    output = path.with_suffix(".onnx")
+    return (
+        "export",
+        "--cpu",
+        "--model",
+        path,
+        "--weights",
+        weights,
+        "--blob",
+        "boxes",
+        "--output",
+        output,
+        *flags,
+    )
+
+
+def test_an_export_may_order_boxes_of_nearly_equal_scores_otherwise(tmp_path):
+    pytest.importorskip("onnx")
+    path, weights = small_ssd.write(tmp_path)
+    net = caffepy.Net(path, weights, caffepy.TEST)
+    for maps in ("fine_scores_maps", "coarse_scores_maps"):
+        net.params[maps][0].data[...] *= 5e-6
+        net.params[maps][1].data.reshape(-1, small_ssd.CLASSES)[...] = [0, 1.3, 0.1]
+    net.save(weights)
+    assert "Wrote" in cli.run(*export_of(path, weights)).stderr
+
+
+def test_an_export_that_finds_no_box_is_still_checked(tmp_path, monkeypatch):
+    pytest.importorskip("onnx")
+    from caffepy.interchange import onnx_graph
+
+    path, weights = small_ssd.write(tmp_path)
+    export = export_of(
+        path, weights, "--set", "DetectionOutput.detection_output_param.confidence_threshold=1"
+    )
+    cli.run(*export)
+    monkeypatch.setitem(onnx_graph.RULES, "ReLU6", lambda g: g.node("Abs", g.x))
+    assert "differs from the net" in cli.refused(*export)
+
+
+def test_forward_all_names_the_blob_that_it_cannot_join(tmp_path):
+    path, weights = small_ssd.write(tmp_path)
+    path.write_text(path.read_text().replace("keep_top_k: 60", ""))
+    with pytest.raises(ValueError, match="'boxes' has another shape in each batch; call forward"):
+        caffepy.Net(path, weights, caffepy.TEST).forward_all(data=small_ssd.image((64, 64), count=3))
