@@ -246,11 +246,15 @@ def test_depthwise_convolution(dtype):
 def test_winograd_tiles_of_every_size(dtype):
     """Many images of exactly one tile make that tile the cheapest method."""
     rng = np.random.default_rng(4)
-    for taps, tile in [(3, (2, 3)), (3, (4, 6)), (3, (6, 5)), (4, (4, 5)), (5, (2, 3)), (5, (4, 4))]:
+    three_taps = [(3, tile) for tile in [(2, 3), (4, 6), (6, 5), (7, 6)]]
+    for taps, tile in [*three_taps, (4, (4, 5)), (5, (2, 3)), (5, (4, 4))]:
         x_shape = (50, *(size + taps - 3 for size in tile), 40)
         check_conv(rng, dtype, x_shape, 48, (taps, taps), ConvGeometry(pad=(1, 1)), threads=1)
     for pad in [(0, 1), (1, 2), (2, 3)]:
         check_conv(rng, dtype, (90, 6, 8, 96), 96, (3, 3), ConvGeometry((2, 2), pad), threads=1)
+    for pad in [(0, 1), (1, 0)]:
+        x_shape = (30, 14, 12, 96)
+        check_conv(rng, dtype, x_shape, 96, (3, 3), ConvGeometry((2, 2), pad), threads=1)
 
 
 def test_winograd_at_edges_and_in_groups(dtype):

@@ -16,10 +16,11 @@ namespace products::toom_cook {
 
 constexpr int pair_count(int points) { return (points - 1) / 2; }
 
-// Points near 1 and near each other's reciprocals round least.
+// For each number of points, those that round least. Without a point at infinity, the last pair lies far out.
 constexpr double pair_point(int points, int pair) {
-  constexpr double kOfTwo[] = {0.625, 1.5}, kOfOneOrThree[] = {1, 2, 0.5};
-  return pair_count(points) == 2 ? kOfTwo[pair] : kOfOneOrThree[pair];
+  constexpr double kPairs[][4] = {{}, {}, {}, {1}, {1}, {0.625, 1.5}, {0.625, 1.5}, {0.625, 1.125, 3},
+                                  {1, 2, 0.5}, {0.5, 0.90625, 1.375, 4}};
+  return kPairs[points][pair];
 }
 
 constexpr double power(double base, int exponent) { return exponent ? base * power(base, exponent - 1) : 1; }

@@ -7,7 +7,7 @@ namespace {
 
 using namespace toom_cook;
 
-constexpr i64 kMaxPoints = 9;  // along one axis
+constexpr i64 kMaxPoints = 15;  // along one axis; the rows between two passes are an odd number of pixels apart
 
 template <class T, bool kWhole>
 ALWAYS_INLINE void expand_rows(const Pass& pass) {
@@ -115,12 +115,13 @@ constexpr Axis kSpreading{kTile,
                           {},
                           {}};
 
-// Past eight points, rounding errors grow too fast.
-constexpr Axis kThreeTaps[] = {kDense<2, 3>, kDense<3, 3>, kDense<4, 3>, kDense<5, 3>, kDense<6, 3>};
+// Past nine points, rounding errors grow too fast.
+constexpr Axis kThreeTaps[] = {kDense<2, 3>, kDense<3, 3>, kDense<4, 3>, kDense<5, 3>, kDense<6, 3>, kDense<7, 3>};
 constexpr Axis kFourTaps[] = {kDense<4, 4>, kDense<5, 4>};
 constexpr Axis kFiveTaps[] = {kDense<2, 5>, kDense<3, 5>, kDense<4, 5>};
-constexpr Axis kStrideTwo[] = {kStrided<3>, kStrided<4>};
-constexpr Axis kSpreadTwo[2][2] = {{kSpreading<3, 0>, kSpreading<4, 0>}, {kSpreading<3, 1>, kSpreading<4, 1>}};
+constexpr Axis kStrideTwo[] = {kStrided<3>, kStrided<4>, kStrided<6>, kStrided<7>};
+constexpr Axis kSpreadTwo[2][4] = {{kSpreading<3, 0>, kSpreading<4, 0>, kSpreading<6, 0>, kSpreading<7, 0>},
+                                   {kSpreading<3, 1>, kSpreading<4, 1>, kSpreading<6, 1>, kSpreading<7, 1>}};
 
 template <std::size_t kCount>
 AxisChoices all_of(const Axis (&axes)[kCount]) {
@@ -141,7 +142,7 @@ void to_points(const Transform& vertical, const Transform& horizontal, Patch ima
                i64 channels, Patch points) {
   alignas(64) real buffer[kMaxPoints * kMaxPoints * kPanel];
   const i64 width = panel_stride(channels);
-  const Patch halfway{buffer, kMaxPoints * width, width};
+  const Patch halfway{buffer, (horizontal.out | 1) * width, width};
   horizontal.run({image, halfway, rows, columns, channels});
   vertical.run({halfway.transposed(), points.transposed(), {0, horizontal.out}, rows, width});
 }
@@ -150,7 +151,7 @@ void from_points(const Transform& vertical, const Transform& horizontal, Patch p
                  i64 columns, i64 channels, const Finish& finish) {
   alignas(64) real buffer[kMaxPoints * kMaxPoints * kPanel];
   const i64 width = panel_stride(channels);
-  const Patch halfway{buffer, kMaxPoints * width, width};
+  const Patch halfway{buffer, (horizontal.in | 1) * width, width};
   vertical.run({points.transposed(), halfway.transposed(), {0, horizontal.in}, {0, vertical.out}, width});
   horizontal.run({halfway, image, {0, rows}, {0, columns}, channels, &finish});
 }

@@ -4,7 +4,8 @@
 namespace products {
 namespace {
 
-constexpr i64 kBlockDepth = 64;  // channels of weights that a thread transforms for itself at once
+constexpr i64 kBlockDepth = 64;           // channels of weights that a thread transforms for itself at once
+constexpr i64 kMostWeightPoints = 9 * 8;  // nine along both axes round too much
 
 // Forward and backward-data. Whichever of the transformed tiles and the transformed weights is smaller is made
 // first and shared; the other is made piece by piece, by the thread that is about to use it.
@@ -172,7 +173,8 @@ std::optional<WinogradTile> choose_winograd_tile(const ConvArgs& a, Direction di
   std::optional<WinogradTile> best;
   for (const Axis& down : axis_choices(a.kernel_h, a.stride_h, a.pad_h, direction == kBackwardData))
     for (const Axis& across : axis_choices(a.kernel_w, a.stride_w, a.pad_w, direction == kBackwardData)) {
-      const double cost = Tiling(a, direction, down, across).cost(a.prepared);
+      const Tiling tiling(a, direction, down, across);
+      const double cost = tiling.weight_points > kMostWeightPoints ? kNever : tiling.cost(a.prepared);
       if (cost < cost_to_beat) cost_to_beat = cost, best = WinogradTile{&down, &across};
     }
   return best;
