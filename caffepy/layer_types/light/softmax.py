@@ -158,7 +158,7 @@ class LightSoftmaxWithLoss(LightSoftmax):
             runtime.load(Program([AllReduce(table, table, "sum")])).run()
         logs.info(
             f"Iteration {iteration}, layer '{self.name}' moved {np.count_nonzero(after != before):,} of "
-            f"{after.size:,} classes, for an accumulated loss that is {saved:g} lower"
+            f"{after.size:,} classes, which lowers their accumulated loss by an estimated {saved:g}"
         )
 
     def _choose(self, t: Trace, x: Tensor, labels: Tensor) -> list[_Choice]:
