@@ -140,7 +140,11 @@ def omniglot(net: Net) -> None:
     transform = "crop_size: 48 force_gray: true mean_value: 255 std_value: 64"
     size = " new_height: 52 new_width: 52"
     net.data(TRAIN, "data/omniglot/background_lmdb", 64, transform, size + ' cache { name: "omniglot" }')
-    x = six_convolutions(net, net.data(TEST, "data/omniglot/one_shot_lmdb", 40, transform, size))
+    x = net.data(TEST, "data/omniglot/one_shot_lmdb", 40, transform, size)
+    warp = "warp { rotation: 15 shear: 15 zoom: 0.2 stretch: 0.2 }"
+    x = six_convolutions(
+        net, net.layer("augment", "Augment", [x], [x], f"augment_param {{ {warp} fill: 255 }}")
+    )
     net.comment("Embedding")
     net.margin_head(net.norm(net.dense("embedding", x, 128, bias=False)), 964, "scale: 16 m3: 0.2")
 
