@@ -1,112 +1,104 @@
-"""Trains the recipes of distillation/, light/ and metric/ with three seeds, and prints their results.
+"""Trains the net of models/losses with each loss and three seeds, and prints the tables of docs/losses.md.
 
-Run it in the checkout, with Fashion-MNIST in data/mnist (models/README.md) and the ORL faces in data/orl
-(docs/recipe.md). Runs are kept in snapshots/losses, and those that are finished are not repeated.
+Run it in the checkout, with images_background.zip, images_evaluation.zip and all_runs.zip in data/omniglot.
+Finished runs are kept in snapshots/losses and are not repeated: delete those whose settings you change.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
-from caffepy.schema import read_solver, to_text
+from losses import data
+from losses.runs import STORED_TARGETS, Run, Variant
 
-RUNS = Path("snapshots/losses")
-TEACHER = "snapshots/teacher_iter_1800.caffemodel"  # as models/distillation/net.prototxt names these two
-STORED = "data/mnist/top3.h5"
 SEEDS = (1, 2, 3)
+HEADINGS = {"evaluation": "all runs", "one_shot": "authors' runs", "known": "known characters"}
+HEADINGS_FOR_TUNING = {"held_out": "held-out alphabets", "known": "known characters"}
 
 
-class Run(NamedTuple):
-    solver: str
-    stage: str = ""
-    seed: int = 1
-
-    @property
-    def prefix(self) -> Path:
-        return RUNS / f"{self.solver.replace('/', '_')}_{self.stage}_{self.seed}"
-
-    @property
-    def metrics(self) -> Path:
-        return self.prefix.with_suffix(".jsonl")
+def margin(name: str, fields: str) -> Variant:
+    return Variant(name, settings=(f"head.margin_param={{scale: 16 {fields}}}",))
 
 
-TEACHING = Run("distillation/teacher_solver")
+TEACHER = Variant("teacher", solver="models/losses/teacher_solver.prototxt")
+COSFACE = Variant("cosface")
+SOFTMAX = Variant("softmax", settings=("head.margin_param=", "head.inner_product_param.bias_term=true"))
+IN_FOURS = "data[0].data_param.images_per_class=4"
+FIXED_TABLE = "light.light_softmax_param.reallocate_interval=0"
+FAST_ROWS = "light.param=[{}, {}, {}, {}, {lr_mult: 30 decay_mult: 0}]"
 TABLES = {
-    "Fashion-MNIST, test accuracy": {
-        "student, labels alone (full softmax)": Run("distillation/solver"),
-        "with dense targets": Run("distillation/solver", "dense"),
-        "with stored top-3 targets": Run("distillation/solver", "sparse"),
-        "with feature mimicry": Run("distillation/solver", "features"),
-        "light softmax, fixed table": Run("light/solver", "fixed"),
-        "light softmax, reallocated": Run("light/solver"),
+    "Margin": {
+        "plain softmax": SOFTMAX,
+        "normalised softmax": margin("normalised", ""),
+        "CosFace": COSFACE,
+        "ArcFace": margin("arcface", "m2: 0.3"),
+        "AdaFace": margin("adaface", "kind: ADAFACE m2: 0.2"),
+        "CurricularFace": margin("curricular", "kind: CURRICULAR m2: 0.3"),
+        "MagFace": margin(
+            "magface", "kind: MAGFACE m2: 0.25 max_margin: 0.5 min_length: 5 max_length: 55 length_weight: 4"
+        ),
+        "CosFace, 3 sub-centres": margin("sub_centres", "m3: 0.2 sub_centers: 3"),
+        "CosFace, `sample_rate: 0.1`": Variant("sampled", settings=("head.sample_rate=0.1",)),
     },
-    "ORL, verification accuracy on unseen people": {
-        "LVQ, hinge": Run("metric/solver", "lvq"),
-        "LVQ, ratio (GLVQ)": Run("metric/solver", "glvq"),
-        "triplet, batch-hard": Run("metric/solver", "batch_hard"),
-        "triplet, semi-hard": Run("metric/solver", "semi_hard"),
-        "ArcFace": Run("metric/solver", "arcface"),
+    "Head": {
+        "CosFace": COSFACE,
+        "LVQ, hinge": Variant("lvq", "lvq"),
+        "LVQ, GLVQ": Variant("glvq", "lvq", ("lvq.lvq_loss_param.form=GLVQ", "lvq.loss_weight=[32, 0]")),
+        "triplets, batch-hard": Variant("batch_hard", "triplet", (IN_FOURS,)),
+        "triplets, semi-hard": Variant(
+            "semi_hard", "triplet", (IN_FOURS, "triplet.online_triplet_loss_param.mining=SEMI_HARD")
+        ),
+    },
+    "Light softmax": {
+        "fixed table": Variant("light_fixed", "light", (FIXED_TABLE,)),
+        "reallocated": Variant("light_moved", "light"),
+        "fixed table, fast row embeddings": Variant("light_fixed_fast", "light", (FIXED_TABLE, FAST_ROWS)),
+        "reallocated, fast row embeddings": Variant("light_moved_fast", "light", (FAST_ROWS,)),
+    },
+    "The student learns from": {
+        "labels alone": COSFACE,
+        "and the teacher's classifier": Variant("soft", "soft"),
+        "and its stored top 10": Variant("stored", "stored"),
+        "and its embedding, `loss_weight: 1`": Variant("weak_mimic", "mimic", ("mimic.loss_weight=[1]",)),
+        "and its embedding, `loss_weight: 16`": Variant("mimic", "mimic"),
+        "the same, through a projection": Variant(
+            "projected_mimic", "mimic", ("mimic.feature_mimic_param.project=true",)
+        ),
     },
 }
 
 
-def caffepy(log: Path, *words: object) -> None:
-    with log.open("w") as file:
-        if subprocess.run([sys.executable, "-m", "caffepy", *map(str, words)], stderr=file).returncode:
-            sys.exit(f"{log}: {log.read_text().splitlines()[-1]}")
+def cell(errors: list[float | None]) -> str:
+    percents = [100 * error for error in errors if error is not None]
+    return f"{statistics.mean(percents):.1f} ± {statistics.stdev(percents):.1f}" if percents else ""
 
 
-def train(run: Run, device: list[str]) -> None:
-    solver, unfinished = read_solver(f"models/{run.solver}.prototxt"), run.prefix.with_suffix(".part")
-    unfinished.unlink(missing_ok=True)
-    solver.random_seed, solver.metrics_file = run.seed, str(unfinished)
-    solver.snapshot_after_train = run == TEACHING
-    solver.train_state.stage.extend(filter(None, [run.stage]))
-    path = run.prefix.with_suffix(".prototxt")
-    path.write_text(to_text(solver))
-    caffepy(run.prefix.with_suffix(".log"), "train", "--solver", path, *device)
-    if run == TEACHING:
-        model = ["--model", solver.net, "--weights", TEACHER, "--blob", "logits"]
-        form = ["--top-k", 3, "--temperature", 4, "--output", STORED]
-        caffepy(RUNS / "soft_targets.log", "soft_targets", *model, *form, *device)
-    unfinished.rename(run.metrics)
-
-
-def accuracy(run: Run) -> float:
-    records = map(json.loads, run.metrics.read_text().splitlines())
-    return 100 * float([record for record in records if record["scope"] != "train"][-1]["values"]["accuracy"])
-
-
-def all_runs() -> Iterator[Run]:
-    yield TEACHING
-    yield from (
-        run._replace(seed=seed) for rows in TABLES.values() for run in rows.values() for seed in SEEDS
-    )
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", help="train on this GPU and not on the CPU")
-    parser.add_argument("--runs", type=int, help="stop after this many trainings")
+    parser.add_argument("--tuning", action="store_true", help="show only scores on background alphabets")
     args = parser.parse_args()
-    RUNS.mkdir(parents=True, exist_ok=True)
-    pending = [run for run in all_runs() if not run.metrics.exists()]
-    for run in pending[: args.runs]:
-        print(f"Training {run.prefix.name}", file=sys.stderr)
-        train(run, ["--gpu", args.gpu] if args.gpu else ["--cpu"])
-    if len(pending[: args.runs]) < len(pending):
-        return
-    print(f"The teacher's test accuracy is {accuracy(TEACHING):.2f}%.")
+    device = f"--gpu={args.gpu}" if args.gpu else "--cpu"
+    headings = HEADINGS_FOR_TUNING if args.tuning else HEADINGS
+    if not data.FOLDER.exists():
+        data.prepare()
+
+    teacher = Run(TEACHER, 1, device)
+    errors = (f"{getattr(teacher.scores(), field):.1%} ({heading})" for field, heading in headings.items())
+    print(f"The teacher's errors: {', '.join(errors)}")
+    if not STORED_TARGETS.exists():
+        teacher.store_targets()
+
     for title, rows in TABLES.items():
-        print(f"\n| {title} (%) | mean | seeds 1, 2, 3 |\n| --- | --- | --- |")
-        for name, run in rows.items():
-            results = [accuracy(run._replace(seed=seed)) for seed in SEEDS]
-            print(f"| {name} | {statistics.mean(results):.2f} | {', '.join(f'{x:.2f}' for x in results)} |")
+        print()
+        print_row(title, *headings.values())
+        print_row(*["---"] * (1 + len(headings)))
+        for name, variant in rows.items():
+            seeds = [Run(variant, seed, device).scores() for seed in SEEDS]
+            print_row(name, *(cell([getattr(scores, field) for scores in seeds]) for field in headings))
 
 
 if __name__ == "__main__":

@@ -13,27 +13,38 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 CHARACTERS_IN_A_RUN = 20
 # Names that start with a dot are what macOS adds to a zip.
-DRAWING = re.compile(r"(?:.*/)?images_background[^/]*/(?P<character>[^/]+/[^/]+)/[^./][^/]*\.png")
+DRAWING = re.compile(
+    r"(?:.*/)?images_(?P<part>[a-z]+)[^/]*/(?P<alphabet>[^/]+)/(?P<character>[^/]+)/[^./][^/]*\.png"
+)
 ANSWERS = re.compile(r"(?P<root>(?:.*/)?)run\d+/class_labels\.txt")
 
 Files = dict[str, bytes]  # by their paths in the output
+Alphabet = list[list[bytes]]  # PNG files, by character and then by who drew it
+Part = TypeVar("Part")
+
+
+def alphabets(archive: zipfile.ZipFile, part: str) -> list[Alphabet]:
+    """Those of images_background.zip or of images_evaluation.zip, in the order of their names."""
+    found: dict[str, dict[str, list[bytes]]] = defaultdict(lambda: defaultdict(list))
+    for name in sorted(archive.namelist()):
+        if (match := DRAWING.fullmatch(name)) and match["part"] == part:
+            found[match["alphabet"]][match["character"]].append(archive.read(name))
+    if not found:
+        raise ValueError(f"it has no images_{part}/ALPHABET/CHARACTER/*.png; give images_{part}.zip")
+    return [list(characters.values()) for characters in found.values()]
 
 
 def background(archive: zipfile.ZipFile) -> Files:
-    characters = defaultdict(list)
-    for name in sorted(archive.namelist()):
-        if match := DRAWING.fullmatch(name):
-            characters[match["character"]].append(name)
-    if not characters:
-        raise ValueError("it has no images_background/ALPHABET/CHARACTER/*.png; give images_background.zip")
     return {
-        f"{character:04}/{drawing:02}.png": archive.read(name)
-        for character, names in enumerate(characters.values())
-        for drawing, name in enumerate(names)
+        f"{character:04}/{number:02}.png": drawing
+        for character, drawings in enumerate(chain(*alphabets(archive, "background")))
+        for number, drawing in enumerate(drawings)
     }
 
 
@@ -52,14 +63,14 @@ def one_shot(archive: zipfile.ZipFile) -> Files:
     return files
 
 
-def read(path: Path, part: Callable[[zipfile.ZipFile], Files]) -> Files:
+def read(path: Path, part: Callable[[zipfile.ZipFile], Part]) -> Part:
     try:
         with zipfile.ZipFile(path) as archive:
             return part(archive)
     except (zipfile.BadZipFile, zlib.error) as error:
         sys.exit(f"{path}: {error}; download it again, as a raw file and not as a web page")
     except OSError as error:
-        sys.exit(f"{path}: {error.strerror}; README.md beside this script says where to get it")
+        sys.exit(f"{path}: {error.strerror}; models/omniglot/README.md says where to get it")
     except ValueError as error:
         sys.exit(f"{path}: {error}")
 

@@ -44,9 +44,9 @@ def test_our_models(path, tmp_path, monkeypatch):
             range(8),
             "mxrecord" if source.endswith(".rec") else "lmdb",
         )
-    # The stage "sparse" needs the targets of a trained teacher.
-    stages = [[stage] for stage in sorted(named_stages(net) - {"sparse"})]
-    for stage in stages + [[]] * (path.parent.name != "metric"):
+    # The stage "stored" needs the targets of a trained teacher.
+    stages = [[stage] for stage in sorted(named_stages(net) - {"stored"})]
+    for stage in [*stages, []]:
         solver.train_state.stage[:] = stage
         assert findings_by_rule(Subject.of_training(Training(solver, dry_job()))) == {}, stage
 
