@@ -14,9 +14,10 @@ from caffepy.schema import pb
 
 def param_name_dict() -> dict[str, str]:
     """For each layer type with a message `<Type>Parameter`, that field's name without its `_param`."""
+    fields: Any = pb.LayerParameter.DESCRIPTOR.fields
     return {
         field.message_type.name.removesuffix("Parameter"): field.name.removesuffix("_param")
-        for field in reversed(pb.LayerParameter.DESCRIPTOR.fields)  # of two with one message, the first
+        for field in reversed(fields)  # of two with one message, the first
         if field.message_type and field.name.endswith("_param")
     }
 
