@@ -52,6 +52,7 @@ ALWAYS_INLINE void reduce_rows(const Pass& pass) {
         UNROLL for (int i = 0; i < T::kOut; ++i) out[i] += load(bias + c, lanes);
       }
       const i64 at = row * to.row_step + c, step = to.column_step, count = kWhole ? T::kOut : columns.end;
+      const i64 next = to.next;  // before C++20, a lambda may not capture `to`
       if (addend)
         addend.typed([&](const auto* terms) INLINED {
           UNROLL for (int i = 0; i < T::kOut; ++i)
@@ -64,7 +65,7 @@ ALWAYS_INLINE void reduce_rows(const Pass& pass) {
       }
       to.data.typed([&](auto* target) INLINED {
         UNROLL for (int i = 0; i < T::kOut; ++i) {
-          if (to.next) prefetch(target + at + i * step + to.next);
+          if (next) prefetch(target + at + i * step + next);
           if (i < count) store(target + at + i * step, out[i], lanes);
         }
       });
