@@ -96,10 +96,10 @@ def time_ratios(turns):
     ]
 
 
-def dropping(folder, rounds):
-    """What the pass drop_activations saves, and the time that it costs."""
+def dropping(folder, rounds, names=("face20", "mobileface", "resnet50")):
+    """What the pass drop_activations saves, and the time that it costs. It leaves the smaller nets alone."""
     rows = []
-    for name in BENCH_NETS:
+    for name in names:
         with ExitStack() as stack:
             peers, savings = [], []
             for disabled in (["drop_activations"], []):
