@@ -90,10 +90,11 @@ struct ScaleGradients {
   }
 };
 
+// `y` is forward's output made again, for an affine that `activates_x_alone`.
 struct AffineSums {
   Affine affine;
   In<T> dy;
-  Out<T> dz;
+  Out<T> dz, y;
   Out<real> dslope;
   ScaleGradients scale;
   template <class I> struct Column : Channel<I> { Value<I> mean; };
@@ -111,6 +112,10 @@ struct AffineSums {
     sums[1] += scale.weighted(g, affine.x, i, column.mean);
     return g;
   }
+  template <class I, class V> FN void store(I i, const Column<I>& column, V its_dz) const {
+    if (y) y.set(i, affine.gate(affine.scaled(i, column), affine.scaled(i, column), column));
+    if (dz) dz.set(i, its_dz);
+  }
   FN void finish(i64 c, i64 cols, const double* totals) const {
     scale.finish(c, cols, totals[0], totals[1]);
     if (dslope) dslope.set(c, totals[2]);
@@ -124,8 +129,7 @@ struct affine_backward_sums : Sums<3> {
   template <class I> FN auto load_column(I c) const { return own.column(c); }
   template <class I, class V> FN void at(i64 r, const AffineSums::Column<I>& column, V* sums) const {
     I i = r * cols + column.c;
-    V dz = own.add(i, column, sums);
-    if (own.dz) own.dz.set(i, dz);
+    own.store(i, column, own.add(i, column, sums));
   }
   FN void finish(i64 c, const double* totals) const { own.finish(c, cols, totals); }
 };

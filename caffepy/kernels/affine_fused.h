@@ -53,7 +53,7 @@ struct affine_backward_two_sums : Sums<4> {
     I i = r * cols + column.c;
     V dz = own.add(i, column, sums);
     sums[3] += next_.weighted(dz, next_x, i, column.next_mean);
-    if (own.dz) own.dz.set(i, dz);
+    own.store(i, column, dz);
   }
   FN void finish(i64 c, const double* totals) const {
     own.finish(c, cols, totals);

@@ -26,7 +26,7 @@ INEXACT = {
     "subsample_once": Precision.FP32,
 }
 # Passes that need another target than a CPU that acts as a GPU, with the fixture that gives it.
-TARGETS = {"drop_activations": "dropping", "slice_batches": "slicing"}
+TARGETS = {"drop_activations": "dropping", "remake_in_sums": "dropping", "slice_batches": "slicing"}
 JOBS = [(residual_net(), ""), *((random_net(200 + n), fields) for n, fields in enumerate(SOLVERS))]
 
 

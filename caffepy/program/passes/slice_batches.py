@@ -19,7 +19,8 @@ ORDER = 90
 
 _FEWEST_SLICES = 8  # of the usual size; a smaller tensor stays in the shared cache anyway
 _LARGEST_SLICE = 8  # times the usual size, for large images or weights
-_TIMES_THE_WEIGHTS = 8  # the least size of a slice, since each packs the weights anew and sums their gradient
+_TIMES_THE_WEIGHTS = 2  # the least size of a slice, since each packs the weights anew and sums their gradient
+_TRANSFORM_COST = 4  # of Winograd's transform of the weights, over packing them
 
 
 @dataclass
@@ -95,7 +96,8 @@ def _slice_count(ops: list[Op], target: Target) -> int:
     if not _is_large(ops, target):
         return 0
     largest = _largest(ops)
-    weights = sum(w.nbytes for w in {op.w for op in ops if isinstance(op, Conv)})
+    filters = {op.w for op in ops if isinstance(op, Conv)}
+    weights = sum(w.nbytes * (1 if w.shape[2:] == (1, 1) else _TRANSFORM_COST) for w in filters)
     least, most = _TIMES_THE_WEIGHTS * weights, _LARGEST_SLICE * target.slice_bytes
     counts = [
         n for n in _divisors(most_slices(ops))[1:] if least <= largest / n <= most and target.shares_evenly(n)
