@@ -266,6 +266,13 @@ def test_winograd_at_edges_and_in_groups(dtype):
         check_conv(rng, dtype, x_shape, groups * pick(rng, 64, 72), (taps, taps), geometry, pick(rng, 1, 3))
 
 
+def test_overlapped_tiles_of_small_unpadded_maps(dtype):
+    rng = np.random.default_rng(14)
+    for taps, size, pad in [(5, (12, 12), 0), (5, (7, 9), 1), (4, (8, 7), 0), (3, (4, 5), 0), (3, (8, 7), 0)]:
+        x_shape, geometry = (41, *size, pick(rng, 20, 70)), ConvGeometry(pad=(pad, 0))
+        check_conv(rng, dtype, x_shape, pick(rng, 50, 80), (taps, taps), geometry, pick(rng, 1, 3))
+
+
 def test_narrow_winograd(dtype):
     rng = np.random.default_rng(11)
     for groups, channels, filters in [(1, 16, 16), (1, 32, 16), (3, 16, 32), (1, 32, 112), (16, 4, 4)]:

@@ -2,6 +2,7 @@
 #include "conv.h"
 #include "threads.h"
 
+#include "conv_overlapped.h"
 #include "gemm.h"
 #include "gemm_tile.h"
 
@@ -71,8 +72,10 @@ i64 convolution(const ConvArgs& args, const Request& request) {
   if (groups_to_merge(args) > 1) return merged_convolution(args, request);
   if (has_one_tap(args) && request.direction != kBackwardWeights) return pointwise_convolution(args, request);
   const double direct = direct_cost(args), narrow = narrow_cost(args, request.direction);
-  if (const auto tile = choose_winograd_tile(args, request.direction, std::min(direct, narrow)))
+  const double overlapped = overlapped_cost(args, request.direction);
+  if (const auto tile = choose_winograd_tile(args, request.direction, std::min({direct, narrow, overlapped})))
     return winograd_convolution(args, request, *tile);
+  if (overlapped < std::min(direct, narrow)) return overlapped_convolution(args, request);
   if (narrow < direct) return narrow_convolution(args, request);
   if (args.groups == 1 && args.stride_h * args.stride_w > 1)
     if (const auto tile = choose_winograd_tile(folded_shape(args), request.direction, kWorthCopying * direct))
