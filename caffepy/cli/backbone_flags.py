@@ -1,11 +1,10 @@
 """The flags of the commands that cut a trained net at a blob: verify and export."""
 
 import argparse
-import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from caffepy.cli.flags import add_device_flags, add_set_flag, comma_list, sample_shape
+from caffepy.cli.flags import add_device_flags, add_set_flag, comma_list, number, numbers, sample_shape
 from caffepy.cli.running import add_state_flags, apply_state_flags
 from caffepy.errors import UserError
 
@@ -26,8 +25,8 @@ def add_backbone_flags(parser: argparse.ArgumentParser) -> None:
     add_set_flag(parser)
     add_device_flags(parser)
     group = parser.add_argument_group("preprocessing (by default that of the net's data layer)")
-    group.add_argument("--mean", type=_numbers, metavar="V", help="subtracted: one value, or one per channel")
-    group.add_argument("--scale", type=_number, metavar="V", help="then multiplied; replaces std_value too")
+    group.add_argument("--mean", type=numbers, metavar="V", help="subtracted: one value, or one per channel")
+    group.add_argument("--scale", type=number, metavar="V", help="then multiplied; replaces std_value too")
     group.add_argument("--rgb", action="store_true", default=None, help="the net takes RGB, not BGR")
     group.add_argument(
         "--input-shape", type=sample_shape, metavar="C,H,W", help="a stored sample's, if the data is absent"
@@ -49,16 +48,3 @@ def backbone_from(args: argparse.Namespace, job: "Job") -> "Backbone":
             f"{error}\nOnly the input's shape is needed: --input-shape C,H,W can give it."
         ) from None
     return replace(backbone, preprocessing=backbone.preprocessing.overridden(args.mean, args.scale, args.rgb))
-
-
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number, not '{text}'")
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(_number, text.split(",")))

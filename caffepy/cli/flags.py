@@ -1,6 +1,7 @@
 """Flags as gflags spells them, on top of argparse, and the flags that several commands share."""
 
 import argparse
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -130,3 +131,16 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--cpu", action="store_true", help="run on the CPU")
     choice.add_argument("--gpu", type=gpu_ids, metavar="IDS|all", help="run on these GPUs, one for each rank")
+
+
+def number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number, not '{text}'")
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(number, text.split(",")))

@@ -23,6 +23,7 @@ class Net:
 
     conv_filler = MSRA
     no_decay = "param { decay_mult: 0 }"
+    head_rate = ""
     batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 }"
 
     def __init__(self, name: str, heading: str) -> None:
@@ -99,6 +100,7 @@ class Net:
             "InnerProductSoftmaxWithLoss",
             [embedding, "label"],
             ["loss", "accuracy"],
+            self.head_rate,
             f"inner_product_param {{ num_output: {classes} bias_term: false {gaussian(0.01)} }}",
             f"margin_param {{ {margin} }}",
             "need_model_parallel: true",

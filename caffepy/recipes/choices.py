@@ -1,8 +1,9 @@
 """The backbones and losses that a recipe can have. The settings are those of arcface_torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from caffepy.recipes.backbones import IRESNET_BLOCKS, iresnet, mbf
 from caffepy.recipes.builder import Net
@@ -25,12 +26,25 @@ ADAMW = Optimizer("AdamW", rate=1e-3, global_batch=64 * 384, batch_power=0.5)
 
 
 @dataclass(frozen=True)
+class Photos:
+    """How a backbone takes them: resized, with the channels in order, as (x - mean) / std."""
+
+    size: tuple[int, ...] = (112, 112)
+    channels: int | None = None  # A backbone that starts afresh takes any number.
+    rgb: bool = True
+    mean: tuple[float, ...] = (127.5,)
+    std: tuple[float, ...] = (127.5,)
+
+
+@dataclass(frozen=True)
 class Backbone:
     add_layers: Callable[[Net, str], str]
     optimizer: Optimizer
     weight_decay: float
     epochs: int
     warmup_share: float = 0
+    photos: Photos = field(default_factory=Photos)
+    weights: Path | None = None  # to start from
 
 
 BACKBONES = {

@@ -7,7 +7,8 @@ from pathlib import Path
 from caffepy.errors import UserError
 from caffepy.recipes.builder import TRAIN, Net, quoted
 from caffepy.recipes.census import Census
-from caffepy.recipes.choices import BACKBONES, MARGINS
+from caffepy.recipes.choices import MARGINS, Backbone
+from caffepy.schema.wrapping import filled
 
 _HEADING = "Written by caffepy new, and yours to edit."
 _USUAL_BATCH = 128
@@ -33,16 +34,17 @@ def fitting_batch_size(samples: int, ranks: int, wanted: int | None) -> int:
 class Recipe:
     folder: Path
     census: Census
-    backbone: str
+    name: str  # the backbone's
+    backbone: Backbone
     loss: str
     ranks: int
     batch_size: int  # for each rank
     epochs: int
 
     def net_text(self) -> str:
-        net = Net(f"{self.backbone}_{self.loss}", _HEADING)
+        net = Net(f"{self.name}_{self.loss}", _HEADING)
         net.lines += self._data_layer()
-        embedding = BACKBONES[self.backbone].add_layers(net, "data")
+        embedding = self.backbone.add_layers(net, "data")
         net.comment("Margin head, sharded over the ranks, with a row for each class in the data")
         net.margin_head(embedding, self.census.classes, MARGINS[self.loss])
         return net.text()
@@ -50,7 +52,7 @@ class Recipe:
     def solver_text(self, net_path: Path) -> str:
         global_batch = self.ranks * self.batch_size
         epoch = self.census.samples // global_batch
-        backbone = BACKBONES[self.backbone]
+        backbone = self.backbone
         rate = backbone.optimizer.rate_for(global_batch)
         warmup = backbone.warmup_share * self.epochs
         between_snapshots = epoch * min(self.epochs, ceil(_STEPS_BETWEEN_SNAPSHOTS / epoch))
@@ -59,6 +61,7 @@ class Recipe:
             f"# An epoch is about {epoch:,} step(s): {self.census.samples:,} samples, "
             f"on {self.ranks} rank(s) with a batch of {self.batch_size} each.",
             f"net: {quoted(str(net_path))}",
+            *([f"weights: {quoted(str(backbone.weights))}"] if backbone.weights else []),
             "",
             f'type: "{backbone.optimizer.type}"',
             f"base_lr: {rate:.3g}  # for a global batch of {global_batch:,}",
@@ -78,17 +81,38 @@ class Recipe:
             "",
             f"snapshot: {between_snapshots}",
             "snapshot_keep: 3",
-            f"snapshot_prefix: {quoted(str(self.folder / 'snapshots' / self.backbone))}",
+            f"snapshot_prefix: {quoted(str(self.folder / 'snapshots' / self.name))}",
         ]
         return "\n".join(lines) + "\n"
 
     def _data_layer(self) -> list[str]:
         """Wrapped here, since the builder might break a line inside the source's name."""
-        colour = "force_color: true " * self.census.holds_files + "rgb: true " * (not self.census.is_grey)
+        photos = self.backbone.photos
+        height, width = photos.size
+        transform = [*self._colour_fields(), f"mean_value: {_numbers(photos.mean)}"]
+        transform += [f"std_value: {_numbers(photos.std)}", "mirror: true"]
+        batch = f"batch_size: {self.batch_size} shuffle: true new_height: {height} new_width: {width}"
         return [
             'layer { name: "data" type: "Data" top: "data" top: "label"',
             f"  {TRAIN}",
-            f"  transform_param {{ {colour}mean_value: 127.5 std_value: 127.5 mirror: true }}",
-            f"  data_param {{ batch_size: {self.batch_size} shuffle: true new_height: 112 new_width: 112",
+            *filled(["  transform_param {", *transform, "}"], indent="    "),
+            f"  data_param {{ {batch}",
             f"    source: {quoted(self.census.source)} }} }}",
         ]
+
+    def _colour_fields(self) -> list[str]:
+        photos, stored = self.backbone.photos, 1 if self.census.is_grey else 3
+        channels = photos.channels or stored
+        fields = ["rgb: true"] if photos.rgb and channels == 3 else []
+        if self.census.holds_files:
+            return ["force_color: true" if channels == 3 else "force_gray: true", *fields]
+        if channels != stored:
+            raise UserError(
+                f"{self.census.source}: its photos have {stored} channel(s), and the backbone takes "
+                f"{channels}; run convert_imageset again, {'with' if channels == 1 else 'without'} --gray."
+            )
+        return fields
+
+
+def _numbers(values: tuple[float, ...]) -> str:
+    return str(values[0] if len(values) == 1 else list(values))

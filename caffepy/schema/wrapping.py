@@ -12,9 +12,13 @@ LINE_WIDTH = 110
 
 
 def to_wrapped_text(net: pb.NetParameter) -> str:
-    """The net's name and layers. The layers' parameters may hold numbers and enums, but no text."""
-    lines = [_text(name=net.name), ""]
-    for layer in net.layer:
+    return "\n".join([_text(name=net.name), "", *layer_lines(net.layer)]) + "\n"
+
+
+def layer_lines(layers: Iterable[pb.LayerParameter]) -> list[str]:
+    """The layers' parameters may hold numbers and enums, but no text."""
+    lines = []
+    for layer in layers:
         head = [f"layer {{ {_text(name=layer.name)}", _text(type=layer.type)]
         head += [_text(bottom=[blob]) for blob in layer.bottom]
         head += [_text(top=[blob]) for blob in layer.top]
@@ -22,7 +26,7 @@ def to_wrapped_text(net: pb.NetParameter) -> str:
             (field.name, value) for field, value in layer.ListFields() if field.type != field.TYPE_STRING
         ]
         lines += wrapped(head, [_one_line(pb.LayerParameter(**{name: value})) for name, value in others])
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def _text(**fields: Any) -> str:
@@ -34,7 +38,7 @@ def _one_line(layer: pb.LayerParameter) -> str:
     return re.sub(r"\[([^,\]]*)\]", r"\1", text)  # A list of one needs no brackets.
 
 
-def _filled(pieces: Iterable[str], indent: str) -> list[str]:
+def filled(pieces: Iterable[str], indent: str) -> list[str]:
     """As many pieces to a line as fit. Lines after the first are indented."""
     first, *others = pieces
     lines = [first]
@@ -52,9 +56,7 @@ def wrapped(head: list[str], fields: list[str]) -> list[str]:
         return [line]
     *others, last = [head, *map(_settings, fields)]
     last[-1] += " }"
-    return [
-        line for pieces in [*others, last] for line in _filled(pieces, "  " if pieces is head else "    ")
-    ]
+    return [line for pieces in [*others, last] for line in filled(pieces, "  " if pieces is head else "    ")]
 
 
 def _settings(field: str) -> list[str]:

@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     from caffepy.interchange.importing.writing import import_onnx
 
     prototxt, caffemodel = _unused(f"{name}.prototxt"), _unused(f"{name}.caffemodel")
-    difference = import_onnx(args.source, prototxt, caffemodel, runtime, args.shape, args.tolerance)
+    _, difference = import_onnx(args.source, prototxt, caffemodel, runtime, args.shape, args.tolerance)
     logs.info(
         f"Wrote {prototxt} and {caffemodel}; largest relative difference from onnxruntime: {difference:.1e}"
     )

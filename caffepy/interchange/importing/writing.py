@@ -15,7 +15,7 @@ from caffepy.interchange.importing.tokens import join_attention
 from caffepy.interchange.importing.translation import Translation
 from caffepy.interchange.model import Model, Shape
 from caffepy.net import Net
-from caffepy.net.loading import load_trained
+from caffepy.net.loading import require_weights
 from caffepy.runtime import Runtime
 from caffepy.schema import parse_net, pb
 from caffepy.schema.wrapping import to_wrapped_text
@@ -35,8 +35,8 @@ def import_onnx(
     runtime: Runtime,
     sample_shape: Shape | None,
     tolerance: float,
-) -> float:
-    """Gives the largest difference from onnxruntime, as a share of the largest output."""
+) -> tuple[Model, float]:
+    """Gives what it wrote, and the largest difference from onnxruntime as a share of the largest output."""
     source = Source(path, sample_shape, {*RULES, *PARTS})
     graph = source.graph
     join_functions(graph, source.opset)
@@ -51,7 +51,7 @@ def import_onnx(
         with atomic_path(prototxt) as net_draft, atomic_path(caffemodel) as weights_draft:
             net_draft.write_text(text, encoding="utf-8")
             write_caffemodel(weights_draft, net, model.weights())
-            return _check(parse_net(text), weights_draft, source, runtime, tolerance)
+            return model, _check(parse_net(text), weights_draft, source, runtime, tolerance)
     except UserError as error:
         raise UserError(f"{path}: nothing was written. {error}") from None
 
@@ -68,7 +68,8 @@ def _check(spec: pb.NetParameter, weights: Path, source: Source, runtime: Runtim
             f"The net cannot take another batch size ({error}). {_ONE_SAMPLE_AT_A_TIME}"
         ) from None
     net = Net(graph).start(runtime)
-    load_trained(net.graph, runtime, [weights])
+    for match in require_weights(net.graph, [weights]):  # The log has no use for a draft's name.
+        match.load(runtime)
     net.predict(source.inputs, source.output_names[0])
     differences = []
     for name, expected in zip(source.output_names, source.expected, strict=True):
