@@ -22,6 +22,7 @@ _FOR_ONNX_ONLY = {"Attention", "ClassToken", "GELU", "LayerNorm", "MatMul", "Per
 _FOR_ONNX_ONLY |= {"BatchReduction", "DetectionOutput", "Interp", "PriorBox", "ROIPooling", "Upsample"}
 _KEPT_FOR_ONNX = {*_FOR_ONNX_ONLY, "Clip", "HardSigmoid", "HardSwish", "ReLU6"}
 _IDENTITIES = {"Augment", "Dropout", "DropPath", "Gather", "Scatter", "Split"}
+_IDENTITIES |= {"DropTokens", "RestoreTokens"}
 _IN_PLACE = {"ReLU", "PReLU", "ELU", "Sigmoid", "TanH"}
 _SHARE_THEIR_BOTTOM = {"Reshape", "Flatten", "Concat", "Slice"}
 _TRAINING_FIELDS = {"param", "propagate_down", "blobs", "engine"}

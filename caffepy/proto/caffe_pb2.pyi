@@ -1994,18 +1994,20 @@ class HardSoftSoftmaxParameter(_message.Message):
     def __init__(self, loss_weight: _Optional[_Iterable[float]] = ..., temprature: _Optional[_Iterable[float]] = ..., sparse_label: _Optional[bool] = ...) -> None: ...
 
 class TeacherParameter(_message.Message):
-    __slots__ = ("net", "weights", "blob", "new_height", "new_width")
+    __slots__ = ("net", "weights", "blob", "new_height", "new_width", "setting")
     NET_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
     NEW_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     NEW_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
     net: _containers.RepeatedScalarFieldContainer[str]
     weights: _containers.RepeatedScalarFieldContainer[str]
     blob: _containers.RepeatedScalarFieldContainer[str]
     new_height: int
     new_width: int
-    def __init__(self, net: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[str]] = ..., blob: _Optional[_Iterable[str]] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ...) -> None: ...
+    setting: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, net: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[str]] = ..., blob: _Optional[_Iterable[str]] = ..., new_height: _Optional[int] = ..., new_width: _Optional[int] = ..., setting: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class KnowledgeDistillationParameter(_message.Message):
     __slots__ = ("temperature", "top_k")

@@ -9,13 +9,19 @@ _HEADS = 8
 _DEVIATION = 0.02
 
 
-def vit(net: Net, x: str, size: str, drop_path: float = 0.1) -> str:
-    """`drop_path` is the share of samples that skip a branch of the last block. In the first, none do."""
+def vit(net: Net, x: str, size: str, drop_path: float = 0.1, masked: float = 0.1) -> str:
+    """`drop_path` is the share of samples that skip a branch of the last block. In the first, none do.
+
+    `masked` is the share of tokens that the blocks do not see in training."""
     width, blocks = VIT_SIZES[size]
     net.no_decay = ""
     net.batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 eps: 2e-05 }"
     net.comment(f"A token for each patch of {_PATCH} x {_PATCH} pixels")
     x = _tokens(net, x, width)
+    if masked:
+        x = net.layer(
+            "kept", "DropTokens", [x], ["kept", "places"], f"dropout_param {{ dropout_ratio: {masked} }}"
+        )
     for index in range(blocks):
         net.comment(f"Block {index + 1}")
         block, dropped = f"block{index + 1}", drop_path * index / (blocks - 1)
@@ -23,6 +29,9 @@ def vit(net: Net, x: str, size: str, drop_path: float = 0.1) -> str:
         x = _add_branch(net, block, x, _perceptron(net, block, x, width), dropped)
     net.comment("Embedding")
     x = _layer_norm(net, "features", x)
+    if masked:
+        token = f"bias_param {{ {gaussian(_DEVIATION, 'filler')} }}"
+        x = net.layer("all_features", "RestoreTokens", [x, "places"], ["all_features"], token)
     x = net.norm(net.dense("hidden", x, width, bias=False, filler=gaussian(_DEVIATION)))
     return net.norm(net.dense("embedding", x, EMBEDDING_WIDTH, bias=False, filler=gaussian(_DEVIATION)))
 

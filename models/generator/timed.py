@@ -89,7 +89,7 @@ def resnet50(net: TimedNet) -> None:
 
 def vit_t(net: TimedNet) -> None:
     """No branch is dropped, since no two frameworks would draw the same samples."""
-    net.classifier(vit(net, net.noise(32, 3, 112, 112), "t", drop_path=0), CASIA_PEOPLE)
+    net.classifier(vit(net, net.noise(32, 3, 112, 112), "t", drop_path=0, masked=0), CASIA_PEOPLE)
 
 
 def pnet(net: TimedNet) -> None:

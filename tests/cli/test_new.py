@@ -18,7 +18,7 @@ from tests.support.cli import refused, run
 from tests.support.data import encoded, random_images, write_dataset
 from tests.support.layers import cpu
 
-# As PyTorch counts insightface's modules. A ViT's mask token, which ours lack, is as wide as any token.
+# As PyTorch counts insightface's modules.
 WEIGHTS = {
     "iresnet18": 24_025_600,
     "iresnet34": 34_139_328,
@@ -26,10 +26,10 @@ WEIGHTS = {
     "iresnet100": 65_156_160,
     "iresnet200": 118_833_920,
     "mbf": 2_059_520,
-    "vit_t": 19_137_792 - 256,
-    "vit_s": 76_023_296 - 512,
-    "vit_b": 113_833_472 - 512,
-    "vit_l": 255_684_352 - 768,
+    "vit_t": 19_137_792,
+    "vit_s": 76_023_296,
+    "vit_b": 113_833_472,
+    "vit_l": 255_684_352,
 }
 FACES = 'layer { name: "data" type: "Input" top: "data" input_param { shape { dim: [4, 3, 112, 112] } } }'
 

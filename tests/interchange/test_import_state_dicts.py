@@ -1,4 +1,4 @@
-"""State dicts of insightface and AdaFace give PyTorch's results in a narrow form of models/iresnet50."""
+"""State dicts of insightface and AdaFace give PyTorch's results in our nets."""
 
 import argparse
 
@@ -6,10 +6,14 @@ import pytest
 
 import caffepy
 from caffepy.net.freezing import read_frozen
+from caffepy.recipes import transformers
+from caffepy.recipes.backbones import mbf
+from caffepy.recipes.builder import Net
 from caffepy.schema import pb, read_net, to_text
 from tests.interchange.runtimes import assert_matches
 from tests.support.cli import refused, run
 from tests.support.paths import ROOT
+from tests.support.teachers import source
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -160,7 +164,7 @@ def test_adaface_from_a_checkpoint_with_its_head(net):
     state = model.state_dict(prefix="model.") | {"head.kernel": torch.ones(32, 5)}
     torch.save({"epoch": 3, "state_dict": state}, path)
     said = run(*importing(path, net)).stderr
-    assert "take BGR" in said and "'res1_1_skip': AdaFace has no weights here" in said
+    assert "takes BGR" in said and "'res1_1_skip': AdaFace has no weights here" in said
     assert_same_results(net, model, caffepy.TEST)
 
     # As the warning advises.
@@ -174,6 +178,86 @@ def test_adaface_from_a_checkpoint_with_its_head(net):
     net.with_suffix(".caffemodel").unlink()
     assert "no weights here" not in run(*importing(path, net)).stderr
     assert_same_results(net, model, caffepy.TRAIN)
+
+
+class Layers(nn.Module):
+    """mbf keeps the parts of each module under `layers`."""
+
+    def __init__(self, *parts, adds_input=False):
+        super().__init__()
+        self.layers, self.adds_input = nn.Sequential(*parts), adds_input
+
+    def forward(self, x):
+        return self.layers(x) + x if self.adds_input else self.layers(x)
+
+
+def insightface_mbf():
+    def unit(inputs, outputs, kernel=1, stride=1, groups=1, bends=True):
+        conv = nn.Conv2d(inputs, outputs, kernel, stride, int(kernel == 3), groups=groups, bias=False)
+        nn.init.kaiming_normal_(conv.weight)  # or the photo would fade out on its way
+        return Layers(conv, nn.BatchNorm2d(outputs), *[nn.PReLU(outputs)] * bends)
+
+    def block(inputs, wide, outputs, stride):
+        units = unit(inputs, wide), unit(wide, wide, 3, stride, wide), unit(wide, outputs, bends=False)
+        return Layers(*units, adds_input=stride == 1)
+
+    body = [unit(3, 128, 3, 2), unit(128, 128, 3, groups=64)]
+    for inputs, wide, outputs, count in [(128, 128, 128, 4), (128, 256, 256, 6), (256, 512, 256, 2)]:
+        body += [block(inputs, wide, outputs, 2), Layers(*(block(*[outputs] * 3, 1) for _ in range(count)))]
+    pooling = unit(512, 512, 7, groups=512, bends=False)
+    end = Layers(pooling, nn.Flatten(), nn.Linear(512, 512, bias=False), nn.BatchNorm1d(512))
+    return named(nn.Sequential(), "layers conv_sep features", [nn.Sequential(*body), unit(256, 512), end])
+
+
+class InsightfaceViT(nn.Module):
+    WIDTH, BLOCKS = 16, 2
+
+    def __init__(self):
+        super().__init__()
+        width = self.WIDTH
+        self.pos_embed = nn.Parameter(torch.randn(1, 144, width))
+        self.mask_token = nn.Parameter(torch.randn(1, 1, width))
+        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, 9, 9)})
+        self.blocks = nn.ModuleList(self.block(width) for _ in range(self.BLOCKS))
+        self.norm = nn.LayerNorm(width)
+        self.feature = nn.Sequential(
+            *(nn.Linear(144 * width, width, bias=False), nn.BatchNorm1d(width, 2e-5)),
+            *(nn.Linear(width, 512, bias=False), nn.BatchNorm1d(512, 2e-5)),
+        )
+
+    @staticmethod
+    def block(width):
+        attention = {"qkv": nn.Linear(width, 3 * width, bias=False), "proj": nn.Linear(width, width)}
+        perceptron = [nn.Linear(width, 4 * width), nn.ReLU6(), nn.Linear(4 * width, width)]
+        parts = [nn.LayerNorm(width), nn.ModuleDict(attention), nn.LayerNorm(width)]
+        return named(
+            nn.Module(), "norm1 attn norm2 mlp", [*parts, named(nn.Sequential(), "fc1 act fc2", perceptron)]
+        )
+
+    def forward(self, x):
+        x = self.patch_embed.proj(x).flatten(2).mT + self.pos_embed
+        for block in self.blocks:
+            q, k, v = block.attn.qkv(block.norm1(x)).unflatten(2, (3, 8, -1)).permute(2, 0, 3, 1, 4)
+            x = x + block.attn.proj(
+                nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+            )
+            x = x + block.mlp(block.norm2(x))
+        return self.feature(self.norm(x).flatten(1))
+
+
+@pytest.mark.parametrize("make", [insightface_mbf, InsightfaceViT])
+def test_the_other_backbones_of_insightface(make, tmp_path, monkeypatch):
+    monkeypatch.setitem(transformers.VIT_SIZES, "t", (InsightfaceViT.WIDTH, InsightfaceViT.BLOCKS))
+    model, text, images = randomised(make).eval(), Net("net", ""), torch.randn(1, 3, 112, 112)
+    mbf(text, "data") if make is insightface_mbf else transformers.vit(text, "data", "t")
+    net, stored, weights = (tmp_path / name for name in ("net.prototxt", "model.pt", "net.caffemodel"))
+    net.write_text(source(images.shape) + text.text())
+    torch.save(model.state_dict(prefix="module."), stored)
+    run("import", "--cpu", stored, "--model", net, "--output", weights)
+    loaded = caffepy.Net(str(net), caffepy.TEST, weights=str(weights))
+    assert_matches(loaded.forward(data=images.numpy())["embedding"], model(images).detach().numpy())
+    if make is InsightfaceViT:
+        assert_matches(loaded.params["all_features"][0].data, model.mask_token.detach().numpy().ravel())
 
 
 @pytest.mark.parametrize(

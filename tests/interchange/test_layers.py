@@ -113,6 +113,13 @@ CASES = [
     Case(
         "leaky ReLU6", layer("Power", "power_param { scale: 5 }", tops="z") + layer("ReLU6", LEAK, "z"), IMAGE
     ),
+    Case(
+        "masked tokens",
+        layer("DropTokens", tops="z places", name="drop")
+        + layer("TanH", "", "z", "w")
+        + layer("RestoreTokens", "", "w places"),
+        {"x": (2, 5, 4)},
+    ),
     Case("drop path", layer("TanH", tops="z") + layer("DropPath", "", "z"), IMAGE),
     Case("maximum", layer("Eltwise", "eltwise_param { operation: MAX }", "x z"), TWO),
     Case("weighted sum", layer("WeightenEltwise", "", "x z"), TWO),

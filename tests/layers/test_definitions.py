@@ -89,6 +89,18 @@ def test_drop_path_drops_whole_samples_in_training_only():
     assert (Harness(Case("test", dropping, {"x": x}, pb.TEST), cpu()).run()["top y"] == 1).all()
 
 
+def test_a_tenth_of_the_tokens_give_way_to_the_learned_one_in_training_only():
+    x = np.arange(2.0, 2 + 200 * 144 * 2).reshape(200, 144, 2)
+    masking = layer("DropTokens", "dropout_param { dropout_ratio: 0.1 }", "x", "kept places", "drop")
+    masking += layer("RestoreTokens", "", "kept places", "y", "restore")
+    results = Harness(Case("train", masking, {"x": x}), cpu()).run()
+    is_gap = (results["top y"] != x).all(axis=2)
+    np.testing.assert_array_equal(results["top y"], np.where(is_gap[..., None], results["blob restore/0"], x))
+    assert set(is_gap.sum(axis=1)) == {144 - 129}
+    assert len(np.unique(is_gap, axis=0)) == 200 and is_gap.any(axis=0).all()
+    assert (Harness(Case("test", masking, {"x": x}, pb.TEST), cpu()).run()["top y"] == x).all()
+
+
 def test_stochastic_pooling_draws_in_proportion():
     x = np.broadcast_to(np.array([[0.0, 1], [2, 5]]), (50, 200, 2, 2))
     fields = "pooling_param { pool: STOCHASTIC kernel_size: 2 }"

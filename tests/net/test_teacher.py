@@ -250,3 +250,11 @@ def test_a_blob_of_the_wrong_kind_is_refused(tmp_path, blob, copies, loss, messa
     student = source(SHAPE) + layer("InnerProduct", product(5), "data", "fc", "fc")
     with pytest.raises(UserError, match=message):
         forward(student + teacher(files, blob) + loss, [], X)
+
+
+def test_a_setting_changes_the_teachers_own_net(tmp_path):
+    files = write_teacher(tmp_path, source(SHAPE) + layer("Power", "", "data", "fc", "gain"))
+    net = source(SHAPE) + teacher(files, fields='setting: "gain.power_param.scale=3"')
+    np.testing.assert_allclose(forward(net, ["t_fc"], X)[0]["t_fc"], 3 * X)
+    with pytest.raises(UserError, match="Did you mean 'gain'"):
+        forward(net.replace('"gain.', '"gian.'), ["t_fc"], X)

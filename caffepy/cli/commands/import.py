@@ -3,12 +3,12 @@
 An ONNX file becomes a prototxt and a caffemodel. Nothing is written unless the net gives onnxruntime's
 results, at a batch size other than the file's.
 
-With --model, the file is a state dict of insightface's iresnet or of AdaFace's, and becomes a caffemodel for
-that net.
+With --model, the file is a state dict of insightface's iresnet, mbf or ViT, or of AdaFace's iresnet, and
+becomes a caffemodel for the net that `caffepy new` writes.
 
 Example:
   caffepy import resnet18.onnx --output resnet18
-  caffepy import backbone.pt --model models/iresnet50/net.prototxt --output start.caffemodel
+  caffepy import backbone.pt --model faces/net.prototxt --output start.caffemodel
 """
 
 import argparse
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", required=True, metavar="NAME", help="writes NAME.caffemodel and, from ONNX, NAME.prototxt"
     )
-    parser.add_argument("--model", metavar="NET", help="the prototxt of the iresnet that a state dict is for")
+    parser.add_argument("--model", metavar="NET", help="the prototxt of the net that a state dict is for")
     add_set_flag(parser)
     parser.add_argument(
         "--shape",
@@ -60,10 +60,10 @@ def run(args: argparse.Namespace) -> None:
         return
     name = args.output.removesuffix(".prototxt").removesuffix(".caffemodel")
     if args.model:
-        from caffepy.interchange.importing.iresnet import import_iresnet
+        from caffepy.interchange.importing.face_nets import import_state_dict
 
         caffemodel = _unused(f"{name}.caffemodel")
-        import_iresnet(args.source, args.model, caffemodel, runtime.job, args.shape, args.settings)
+        import_state_dict(args.source, args.model, caffemodel, runtime.job, args.shape, args.settings)
         logs.info(f"Wrote {caffemodel}, with all layers up to the blob 'embedding'")
         return
 

@@ -2,4 +2,4 @@
 
 An ONNX file is read into a graph (`reading`), whose spelled-out functions are joined (`patterns`, `tokens`).
 Each node that is left becomes layers (`rules`), and the result is checked and written (`writing`).
-A state dict (`state_dicts`) is matched with the layers of an existing net by name (`iresnet`)."""
+A state dict (`state_dicts`) goes into an existing net (`face_nets`), by its modules' names (`families`)."""

@@ -73,7 +73,8 @@ class Teacher(Layer):
 
     def _read(self, path: str, bottom_count: int) -> FrozenNet:
         with self.explaining():
-            frozen = read_frozen(path, self.spec.teacher_param.blob, pb.NetState())
+            param = self.spec.teacher_param
+            frozen = read_frozen(path, param.blob, pb.NetState(), settings=param.setting)
             frozen = frozen.with_one_source() if bottom_count == 1 else frozen
         self.require(
             all(layer.teacher_param != self.spec.teacher_param for layer in frozen.spec.layer),

@@ -35,6 +35,12 @@ SPELLED_OUT_ATTENTION = (
     + reshape((0, 0, 12), "tokens", "y")
 )
 
+MASKED = (
+    layer("DropTokens", "dropout_param { dropout_ratio: 0.3 }", "x", "kept places", "drop")
+    + layer("TanH", "", "kept", "bent")
+    + layer("RestoreTokens", "", "bent places", "y", "restore")
+)
+
 WIDE = np.linspace(-7.1, 7.2, 2 * 37).reshape(2, 37)  # past every bend of the curves
 
 CASES = [
@@ -51,6 +57,7 @@ CASES = [
         x=(2, 6, 4, 5),
     ),
     case("ClassToken", layer("ClassToken"), x=(3, 4, 5)),
+    case("DropTokens and RestoreTokens", MASKED, x=(3, 7, 19)),
     case("DropPath", layer("DropPath"), x=(9, 3, 4, 5)),
     case("Permute, channels last", permute((0, 2, 3, 1)), x=(2, 3, 4, 5)),
     case("Permute, axes left out", permute((2,)), x=(2, 3, 4, 5, 2)),

@@ -1,8 +1,7 @@
-"""Puts the state dict of insightface's iresnet, or of AdaFace's, into a net like models/iresnet50."""
+"""Puts the state dict of a face net into the net that `caffepy new` writes for it."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from caffepy import logs
 from caffepy.errors import UserError
 from caffepy.graph import build_graph
+from caffepy.interchange.importing.families import FAMILIES, Family
 from caffepy.interchange.importing.state_dicts import read_state_dict
 from caffepy.interchange.importing.statistics import running_sums
 from caffepy.interchange.model import Array, Shape
@@ -20,49 +20,10 @@ from caffepy.program import Job
 from caffepy.schema import pb, without_origins
 from caffepy.weights import write_caffemodel
 
-_BLOCK_LAYER = re.compile(r"res(\d+)_(\d+)(.*)")
-_OUTER_LAYERS = ("stem", "stem_bn", "stem_prelu", "features_bn", "embedding", "embedding_bn")
-_BLOCK_LAYERS = ("_in_bn", "a", "a_bn", "a_prelu", "b", "b_bn", "_skip", "_skip_bn")
 _USUAL_SAMPLE = (3, 112, 112)
 
 
-@dataclass(frozen=True)
-class _Family:
-    """The paths of its modules, in the order of the layers above."""
-
-    name: str
-    channel_order: str
-    outer: Sequence[str]
-    block: str
-    inner: Sequence[str]
-
-
-_FAMILIES = [
-    _Family(
-        "insightface",
-        "RGB",
-        ("conv1", "bn1", "prelu", "bn2", "fc", "features"),
-        "layer{stage}.{in_stage}",
-        ("bn1", "conv1", "bn2", "prelu", "conv2", "bn3", "downsample.0", "downsample.1"),
-    ),
-    _Family(
-        "AdaFace",
-        "BGR",
-        (
-            "input_layer.0",
-            "input_layer.1",
-            "input_layer.2",
-            "output_layer.0",
-            "output_layer.3",
-            "output_layer.4",
-        ),
-        "body.{in_net}",
-        (*(f"res_layer.{index}" for index in range(6)), "shortcut_layer.0", "shortcut_layer.1"),
-    ),
-]
-
-
-def import_iresnet(
+def import_state_dict(
     path: Path,
     prototxt: str,
     caffemodel: Path,
@@ -85,7 +46,7 @@ def import_iresnet(
     family, order = transfer.family, "RGB" if frozen.preprocessing.rgb else "BGR"
     if frozen.knows_preprocessing and order != family.channel_order:
         logs.warning(
-            f"{family.name}'s own models take {family.channel_order}, but {prototxt} gives {order}; unless "
+            f"{family.name} takes {family.channel_order}, but {prototxt} gives {order}; unless "
             "yours was trained that way, change `rgb` in transform_param."
         )
 
@@ -94,23 +55,22 @@ class _Transfer:
     def __init__(self, path: Path, layer_names: list[str]) -> None:
         self._path = path
         self.family, self.unused = _backbone(path, read_state_dict(path))
-        blocks = [found.group(1, 2) for name in layer_names if (found := _BLOCK_LAYER.fullmatch(name))]
-        self._modules = dict(zip(_OUTER_LAYERS, self.family.outer, strict=True))
-        for in_net, (stage, number) in enumerate(dict.fromkeys(blocks)):
-            block = self.family.block.format(stage=stage, in_stage=int(number) - 1, in_net=in_net)
-            for ending, module in zip(_BLOCK_LAYERS, self.family.inner, strict=True):
-                self._modules[f"res{stage}_{number}{ending}"] = f"{block}.{module}"
+        self._modules = self.family.modules(layer_names)
 
     def blobs_of(self, layer: Layer) -> list[Array]:
         # One module of PyTorch's is both a BatchNorm and its Scale.
         module = self._modules.get(re.sub("_scale$", "_bn", layer.name))
         layer.require(
-            module, "no module of an iresnet matches this name; name the layers as models/iresnet50 does"
+            module,
+            f"{self._path} holds {self.family.name}, of which no module matches this name; give the net "
+            "that caffepy new writes for it",
         )
         shapes, kind = [parameter.shape for parameter in layer.parameters], layer.spec.type
+        if module in self.unused:  # a bare parameter, which has axes of 1 in front
+            self.unused[f"{module}.weight"] = self.unused.pop(module).squeeze()
         if module == "body.0.shortcut_layer.0" and f"{module}.weight" not in self.unused:
             self._add_plain_shortcut(layer)
-        if kind == "Scale" and module == self.family.outer[-1]:  # AdaFace's has no scale and no bias.
+        if module == "output_layer.4" and kind == "Scale":  # AdaFace's has no scale and no bias.
             self.unused = {
                 f"{module}.weight": np.ones(shapes[0]),
                 f"{module}.bias": np.zeros(shapes[0]),
@@ -138,7 +98,7 @@ class _Transfer:
 
     def _move_bias_to_batch_norm(self) -> None:
         """The BatchNorm that follows takes any bias away again, so its mean can stand in for one."""
-        *_, linear, norm = self.family.outer
+        linear, norm = self._modules["embedding"], self._modules["embedding_bn"]
         if f"{norm}.running_mean" in self.unused:
             mean, bias = self.unused[f"{norm}.running_mean"], self.unused.pop(f"{linear}.bias", 0)
             self.unused[f"{norm}.running_mean"] = mean - bias
@@ -158,12 +118,10 @@ class _Transfer:
         )
 
 
-def _backbone(path: Path, stored: dict[str, Array]) -> tuple[_Family, dict[str, Array]]:
+def _backbone(path: Path, stored: dict[str, Array]) -> tuple[Family, dict[str, Array]]:
     """Its keys lose what a wrapper has put before them, such as `module.`. A head is left out."""
-    for family in _FAMILIES:
-        first_block = family.block.format(stage=1, in_stage=0, in_net=0)
-        landmark = f"{first_block}.{family.inner[3]}.weight"  # a PReLU, which other ResNets lack
-        prefixes = [key.removesuffix(landmark) for key in stored if key.endswith(landmark)]
+    for family in FAMILIES:
+        prefixes = [key.removesuffix(family.landmark) for key in stored if key.endswith(family.landmark)]
         if len(prefixes) > 1:
             raise UserError(f"{path}: it holds several backbones, under {listed(prefixes)}; save one alone")
         if prefixes:
@@ -174,6 +132,6 @@ def _backbone(path: Path, stored: dict[str, Array]) -> tuple[_Family, dict[str, 
                 key: own[key] for key in own if not re.match(r"head\.|.*num_batches_tracked", key)
             }
     raise UserError(
-        f"{path}: its keys ({listed(stored, 3)}) are not those of insightface's iresnet or of AdaFace's; "
+        f"{path}: its keys ({listed(stored, 3)}) fit none of {', '.join(each.name for each in FAMILIES)}; "
         "export the model to ONNX, and import that"
     )
