@@ -21,6 +21,7 @@ class BatchNorm(AffineLayer):
     @classmethod
     def freeze_statistics(cls, spec: pb.LayerParameter) -> None:
         spec.batch_norm_param.use_global_stats = True
+        spec.batch_norm_param.ClearField("moving_average_fraction")  # or it would be reported as unused
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, uses = self.spec.batch_norm_param, self.spec.param

@@ -8,6 +8,7 @@ from caffepy import logs
 from caffepy.data.images import decode
 from caffepy.data.samples import Array, BadRecord, Damage
 from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.paths import expand_each
 from caffepy.errors import UserError
 
 _MOST_CLASSES = 2**31 - 1
@@ -16,14 +17,20 @@ _MOST_CLASSES = 2**31 - 1
 @dataclass(frozen=True)
 class Census:
     source: str
+    label_offsets: tuple[int, ...]
     samples: int
     classes: int
     holds_files: bool  # Image files can be decoded to colour. Stored pixels stay as they are.
     is_grey: bool
 
 
-def take_census(source: str) -> Census:
-    dataset = Dataset.open(source, damage=Damage(option=None))
+def take_census(source: str, label_offsets: tuple[int, ...] = ()) -> Census:
+    dataset = Dataset.open(source, damage=Damage(option=None), label_offsets=label_offsets)
+    if not label_offsets and len(expand_each(source)) > 1:
+        logs.warning(
+            f"{dataset.name}: a label means the same person in each of these sources. If they hold "
+            "different people, move their labels apart with --label-offset, as in 0,93431."
+        )
     holds_files, is_grey = _kind_of_images(dataset)
     labels = dataset.labels()
     _require_class_ids(dataset, labels)
@@ -37,7 +44,7 @@ def take_census(source: str) -> Census:
             f"{dataset.name}: the labels reach {classes - 1:,}, but only {present:,} of them occur. The head "
             "has a row for each; number the classes from 0 without gaps to make it smaller."
         )
-    return Census(source, len(dataset), classes, holds_files, is_grey)
+    return Census(source, label_offsets, len(dataset), classes, holds_files, is_grey)
 
 
 def _kind_of_images(dataset: Dataset) -> tuple[bool, bool]:

@@ -79,7 +79,8 @@ def _chosen_blob(model: Model, wanted: str | None, path: Path) -> str:
 
 
 def _steps_to_output(model: Model) -> list[Step]:
-    needed, steps = {model.output}, []
+    needed = {model.output}
+    steps: list[Step] = []
     for step in reversed(model.steps):
         if needed.intersection(step.layer.top):
             needed.update(step.layer.bottom)

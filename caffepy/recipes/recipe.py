@@ -97,6 +97,7 @@ class Recipe:
             f"  {TRAIN}",
             *filled(["  transform_param {", *transform, "}"], indent="    "),
             f"  data_param {{ {batch}",
+            *([f"    label_offset: {_numbers(offsets)}"] if (offsets := self.census.label_offsets) else []),
             f"    source: {quoted(self.census.source)} }} }}",
         ]
 

@@ -114,6 +114,14 @@ def test_no_file_is_replaced(name):
     assert {path.name: path.read_text() for path in Path().glob("*.prototxt")} == {name: "mine"}
 
 
+def test_joined_sets_are_kept_apart_or_warned_of():
+    joined = f"{photos(name='first')},{photos([0, 1], name='second')}"
+    assert "--label-offset" in run("new", "merged", "--data", joined).stderr
+    assert "--label-offset" not in run("new", "faces", "--data", joined, "--label-offset", "0,4").stderr
+    data, *_, head = read_net("faces/net.prototxt").layer
+    assert (data.data_param.label_offset, head.inner_product_param.num_output) == ([0, 4], 6)
+
+
 def test_gaps_in_the_labels_are_pointed_out():
     assert "reach 900, but only 2 of them occur" in run("new", "faces", "--data", photos([0, 900] * 2)).stderr
     assert read_net("faces/net.prototxt").layer[-1].inner_product_param.num_output == 901

@@ -15,7 +15,7 @@ from tests.support.data import encoded, random_images, write_dataset
 
 # Its blobs and layers have the names of those that `new` adds.
 BODY = """
-    edges = Conv(x, loss)
+    edges = Conv(x, "loss.weight")
     bent = Relu(edges)
     pooled = GlobalAveragePool(bent)
     row = Flatten(pooled)
@@ -33,7 +33,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def model(channels=3, body=BODY, outputs="embedding"):
     random = np.random.default_rng(0)
-    weights = {"loss": (4, channels, 3, 3), "head": (4, 7)}
+    weights = {"loss.weight": (4, channels, 3, 3), "head": (4, 7)}
     weights = {name: random.standard_normal(shape, np.float32) for name, shape in weights.items()}
     return write(Path(), body, f"float[N, {channels}, 6, 5]", outputs, **weights)
 
@@ -69,7 +69,9 @@ def test_it_is_cut_trained_and_exported():
 
 def test_what_does_not_fit_is_refused():
     assert "nearest the end are 'embedding', 'reshape'" in refused(*new(model(), *SCALING, "--blob", "relu"))
-    assert "with its pooling" in refused(*new(model(body="y = Conv(x, loss)", outputs="y"), *SCALING))
+    assert "with its pooling" in refused(
+        *new(model(body='y = Conv(x, "loss.weight")', outputs="y"), *SCALING)
+    )
     assert "takes one photo" in refused(*new(model(channels=4), *SCALING))
     assert "--mean has 3 values for 1" in refused(*new(model(channels=1), *SCALING))
     grey = write_dataset("grey", random_images(4, (6, 5, 1)), [0, 1] * 2)

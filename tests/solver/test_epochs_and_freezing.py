@@ -76,7 +76,8 @@ def test_frozen_layers_keep_their_weights_and_statistics(images, tmp_path):
     train(solver)
     start = tmp_path / "run_iter_3.caffemodel"
     start.with_suffix(".solverstate").unlink()
-    log = train(solver, "--weights", start, "--set", "max_iter=4", "--set", "freeze=['con?','b*']")
+    settings = ["max_iter=4", "freeze=['con?','b*']", "bn.batch_norm_param.moving_average_fraction=0.9"]
+    log = train(solver, "--weights", start, *(f"--set={each}" for each in settings))
     assert not messages(log, "W")
     before, after = read_weights(start), read_weights(tmp_path / "run_iter_4.caffemodel")
     unchanged = {

@@ -41,3 +41,18 @@ def test_a_head_grows_only_when_asked_to_and_never_shrinks(stored):
         first_weights(15, stored[1])
     with pytest.raises(UserError, match=r"make them agree.*in the solver\.$"):
         first_weights(5, f'{stored[1]} grow_weights: "fc"')
+
+
+def test_rows_of_single_centres_are_not_taken_for_sub_centres_in_silence(tmp_path, capfd):
+    def opened(centers, fields):
+        head = fused(f"margin_param {{ sub_centers: {centers} }}", "bias_term: false", classes=6)
+        return open_solver(solver_for(head, fields, 6))
+
+    solver = opened(1, f'max_iter: 1 snapshot_prefix: "{tmp_path}/run"')
+    solver.solve()
+    solver.close()
+    growing = f'weights: "{tmp_path}/run_iter_1.caffemodel" grow_weights: "fc"'
+    with pytest.raises(UserError, match="6 stored rows are not 4 for each class"):
+        opened(4, growing)
+    opened(3, growing).close()
+    assert "are read as 2 classes with 3 sub-centres" in capfd.readouterr().err

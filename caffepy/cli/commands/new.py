@@ -15,6 +15,7 @@ Example:
 
 import argparse
 import os
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,13 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="NAME", type=Path, help="the folder to write in")
     parser.add_argument("--data", required=True, metavar="SOURCE", help="as the source of a Data layer")
+    parser.add_argument(
+        "--label-offset",
+        type=_offsets,
+        default=(),
+        metavar="N,N",
+        help="added to the labels of each joined source",
+    )
     parser.add_argument("--backbone", default="iresnet50", help="see above, or an ONNX file (iresnet50)")
     parser.add_argument("--loss", type=str.lower, default="arcface", help="see above (arcface)")
     parser.add_argument("--ranks", type=positive_int, default=1, metavar="N", help="that will train it (1)")
@@ -85,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
         name, backbone = "tuned", pretrained_backbone(model, photos, weights_path)
     else:
         name, backbone = args.backbone.lower(), BACKBONES[args.backbone.lower()]
-    census = take_census(args.data)
+    census = take_census(args.data, args.label_offset)
     batch_size = fitting_batch_size(census.samples, args.ranks, args.batch_size)
     epochs = args.epochs or backbone.epochs
     recipe = Recipe(args.folder, census, name, backbone, args.loss, args.ranks, batch_size, epochs)
@@ -140,3 +148,11 @@ def _checking_runtime() -> "Runtime":
 def _require_unused(paths: list[Path]) -> None:
     for path in filter(os.path.lexists, paths):
         raise UserError(f"{path}: this file exists; remove it, or choose another NAME.")
+
+
+def _offsets(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*", text):
+        raise argparse.ArgumentTypeError(
+            f"expected whole numbers of 0 or more, such as 0,93431, not '{text}'"
+        )
+    return tuple(map(int, text.split(",")))

@@ -19,6 +19,7 @@ class BN(AffineLayer):
     @classmethod
     def freeze_statistics(cls, spec: pb.LayerParameter) -> None:
         spec.bn_param.frozen = True
+        spec.bn_param.ClearField("momentum")  # or it would be reported as unused
 
     def setup(self, bottoms: list[Shape]) -> list[Shape]:
         param, shape = self.spec.bn_param, (1, (*bottoms[0], 1, 1)[1])

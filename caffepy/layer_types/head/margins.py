@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import inf, pi
+from math import inf, isfinite, pi, prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -63,9 +63,28 @@ class Margin:
     def adapt_blobs(self, blobs: Sequence[StoredBlob]) -> Sequence[StoredBlob]:
         """Weights that were trained under another kind of margin come with this kind's first values."""
         weights = without_running_values(blobs)
+        if weights and self.param.sub_centers > 1:
+            self._check_stored_centers(weights[0])
         if len(weights) != 1 or len(blobs) == 1 + len(self._running):
             return blobs
         return [*weights, *map(_single_value, self.first_running_values)]
+
+    def _check_stored_centers(self, stored: StoredBlob) -> None:
+        """A file does not say how many rows a class had, and a wrong guess gives them to other classes."""
+        layer, centers = self._layer, self.param.sub_centers
+        all_rows, width = layer.parameters[0].shape
+        rows = prod(stored.shape) // width
+        remedy = f'put skip_weights: "{layer.name}" in the solver'
+        layer.require(
+            rows % centers == 0,
+            f"its {rows:,} stored rows are not {centers} for each class; set the sub_centers that they "
+            f"were trained with, or {remedy}",
+        )
+        if rows * centers == all_rows:
+            layer.warn(
+                f"its {rows:,} stored rows are read as {rows // centers:,} classes with {centers} "
+                f"sub-centres. If they were trained without sub-centres, {remedy}"
+            )
 
     def _own_arguments(self, t: Trace, batch: Batch) -> MarginArguments:
         return MarginArguments()
@@ -77,6 +96,8 @@ class Margin:
             is_read = given.name in _COMMON_FIELDS + self.fields
             require(is_read, f"margin_param of kind {kind} has no use for {given.name}; remove it")
         require(param.scale > 0 and param.m1 > 0, "margin_param needs scale and m1 above 0")
+        for name in ("scale", "m1", "m2", "m3"):
+            require(isfinite(getattr(param, name)), f"margin_param's {name} must be a finite number")
         self._require_within("interclass_threshold", 0, 1)
         self._require_within("running_rate", 0, 1)
         if param.kind != pb.MarginParameter.COMBINED:

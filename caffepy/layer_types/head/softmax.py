@@ -94,6 +94,8 @@ class InnerProductSoftmaxWithLoss(Layer):
             yield f"{problem}, so the loss stays high; 30 to 64 is usual"
         if self.margin and param.m2 > pi / 2:
             yield f"m2 is in radians, so {param.m2:g} is more than a right angle; 0.5 is usual"
+        if self.margin and min(param.m2, param.m3) < 0:
+            yield "a negative m2 or m3 favours the true class; write a margin without its minus sign"
 
     def bottom_type(self, index: int, t: Trace) -> np.dtype | None:
         if self.hard and index == self.hard.bottom:

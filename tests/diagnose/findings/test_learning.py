@@ -43,6 +43,7 @@ def on(kind, blob="fc", fields=""):
         ),
         (on("BN", "x", "bn_param { frozen: true }") + CLASSIFIER, "frozen_at_zero BN"),
         (head("scale: 1"), "layers_in_doubt loss: at a scale of 1"),
+        (head("m3: -0.4"), "layers_in_doubt loss: a negative m2 or m3"),
         (head("m2: 30"), "layers_in_doubt loss: m2 is in radians"),
         (product() + loss(fields="loss_weight: -1"), "loss_that_is_raised loss"),
         (

@@ -171,6 +171,7 @@ def margin(fields, classes=CLASSES):
         (fused("margin_param { scale: 0 }", "bias_term: false"), "scale and m1 above 0"),
         (margin("kind: ADAFACE m3: 0.2"), "kind ADAFACE has no use for m3; remove it"),
         (margin("kind: MAGFACE straight_through: true"), "no use for straight_through"),
+        (margin("m2: nan"), "m2 must be a finite number"),
         (margin("quality_gain: 0.3"), "kind COMBINED has no use for quality_gain"),
         (margin("kind: CURRICULAR m2: 28"), "m2 must be from 0 to 1.5708, not 28"),
         (margin("kind: ADAFACE running_rate: nan"), "running_rate must be from 0 to 1"),
