@@ -23,7 +23,6 @@ MODELS = {
     "iresnet50": (3, 32, "embedding", 43.58),
     "arcface_torch": (3, 32, "embedding", 43.58),
     "mobilefacenet": (3, 32, "embedding", 0.99),
-    "orl": (1, 32, "embedding", 0.37),
     "omniglot": (1, 32, "embedding", 0.37),
 }
 LARGE = ("resnet50", "face20", "iresnet50", "arcface_torch", "mobilefacenet")

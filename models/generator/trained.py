@@ -125,15 +125,6 @@ def six_convolutions(net: Net, x: str) -> str:
     return x
 
 
-def orl(net: Net) -> None:
-    transform = "crop_size: 48 mirror: true force_gray: true mean_value: 127.5 std_value: 127.5"
-    x = net.data(TRAIN, "data/orl/train_lmdb", 30, transform, " new_height: 54 new_width: 54")
-    x = six_convolutions(net, x)
-    net.comment("Embedding")
-    x = net.layer("dropout", "Dropout", [x], [x], "dropout_param { dropout_ratio: 0.4 }")
-    net.margin_head(net.norm(net.dense("embedding", x, 128, bias=False)), 30, "scale: 16 m2: 0.3")
-
-
 def omniglot(net: Net) -> None:
     # Statistics of the global batch make the result the same on any number of ranks.
     net.batch_norm_fields = "batch_norm_param { moving_average_fraction: 0.9 sync: true }"
@@ -158,6 +149,5 @@ MODELS = [
     iresnet50,
     arcface_torch,
     mobilefacenet,
-    orl,
     omniglot,
 ]

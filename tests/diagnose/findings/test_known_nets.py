@@ -16,7 +16,7 @@ from tests.support.layers import cpu
 from tests.support.paths import ROOT, needs_shared
 
 SOLVERS = sorted((ROOT / "models").glob("*/*solver.prototxt"))
-GREY = {"mnist": 28, "orl": 36, "omniglot": 52}
+GREY = {"mnist": 28, "omniglot": 52}
 
 
 def dry_job():
