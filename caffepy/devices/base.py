@@ -49,7 +49,7 @@ class Device(ABC):
 
     @abstractmethod
     def compile(self, ops: Sequence[Op], address: Address) -> Callable[[], None]:
-        """Binds Kernel, Gemm, Conv and Join ops to memory, as one call that replays them."""
+        """Binds Kernel, Gemm, Conv, Prepare and Join ops to memory, as one call that replays them."""
 
     @abstractmethod
     def synchronize(self) -> None: ...
