@@ -71,9 +71,10 @@ def _fuse(product: Product, kernel: Kernel, term: Tensor, addend: Tensor | None)
         "shortcut": laid_out(given.get("addend")),
     }
     fused = replace(product, **fields)
-    if fused.addend and fused.addend.is_whole and result.is_whole:
-        is_only_added = sum(x.buffer is fused.addend.buffer for x in fused.reads) == 1
-        fused.may_reuse = {result.buffer: fused.addend.buffer if is_only_added else None}
-    else:
-        fused.may_reuse = {result.buffer: None}
+    # It reads these until it ends, and an element of the addend only before it writes that element.
+    still_read = {x.buffer.root()[0] for x in (*fused.factors, fused.shortcut) if x}
+    if result.buffer.root()[0] in still_read:
+        return None
+    donor = fused.addend.buffer if fused.addend and fused.addend.is_whole and result.is_whole else None
+    fused.may_reuse = {result.buffer: None if donor in still_read else donor}
     return fused
