@@ -80,6 +80,23 @@ struct max_pool_backward : Grid {
   }
 };
 
+// Where each input lies in exactly one window, a row is a window, which finds its place once for all its inputs.
+struct max_pool_backward_by_window : Grid {
+  Window window;
+  In<T> dy;
+  In<u8> choice;
+  Out<T> dx;
+  template <class I> FN void at(i64 r, I c) const {
+    Pixel o = pixel_at(r, window.out[0], window.out[1]);
+    Span ys = window.inputs(0, o.y), xs = window.inputs(1, o.x);
+    Value<I> chosen = choice[r * cols + c], gradient = dy[r * cols + c];
+    for (i32 h = ys.begin; h < ys.end; ++h)
+      for (i32 w = xs.begin; w < xs.end; ++w)
+        dx.set(window.input_row(o.image, h, w) * cols + c,
+               select(chosen == window.place(o.y, o.x, h, w), gradient, real(0)));
+  }
+};
+
 struct average_pool_forward : Grid {
   Window window;
   In<T> x;

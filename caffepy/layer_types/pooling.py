@@ -38,7 +38,15 @@ class Window:
         y = self._forward(t, "max_pool_forward", x, mask=mask, **choice)
         if mask:
             t.derive(mask)
-        return t.derive(y, (x, lambda dy: self._backward(t, "max_pool_backward", dy, **choice)))
+
+        def backward(dy: Tensor) -> Tensor:
+            if not self._are_small_tiles:
+                return self._backward(t, "max_pool_backward", dy, **choice)
+            dx = t.empty(self.shape, dy.dtype)
+            self._call(t, "max_pool_backward_by_window", dy, dy=dy, dx=dx, **choice)
+            return dx
+
+        return t.derive(y, (x, backward))
 
     def average(self, t: Trace, x: Tensor) -> Tensor:
         if self.size == self.shape[2:] and not any(self.pad):
@@ -71,6 +79,13 @@ class Window:
         y = over_mean(self.average(t, t.multiply(x, x)))
         return t.derive(y, (x, backward))
 
+    @property
+    def _are_small_tiles(self) -> bool:
+        """Whether each input lies in exactly one window. A large window is too much for a GPU's thread."""
+        axes = zip(self.shape[2:], self.pooled_shape[2:], self.size, self.pad, strict=True)
+        cover_all = all(windows * size - pad >= length for length, windows, size, pad in axes)
+        return self.size == self.stride and cover_all and prod(self.size) <= 16
+
     def _forward(self, t: Trace, kernel: str, x: Tensor, **operands: Any) -> Tensor:
         y = t.empty(self.pooled_shape, x.dtype)
         self._call(t, kernel, y, x=x, y=y, **operands)
@@ -81,10 +96,10 @@ class Window:
         self._call(t, kernel, dx, dy=dy, dx=dx, **operands)
         return dx
 
-    def _call(self, t: Trace, kernel: str, output: Tensor, **operands: Any) -> None:
+    def _call(self, t: Trace, kernel: str, walked: Tensor, **operands: Any) -> None:
         images = {"in": self.shape[2:], "out": self.pooled_shape[2:]}
         window = {"size": self.size, "stride": self.stride, "pad": self.pad}
-        t.kernel(kernel, t.rows(output, 1).shape, **images, **window, **operands)
+        t.kernel(kernel, t.rows(walked, 1).shape, **images, **window, **operands)
 
 
 def _make_pool(layer: Layer, method: int, window: Window) -> Callable[[Trace, Tensor], Tensor]:

@@ -60,6 +60,7 @@ CASES = [
         "y mask",
         has_backward=False,
     ),
+    pooling("max in tiles", "pool: MAX kernel_size: 2 stride: 2 pad: 1", shape=(2, 20, 5, 6)),
     pooling("max global", "pool: MAX global_pooling: true", shape=(1, 5, 17, 16)),
     pooling("average", "pool: AVE kernel_size: 3 stride: 2 pad: 1"),
     pooling("average global", "pool: AVE global_pooling: true"),
