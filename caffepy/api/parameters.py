@@ -12,28 +12,23 @@ from caffepy.runtime.memory import Memory
 
 @dataclass(eq=False)
 class _Place:
-    """Nets that share a parameter's memory share this too, and so show one array."""
+    """Parameters that share their memory share this too, and so show one array."""
 
-    memory: Memory
-    tensor: Tensor
     mirror: Mirror | None = None
-
-    def open(self) -> Mirror:
-        if self.mirror is None:
-            self.mirror = Mirror(self.tensor.shape)
-            self.mirror.show(self.memory.view(self.tensor))
-        return self.mirror
 
 
 class ParameterMirrors:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._places: dict[tuple[Buffer, int, Shape], _Place] = {}
+        self._places: dict[tuple[Buffer, int, Shape], tuple[Tensor, _Place]] = {}
         self._written: set[Buffer] = set()
         memory.watchers.add(self)
 
     def open(self, tensor: Tensor) -> Mirror:
-        return self._place(tensor).open()
+        if (place := self._place(tensor)).mirror is None:
+            place.mirror = Mirror(tensor.shape)
+            place.mirror.show(self._memory.view(tensor))
+        return place.mirror
 
     def show_in(self, tensor: Tensor, mirror: Mirror) -> None:
         """Unless the tensor has a mirror already."""
@@ -55,7 +50,7 @@ class ParameterMirrors:
                 )
         for own, lent in pairs:
             self._memory.borrow(own.buffer, lender._memory, lent.buffer)
-            self._places[_key(own)] = lender._place(lent)
+            self._places[_key(own)] = own, lender._place(lent)
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
@@ -80,21 +75,21 @@ class ParameterMirrors:
             self._written |= buffers
 
     def _place(self, tensor: Tensor) -> _Place:
-        return self._places.setdefault(_key(tensor), _Place(self._memory, tensor))
+        return self._places.setdefault(_key(tensor), (tensor, _Place()))[1]
 
     def _push(self) -> None:
-        for place in self._places.values():
+        for tensor, place in self._places.values():
             if mirror := place.mirror:
                 if mirror.is_changed:
-                    place.memory.write(place.tensor, mirror.take())
-                    place.memory.device.synchronize()  # Another net's stream may be the next to read it.
+                    self._memory.write(tensor, mirror.take())
+                    self._memory.device.synchronize()  # Another net's stream may be the next to read it.
                 place.mirror = mirror if mirror.is_held else None
 
     def _pull(self) -> None:
         self._memory.device.synchronize()
-        for (buffer, *_), place in self._places.items() if self._written else ():
-            if place.mirror and buffer in self._written:
-                place.mirror.show(place.memory.view(place.tensor))
+        for tensor, place in self._places.values() if self._written else ():
+            if place.mirror and tensor.buffer in self._written:
+                place.mirror.show(self._memory.view(tensor))
         self._written.clear()
 
 

@@ -22,8 +22,8 @@ class Watcher(Protocol):
 class _Block:
     allocation: Allocation
     nbytes: int
-    # Once it is lent, the buffer that it is in each memory that uses it.
-    sharers: "WeakKeyDictionary[Memory, ref[Buffer]] | None" = None
+    # Once it is lent, every buffer that it is, with that buffer's memory. One memory may have several.
+    sharers: "WeakKeyDictionary[Buffer, ref[Memory]] | None" = None
 
 
 class Memory:
@@ -92,9 +92,10 @@ class Memory:
 
     def announce_to_sharers(self, buffers: Set[Buffer]) -> None:
         for buffer in self._shared & buffers if self._shared else ():
-            for memory, twin in list((self._blocks[buffer].sharers or {}).items()):
-                for watcher in list(memory.watchers) if memory is not self else ():
-                    watcher.before_overwriting(set(filter(None, [twin()])))
+            for twin, owner in list((self._blocks[buffer].sharers or {}).items()):
+                if twin is not buffer and (memory := owner()):
+                    for watcher in list(memory.watchers):
+                        watcher.before_overwriting({twin})
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
@@ -135,7 +136,7 @@ class Memory:
         self._blocks[buffer] = block
         block.sharers = block.sharers or WeakKeyDictionary()
         for memory, shared in ((lender, lent), (self, buffer)):
-            block.sharers[memory] = ref(shared)
+            block.sharers[shared] = ref(memory)
             memory._shared.add(shared)
 
     def _upload(self, tensor: Tensor, values: np.typing.ArrayLike, plan: Plan | None = None) -> None:

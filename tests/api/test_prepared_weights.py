@@ -115,6 +115,23 @@ def test_they_follow_a_solver(net, tmp_path, runs_inside_the_step):
     assert not np.allclose(assert_is_current(net, tmp_path), before, atol=1e-2)
 
 
+@pytest.mark.parametrize("lender", ["the net itself", "another net", "a net that then borrows"])
+def test_they_follow_a_blob_that_two_layers_share(tmp_path, lender):
+    text = layer("Input", "input_param { shape { dim: [1, 32, 4, 4] } }", "", "x")
+    text += "".join(convolution("x", top, "kernel_size: 3 bias_term: false") for top in "ab")
+    text = text.replace(' bias_filler { type: "gaussian" }', "")
+    net, other, third = (net_of(tmp_path, text) for _ in range(3))
+    for name in "ab":
+        net.params[name][0] = (net if lender == "the net itself" else other).params["a"][0]
+    if lender == "a net that then borrows":
+        other.share_with(third)
+    net.blobs["x"].data[...] = 1
+    assert all(top.any() for top in net.forward().values())
+    net.params["a"][0].data[...] = 0
+    assert not any(top.any() for top in net.forward().values())
+    assert third.params["a"][0].data.any()
+
+
 def test_the_dry_run_counts_them(net, tmp_path):
     report = json.loads(
         run("dry-run", "--model", tmp_path / "net.prototxt", "--phase=TEST", "--json", "--cpu").stdout
