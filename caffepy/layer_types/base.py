@@ -306,7 +306,7 @@ class DataLayer(Layer):
     length: int  # samples in the source
     host_bytes = 0  # of prefetched batches, for the dry run
     position = 0  # in the stream; a snapshot saves it and a test pass sets it
-    end = 0  # the position at which training will stop, if that is known; no shard is fetched for later
+    end = 0  # the position at which reading will stop, if that is known; no shard is fetched for later
     records: Records | None = None
 
     @property

@@ -39,6 +39,7 @@ class Tester:
             read_good_samples_once(net.graph.data_layers)
             self.batches, self._batch_size, self.remainder, last = plan_whole_test(net.graph)
             self._last = last and last.start(net.runtime)
+            self._mark_ends()
 
     def run(
         self,
@@ -86,6 +87,15 @@ class Tester:
         if self._last:
             self._last.close()
         self._net.close()
+
+    def _mark_ends(self) -> None:
+        """Past its last batch a net then holds no shards, so the two nets stay within one `disk_mb`."""
+        ranks, first = self._world.size, 0 if self._needs_all_ranks else self._world.rank
+        own_batches = len(range(first, self.batches, self._sharers))
+        for source in self.graph.data_layers:
+            source.end = own_batches * self._batch_size * ranks
+        for source in self._last.graph.data_layers if self._last else ():
+            source.end = self.batches * self._batch_size + self.remainder * ranks
 
     def _counts(self, net: Net) -> dict[str, np.ndarray]:
         """A test of some batches has none: as in Caffe, it gives the mean of their means."""

@@ -1,9 +1,12 @@
 """Shards that an index lists are fetched as their turn comes, from a server on this machine."""
 
+import fcntl
+import gc
 import gzip
 import json
 import os
 import re
+import shutil
 import threading
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,6 +23,7 @@ from caffepy.data.sources.dataset import Dataset
 from caffepy.data.sources.shard_index import read_shard_index
 from caffepy.data.store import download
 from caffepy.data.store.kept import locked
+from caffepy.data.store.shard_folder import ShardFolder
 from caffepy.errors import UserError
 from tests.support import cli
 from tests.support.data import encoded, open_feed, random_images, read_all, take, write_dataset
@@ -150,6 +154,56 @@ def test_a_tight_cap_lasts_through_short_epochs(server):
     server.answer = lambda name: 500 if stored_bytes(store) > 6 * SHARD_BYTES else None
     taken = take(open_feed(dataset, 8, sampling), 30)
     np.testing.assert_equal(taken, take(open_feed("s", 8, sampling), 30))
+
+
+def test_the_cap_holds_through_tests_that_end_in_a_short_batch(server, monkeypatch):
+    edit_index(lambda index: index.update(shardlist=index["shardlist"][:6]))
+    claimed, pin = [], ShardFolder.pin
+
+    def counting_pin(folder, *arguments):
+        pin(folder, *arguments)
+        with locked(folder.path / "lock"):
+            claimed.append(len(list(folder.path.glob("*-*"))))
+
+    def scores(folder, source, fields):
+        train, test = (LAYER.replace("\n", f" include {{{{ phase: {p} }}}}\n", 1) for p in ("TRAIN", "TEST"))
+        data = train.replace("FIELDS", "") + test.replace("{source}", source).replace("FIELDS", fields)
+        tests = {"test_iter": 0, "test_interval": 1, "max_iter": 1}
+        solver = write_job(folder, "s", 7, data=data, solver_mode="CPU", **tests)
+        return [line for line in messages(cli.run("train", "--solver", solver).stderr) if "Test net" in line]
+
+    monkeypatch.setattr(ShardFolder, "pin", counting_pin)
+    assert scores("run", server.index, cap_of(2)) == scores("local", "s/s-00000[0-5].tar", "") != []
+    assert max(claimed) == 2
+
+
+def test_a_feed_that_is_dropped_unclosed_lets_its_threads_and_shards_go(server):
+    others, feed = set(threading.enumerate()), open_feed(Dataset.open(server.index, disk_cap=3 * SHARD_BYTES))
+    feed.next()
+    threads = [each for each in set(threading.enumerate()) - others if each.name.startswith("caffepy")]
+    del feed
+    gc.collect()
+    for thread in threads:
+        thread.join(20)
+        assert not thread.is_alive()
+    gc.collect()
+    take(open_feed(Dataset.open(server.index, disk_cap=3 * SHARD_BYTES), SHARD_SIZE), 8)
+    assert stored_bytes(os.environ["CAFFEPY_STORE"]) <= 3 * SHARD_BYTES
+
+
+def test_a_lock_ends_though_a_child_has_its_file_open(tmp_path):
+    with locked(path := tmp_path / "lock"):
+        (own,) = (each for each in Path("/proc/self/fd").iterdir() if each.resolve() == path.resolve())
+        inherited = os.dup(int(own.name))  # as a fork does
+    with open(inherited), open(path) as other:
+        assert fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB) is None
+
+
+def test_shards_that_were_converted_again_are_fetched_again(server):
+    read_all(server.index)
+    shutil.rmtree("s")
+    write_dataset("s", map(encoded, IMAGES), [7] * len(IMAGES), "webdataset", SHARD_SIZE)
+    assert set(read_all(server.index)["label"]) == {7}
 
 
 @pytest.mark.parametrize(

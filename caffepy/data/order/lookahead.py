@@ -6,6 +6,7 @@ The order tells which shards come next. They are fetched in that order, as far a
 import math
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -17,6 +18,7 @@ import numpy as np
 from caffepy.data.order.orders import Order, Stored, StoredWithout, Windowed
 from caffepy.data.samples import Indices
 from caffepy.data.sources.dataset import Dataset
+from caffepy.data.sources.listed import ListedShard
 from caffepy.errors import UserError
 
 _THREADS = 8
@@ -85,10 +87,8 @@ class Lookahead:
         self._covered = 0  # the first steps, all of whose shards are in `_held`
         self._held: dict[int, Future[None]] = {}
         self._held_bytes = 0
-        self._jobs: SimpleQueue[tuple[int, Future[None]] | None] = SimpleQueue()
-        self._is_closed = False
-        for _ in range(_THREADS):  # Daemons, so that a slow server cannot keep a run from ending.
-            threading.Thread(target=self._work, name="caffepy-shards", daemon=True).start()
+        self._fetchers = _Fetchers()
+        self._stop_fetching = weakref.finalize(self, self._fetchers.stop)  # Scripts never close their nets.
 
     def plan(self, indices_of: Callable[[int, int], Indices], least_steps: int, steps_left: int) -> None:
         """`indices_of(first, count)` gives the samples of some steps, a row for each.
@@ -131,11 +131,9 @@ class Lookahead:
         self._covered -= 1
 
     def close(self) -> None:
-        self._is_closed = True
+        self._stop_fetching()
         for number in list(self._held):
             self._release(number)
-        for _ in range(_THREADS):
-            self._jobs.put(None)
 
     def _fetch(self, number: int) -> bool:
         """False if there is no room for it yet."""
@@ -143,8 +141,7 @@ class Lookahead:
             if self._held_bytes + self._shards[number].disk_bytes > self._room:
                 return False
             self._held_bytes += self._shards[number].disk_bytes
-            self._held[number] = Future()
-            self._jobs.put((number, self._held[number]))
+            self._held[number] = self._fetchers.hold(self._shards[number])
         return True
 
     def _make_room(self, due: list[int]) -> None:
@@ -171,12 +168,32 @@ class Lookahead:
         if not future.cancel():
             future.add_done_callback(let_go)
 
+
+class _Fetchers:
+    """Threads that take hold of shards, in the order in which they are asked to."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[ListedShard, Future[None]] | None] = SimpleQueue()
+        self._is_stopped = False
+        for _ in range(_THREADS):  # Daemons, so that a slow server cannot keep a run from ending.
+            threading.Thread(target=self._work, name="caffepy-shards", daemon=True).start()
+
+    def hold(self, shard: ListedShard) -> Future[None]:
+        future: Future[None] = Future()
+        self._jobs.put((shard, future))
+        return future
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for _ in range(_THREADS):
+            self._jobs.put(None)
+
     def _work(self) -> None:
-        while job := self._jobs.get():
-            number, future = job
+        while (job := self._jobs.get()) and not self._is_stopped:
+            shard, future = job
             if future.set_running_or_notify_cancel():
                 try:
-                    self._shards[number].hold(lambda: self._is_closed)
+                    shard.hold(lambda: self._is_stopped)
                     future.set_result(None)
                 except Exception as error:
                     future.set_exception(error)

@@ -3,6 +3,7 @@
 Ours has the same form, so `wids` reads it too. What it adds lies under one key, with a version of its own.
 """
 
+import hashlib
 import json
 import os
 import tempfile
@@ -47,7 +48,8 @@ def write_shard_index(
     folder: Path, counts: Iterable[tuple[Path, int]], sample_shape: tuple[int, ...] | None
 ) -> None:
     shards = [
-        {"url": path.name, "nsamples": count, "filesize": path.stat().st_size} for path, count in counts
+        {"url": path.name, "nsamples": count, "filesize": path.stat().st_size, "md5sum": _md5sum(path)}
+        for path, count in counts
     ]
     index = {
         "__kind__": "wids-shard-index-v1",
@@ -81,6 +83,12 @@ def read_shard_index(address: str) -> ShardIndex:
     start = _resolved(base.removesuffix("/") + "/", address) if base else address
     entries = [_entry(shard, f"{address}, shard {n}", start) for n, shard in enumerate(shards, 1)]
     return ShardIndex(without_secrets(address), entries, shape and tuple(shape))
+
+
+def _md5sum(path: Path) -> str:
+    """A set that is converted again, with other labels, often has shards of the same names and sizes."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _number(text: str) -> int | float:

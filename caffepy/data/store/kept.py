@@ -145,7 +145,11 @@ def locked(path: Path) -> Iterator[bool]:
             held = True
         except OSError:
             held = False
-        yield held
+        try:
+            yield held
+        finally:
+            if held:  # Closing the file would leave it locked by any child that was forked meanwhile.
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _load(path: Path) -> Array:
