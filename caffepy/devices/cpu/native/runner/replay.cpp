@@ -38,7 +38,7 @@ long long cp_thread_index() { return this_thread.index; }
 void cp_run_tasks(long long tasks, Pool::Run run, const void* body) {
   const Thread before = this_thread;
   if (tasks <= 1 || before.count == 1) {
-    this_thread.index = 0;
+    this_thread = {1, 0};
     for (long long task = 0; task < tasks; ++task) run(body, task);
   } else {
     if (!pool || pool->threads() != before.count) pool = std::make_unique<Pool>(before.count, become_helper);
