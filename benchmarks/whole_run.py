@@ -43,6 +43,7 @@ def write_job(characters: Path, steps: int, folder: Path) -> None:
     data = pb.LayerParameter(
         name="data", type="ImageData", top=stored.top, transform_param=stored.transform_param
     )
+    data.transform_param.ClearField("force_gray")  # ImageData has is_color for that
     data.image_data_param.CopyFrom(
         pb.ImageDataParameter(
             source=str(folder / "list.txt"),

@@ -23,6 +23,12 @@ struct Pieces {
   }
 };
 
+template <class Operands, class Team> FN void convert_piece(const Operands& each, Piece piece, Team team) {
+  auto x = each.x[piece.tensor] + piece.start;
+  auto y = each.y[piece.tensor] + piece.start;
+  team.each(piece.count, [&](auto i) { y.set(i, x[i]); });
+}
+
 struct NarrowOperands {
   In<real> x[48];
   Out<T> y[48];
@@ -31,12 +37,7 @@ struct NarrowOperands {
 struct narrow_many : Rows {
   Pieces pieces;
   NarrowOperands each_;
-  template <class Team> FN void row(Team team, i64 r) const {
-    Piece piece = pieces.at(r, cols);
-    auto x = each_.x[piece.tensor] + piece.start;
-    auto y = each_.y[piece.tensor] + piece.start;
-    team.each(piece.count, [&](auto i) { y.set(i, x[i]); });
-  }
+  template <class Team> FN void row(Team team, i64 r) const { convert_piece(each_, pieces.at(r, cols), team); }
 };
 
 struct WidenOperands {
@@ -47,12 +48,7 @@ struct WidenOperands {
 struct widen_many : Rows {
   Pieces pieces;
   WidenOperands each_;
-  template <class Team> FN void row(Team team, i64 r) const {
-    Piece piece = pieces.at(r, cols);
-    auto x = each_.x[piece.tensor] + piece.start;
-    auto y = each_.y[piece.tensor] + piece.start;
-    team.each(piece.count, [&](auto i) { y.set(i, x[i]); });
-  }
+  template <class Team> FN void row(Team team, i64 r) const { convert_piece(each_, pieces.at(r, cols), team); }
 };
 
 struct UpdateOperands {
