@@ -87,7 +87,12 @@ def test_every_layer_case_can_be_watched_and_reads_its_fields():
         unread |= {
             (case.name, each.message.split()[0]) for each in layer_fields.unread_fields(Subject.of_net(graph))
         }
-    assert unread == {("lrn within", "lrn_param.k")}  # which Caffe ignores there too
+    sized_twice = "Interp, shrink_factor: 2 height: 9 width: 9"
+    assert unread == {  # which Caffe and the fork ignore there too
+        ("lrn within", "lrn_param.k"),
+        (sized_twice, "interp_param.height"),
+        (sized_twice, "interp_param.width"),
+    }
 
 
 @pytest.mark.parametrize(

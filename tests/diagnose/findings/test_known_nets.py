@@ -73,6 +73,8 @@ IN_THE_ZOO = {
     "happynear__AMSoftmax/face_train_test": {"test_mirrored_at_random": 1},
     "happynear__AMSoftmax/face_train_test_wo_fn": {"test_mirrored_at_random": 1},
     "ydwen__caffe-face/face_train_test": {"test_mirrored_at_random": 1},
+    # It has no fillers, as it is meant to start from trained weights.
+    "yjxiong__caffe/vgg_16_rgb_train_val_fast": {"rectified_from_zero": 15},
 }
 
 
