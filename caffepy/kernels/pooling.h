@@ -28,10 +28,32 @@ struct Window {
   }
   // Padding counts towards an average; overhang beyond it does not.
   FN i32 extent(int axis, i32 o) const { return imax(1, imin(size[axis], in[axis] + pad[axis] - start(axis, o))); }
+  FN real weight(i32 oy, i32 ox) const { return 1 / real(extent(0, oy) * extent(1, ox)); }
   FN real place(i32 oy, i32 ox, i32 y, i32 x) const { return real((y - start(0, oy)) * size[1] + x - start(1, ox)); }
   FN i64 input_row(i32 image, i32 y, i32 x) const { return (image * in[0] + y) * in[1] + x; }
   FN i64 output_row(i32 image, i32 y, i32 x) const { return (image * out[0] + y) * out[1] + x; }
 };
+
+// A pixel on one side of a pooling, and the rectangle of pixels that it meets on the other.
+struct Meeting {
+  Pixel pixel;
+  Span ys, xs;
+  i64 row, corner;  // the rows of the pixel, and of the rectangle's first
+  FN i32 height() const { return ys.end - ys.begin; }
+  FN i32 width() const { return xs.end - xs.begin; }
+};
+
+FN Meeting meet_inputs(const Window& window, i64 row) {
+  Pixel o = pixel_at(row, window.out[0], window.out[1]);
+  Span ys = window.inputs(0, o.y), xs = window.inputs(1, o.x);
+  return {o, ys, xs, row, window.input_row(o.image, ys.begin, xs.begin)};
+}
+
+FN Meeting meet_outputs(const Window& window, i64 row) {
+  Pixel i = pixel_at(row, window.in[0], window.in[1]);
+  Span ys = window.outputs(0, i.y), xs = window.outputs(1, i.x);
+  return {i, ys, xs, row, window.output_row(i.image, ys.begin, xs.begin)};
+}
 
 // The winner's place in its window goes to `choice`, or to `wide_choice` if a byte cannot hold it.
 struct max_pool_forward : Grid {
@@ -40,23 +62,27 @@ struct max_pool_forward : Grid {
   Out<T> y;
   Out<u8> choice;
   Out<real> wide_choice, mask;
-  template <class I> FN void at(i64 r, I c) const {
-    Pixel o = pixel_at(r, window.out[0], window.out[1]);
-    Span ys = window.inputs(0, o.y), xs = window.inputs(1, o.x);
-    bool empty = ys.begin >= ys.end || xs.begin >= xs.end;
-    Value<I> best = empty ? 0 : kLowest, place = window.place(o.y, o.x, ys.begin, xs.begin), position = real(-1);
-    for (i32 h = ys.begin; h < ys.end; ++h)
-      for (i32 w = xs.begin; w < xs.end; ++w) {
-        auto value = x[window.input_row(o.image, h, w) * cols + c];
+  FN bool is_usual() const { return !(wide_choice || mask); }
+  FN Meeting locate_row(i64 r) const { return meet_inputs(window, r); }
+  template <class I> FN void at(const Meeting& m, I c) const {
+    bool empty = m.height() <= 0 || m.width() <= 0;
+    real first_place = window.place(m.pixel.y, m.pixel.x, m.ys.begin, m.xs.begin);
+    Value<I> best = empty ? 0 : kLowest, place = first_place, position = real(-1), row_start = first_place;
+    for (i32 h = 0; h < m.height(); ++h, row_start += real(window.size[1])) {
+      Value<I> here = row_start;
+      for (i32 w = 0; w < m.width(); ++w, here += real(1)) {
+        auto value = x[(m.corner + h * window.in[1] + w) * cols + c];
         auto wins = value > best;
         best = select(wins, value, best);
-        place = select(wins, window.place(o.y, o.x, h, w), place);
-        if (mask) position = select(wins, real(h * window.in[1] + w), position);
+        place = select(wins, here, place);
+        if (mask) position = select(wins, real((m.ys.begin + h) * window.in[1] + m.xs.begin + w), position);
       }
-    y.set(r * cols + c, best);
-    if (choice) choice.set(r * cols + c, place);
-    if (wide_choice) wide_choice.set(r * cols + c, place);
-    if (mask) mask.set(r * cols + c, position);
+    }
+    I o = m.row * cols + c;
+    y.set(o, best);
+    if (choice) choice.set(o, place);
+    if (wide_choice) wide_choice.set(o, place);
+    if (mask) mask.set(o, position);
   }
 };
 
@@ -66,17 +92,17 @@ struct max_pool_backward : Grid {
   In<u8> choice;
   In<real> wide_choice;
   Out<T> dx;
-  template <class I> FN void at(i64 r, I c) const {
-    Pixel i = pixel_at(r, window.in[0], window.in[1]);
-    Span ys = window.outputs(0, i.y), xs = window.outputs(1, i.x);
+  FN bool is_usual() const { return bool(choice); }
+  FN Meeting locate_row(i64 r) const { return meet_outputs(window, r); }
+  template <class I> FN void at(const Meeting& m, I c) const {
     Value<I> sum = real(0);
-    for (i32 h = ys.begin; h < ys.end; ++h)
-      for (i32 w = xs.begin; w < xs.end; ++w) {
-        I o = window.output_row(i.image, h, w) * cols + c;
+    for (i32 h = 0; h < m.height(); ++h)
+      for (i32 w = 0; w < m.width(); ++w) {
+        I o = (m.corner + h * window.out[1] + w) * cols + c;
         Value<I> chosen = choice ? Value<I>(choice[o]) : wide_choice[o];
-        sum += select(chosen == window.place(h, w, i.y, i.x), dy[o], real(0));
+        sum += select(chosen == window.place(m.ys.begin + h, m.xs.begin + w, m.pixel.y, m.pixel.x), dy[o], real(0));
       }
-    dx.set(r * cols + c, sum);
+    dx.set(m.row * cols + c, sum);
   }
 };
 
@@ -86,14 +112,15 @@ struct max_pool_backward_by_window : Grid {
   In<T> dy;
   In<u8> choice;
   Out<T> dx;
-  template <class I> FN void at(i64 r, I c) const {
-    Pixel o = pixel_at(r, window.out[0], window.out[1]);
-    Span ys = window.inputs(0, o.y), xs = window.inputs(1, o.x);
-    Value<I> chosen = choice[r * cols + c], gradient = dy[r * cols + c];
-    for (i32 h = ys.begin; h < ys.end; ++h)
-      for (i32 w = xs.begin; w < xs.end; ++w)
-        dx.set(window.input_row(o.image, h, w) * cols + c,
-               select(chosen == window.place(o.y, o.x, h, w), gradient, real(0)));
+  FN Meeting locate_row(i64 r) const { return meet_inputs(window, r); }
+  template <class I> FN void at(const Meeting& m, I c) const {
+    Value<I> chosen = choice[m.row * cols + c], gradient = dy[m.row * cols + c];
+    Value<I> row_start = window.place(m.pixel.y, m.pixel.x, m.ys.begin, m.xs.begin);
+    for (i32 h = 0; h < m.height(); ++h, row_start += real(window.size[1])) {
+      Value<I> here = row_start;
+      for (i32 w = 0; w < m.width(); ++w, here += real(1))
+        dx.set((m.corner + h * window.in[1] + w) * cols + c, select(chosen == here, gradient, real(0)));
+    }
   }
 };
 
@@ -101,13 +128,12 @@ struct average_pool_forward : Grid {
   Window window;
   In<T> x;
   Out<T> y;
-  template <class I> FN void at(i64 r, I c) const {
-    Pixel o = pixel_at(r, window.out[0], window.out[1]);
-    Span ys = window.inputs(0, o.y), xs = window.inputs(1, o.x);
+  FN Meeting locate_row(i64 r) const { return meet_inputs(window, r); }
+  template <class I> FN void at(const Meeting& m, I c) const {
     Value<I> sum = real(0);
-    for (i32 h = ys.begin; h < ys.end; ++h)
-      for (i32 w = xs.begin; w < xs.end; ++w) sum += x[window.input_row(o.image, h, w) * cols + c];
-    y.set(r * cols + c, sum * (1 / real(window.extent(0, o.y) * window.extent(1, o.x))));
+    for (i32 h = 0; h < m.height(); ++h)
+      for (i32 w = 0; w < m.width(); ++w) sum += x[(m.corner + h * window.in[1] + w) * cols + c];
+    y.set(m.row * cols + c, sum * window.weight(m.pixel.y, m.pixel.x));
   }
 };
 
@@ -115,13 +141,12 @@ struct average_pool_backward : Grid {
   Window window;
   In<T> dy;
   Out<T> dx;
-  template <class I> FN void at(i64 r, I c) const {
-    Pixel i = pixel_at(r, window.in[0], window.in[1]);
-    Span ys = window.outputs(0, i.y), xs = window.outputs(1, i.x);
+  FN Meeting locate_row(i64 r) const { return meet_outputs(window, r); }
+  template <class I> FN void at(const Meeting& m, I c) const {
     Value<I> sum = real(0);
-    for (i32 h = ys.begin; h < ys.end; ++h)
-      for (i32 w = xs.begin; w < xs.end; ++w)
-        sum += dy[window.output_row(i.image, h, w) * cols + c] * (1 / real(window.extent(0, h) * window.extent(1, w)));
-    dx.set(r * cols + c, sum);
+    for (i32 h = 0; h < m.height(); ++h)
+      for (i32 w = 0; w < m.width(); ++w)
+        sum += dy[(m.corner + h * window.out[1] + w) * cols + c] * window.weight(m.ys.begin + h, m.xs.begin + w);
+    dx.set(m.row * cols + c, sum);
   }
 };

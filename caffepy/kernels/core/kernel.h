@@ -24,8 +24,10 @@ struct Map { i64 count; };
 // at(row, col) for each cell of a matrix.
 // A kernel may define load_column(col), to load what a column's cells have in common. `at` then gets its
 // result in place of col, and a GPU thread calls it once for all its rows.
+// Likewise it may define locate_row(row), which a CPU thread calls once for all the row's cells.
 struct Grid {
   i64 rows, cols;
+  FN i64 locate_row(i64 row) const { return row; }
   template <class I> FN I load_column(I col) const { return col; }
 };
 

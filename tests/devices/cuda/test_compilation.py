@@ -54,7 +54,7 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90(header):
 # How each skeleton calls a kernel `k` for the index `i`. The loops of a Rows kernel are its own.
 CALLS = {
     "Map": "k.at(i)",
-    "Grid": "k.at(0, k.load_column(i))",
+    "Grid": "k.at(k.locate_row(0), k.load_column(i))",
     "Sums": "k.at(0, k.load_column(i), (Value<decltype(i)>*)nullptr)",
 }
 

@@ -6,15 +6,17 @@ namespace {
 
 constexpr i64 kBlockDepth = 64;           // channels of weights that a thread transforms for itself at once
 constexpr i64 kMostWeightPoints = 9 * 8;  // nine along both axes round too much
+constexpr i64 kWeightsOverFewTiles = 3;   // in size; with more tiles, a panel's outputs would leave the cache
 
-// Forward and backward-data. Whichever of the transformed tiles and the transformed weights is smaller is made
-// first and shared; the other is made piece by piece, by the thread that is about to use it.
+// Forward and backward-data. The transformed weights are made first and shared, or the transformed tiles if those are
+// much smaller. The others are made piece by piece, by the thread that is about to use them.
 class Convolve {
  public:
   Convolve(const ConvArgs& args, const Request& request, const Tiling& tiling, i64 group)
       : a(args), t(tiling), threads(request.threads), flipped(request.direction == kBackwardData),
         panels(panel_count(t.out.channels)), workspace(args.workspace) {
-    shares_weights = t.count * t.points > t.out.channels * t.weight_points || panels < threads;
+    const bool has_few_tiles = kWeightsOverFewTiles * t.count * t.points <= t.out.channels * t.weight_points;
+    shares_weights = !has_few_tiles || panels < threads;
     // Small blocks stay in the L2 cache; larger ones read the weights less often.
     const i64 limit = !shares_weights ? kSharedTiles : t.weight_count() > kCachedWeights ? 2 * kRowUnit : kRowUnit;
     block = even_block(shares_weights ? ceil_div(t.count, threads) : t.count, limit, 6);

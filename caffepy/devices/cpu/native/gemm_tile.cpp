@@ -8,6 +8,7 @@ namespace products {
 namespace {
 
 constexpr int kMaxRows = 8;
+constexpr bool kHasMasks = kLanes == 16;  // which make a part of a vector as cheap to store as a whole one
 
 // The tallest tile that leaves registers for a row of b and an element of a.
 constexpr int tile_height(int vectors) { return vectors == kPanelVectors ? kTileRows : kMaxRows; }
@@ -44,16 +45,17 @@ __attribute__((noinline)) void finish_any(const PanelProduct& product, i64 first
   });
 }
 
-// For a tile of whole vectors, with c and the addend of one type.
+// For c and an addend of one type. The tile's last vector has `last_lanes` columns.
 template <class Element, int kRows, int kVectors>
-ALWAYS_INLINE void finish_plain(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors]) {
+ALWAYS_INLINE void finish_plain(const PanelProduct& p, i64 first, Vector (&sums)[kRows][kVectors], i64 last_lanes) {
+  const auto lanes = [&](int v) INLINED { return v == kVectors - 1 ? last_lanes : kLanes; };
   if (const real alpha = p.alpha; alpha != 1) {
     UNROLL for (int i = 0; i < kRows; ++i)
       UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] *= alpha;
   }
   if (p.bias) {
     UNROLL for (int i = 0; i < kRows; ++i)
-      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.bias + v * kLanes);
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(p.bias + v * kLanes, lanes(v));
   }
   Element *const c = p.c.as<Element>(), *const addend = p.addend.as<Element>();
   const Offsets c_rows = p.c_rows;
@@ -61,17 +63,17 @@ ALWAYS_INLINE void finish_plain(const PanelProduct& p, i64 first, Vector (&sums)
     UNROLL for (int i = 0; i < kRows; ++i) {
       const i64 row = c_rows[first + i];
       if (addend) {
-        UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(addend + row + v * kLanes);
+        UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] += load(addend + row + v * kLanes, lanes(v));
       }
-      UNROLL for (int v = 0; v < kVectors; ++v) store(c + row + v * kLanes, activated(sums[i][v], v, row));
+      UNROLL for (int v = 0; v < kVectors; ++v) store(c + row + v * kLanes, activated(sums[i][v], v, row), lanes(v));
     }
   };
   const bool activates = std::is_same_v<Element, real> && p.activation.is_on;
   if (!activates) return store_rows([](Vector z, int, i64) INLINED { return z; });
   const Activation activation = p.activation;
   Vector slopes[kVectors];
-  UNROLL for (int v = 0; v < kVectors; ++v) slopes[v] = activation.slope(v * kLanes);
-  store_rows([&](Vector z, int v, i64 row) INLINED { return activation.apply(z, slopes[v], row + v * kLanes); });
+  UNROLL for (int v = 0; v < kVectors; ++v) slopes[v] = activation.slope(v * kLanes, lanes(v));
+  store_rows([&](Vector z, int v, i64 row) INLINED { return activation.apply(z, slopes[v], row + v * kLanes, lanes(v)); });
 }
 
 template <bool kPairs, int kRows, int kVectors>
@@ -79,10 +81,13 @@ ALWAYS_INLINE void finish(const PanelProduct& p, i64 first, Vector (&sums)[kRows
   const bool has_one_type = !p.addend || p.addend.is_bfloat16() == p.c.is_bfloat16();
   if (p.columns == kVectors * kLanes && has_one_type && !p.unfinished) {
     if constexpr (!kPairs)
-      if (!p.c.is_bfloat16()) return finish_plain<real>(p, first, sums);
+      if (!p.c.is_bfloat16()) return finish_plain<real>(p, first, sums, kLanes);
     if constexpr (kHasBfloat16 && kRows == tile_height(kVectors))  // the flatter tiles only end a block
-      if (p.c.is_bfloat16()) return finish_plain<Bfloat16>(p, first, sums);
+      if (p.c.is_bfloat16()) return finish_plain<Bfloat16>(p, first, sums, kLanes);
   }
+  if constexpr (kHasMasks && !kPairs && kRows == tile_height(kVectors))
+    if (has_one_type && !p.unfinished && !p.c.is_bfloat16())
+      return finish_plain<real>(p, first, sums, p.columns - (kVectors - 1) * kLanes);
   Vector spilled[kRows * kVectors];
   UNROLL for (int i = 0; i < kRows; ++i)
     UNROLL for (int v = 0; v < kVectors; ++v) spilled[i * kVectors + v] = sums[i][v];

@@ -65,15 +65,17 @@ template <class Kernel> void run(const Kernel& shared, const Grid&) {
   share(shared, tiles.count(), [&](const Kernel& kernel, i64 tile) CP_INLINE {
     const tasks::Span rows = tiles.rows_of(tile), cols = tiles.cols_of(tile);
     if constexpr (std::is_same_v<decltype(kernel.load_column(i64())), i64>) {  // it has no load_column of its own
-      for (i64 r = rows.begin; r < rows.end; ++r)
-        sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(r, c)) { kernel.at(r, c); });
+      for (i64 r = rows.begin; r < rows.end; ++r) {
+        const auto row = kernel.locate_row(r);
+        sweep(cols.begin, cols.end, [&](auto c) -> decltype(kernel.at(row, c)) { kernel.at(row, c); });
+      }
     } else {
       const Bundles bundles(rows, kernel.cols);
       for (i64 index = 0; index < bundles.count; ++index) {
         const Bundle bundle = bundles[index];
-        sweep(cols.begin, cols.end, [&](auto c) CP_INLINE -> decltype(kernel.at(index, kernel.load_column(c))) {
+        sweep(cols.begin, cols.end, [&](auto c) CP_INLINE -> decltype(kernel.at(kernel.locate_row(0), kernel.load_column(c))) {
           const auto column = kernel.load_column(c);
-          for (i64 r = bundle.first; r < bundle.end; r += bundle.step) kernel.at(r, column);
+          for (i64 r = bundle.first; r < bundle.end; r += bundle.step) kernel.at(kernel.locate_row(r), column);
         });
       }
     }

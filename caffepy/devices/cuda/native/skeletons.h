@@ -39,11 +39,11 @@ template <class Kernel> FN void run(const Kernel& kernel, const Map&) {
 // A block is a tile of the matrix, so no thread divides to find its cell.
 template <class Kernel> FN void run(const Kernel& kernel, const Grid&) {
   sweep(i64(blockIdx.y) * blockDim.x + threadIdx.x, i64(gridDim.y) * blockDim.x, kernel.cols,
-        [&](auto c) -> decltype(kernel.at(0, kernel.load_column(c))) {
+        [&](auto c) -> decltype(kernel.at(kernel.locate_row(0), kernel.load_column(c))) {
     const auto column = kernel.load_column(c);
     _Pragma("unroll 1")
     for (i64 r = i64(blockIdx.x) * blockDim.y + threadIdx.y; r < kernel.rows; r += i64(gridDim.x) * blockDim.y)
-      kernel.at(r, column);
+      kernel.at(kernel.locate_row(r), column);
   });
 }
 
