@@ -12,9 +12,12 @@ from caffepy.program.dtypes import BFLOAT16
 from caffepy.program.ops import ConvGeometry
 from caffepy.runtime import Runtime
 from tests.devices.test_cpu_products import check_conv, check_gemm
+from tests.support.instruction_sets import marks_for
 
 
-@pytest.fixture(params=instruction_sets(), autouse=True)
+@pytest.fixture(
+    params=[pytest.param(each, marks=marks_for(each)) for each in instruction_sets()], autouse=True
+)
 def instruction_set(request, monkeypatch):
     monkeypatch.setenv("CAFFEPY_CPU_ISA", request.param)
 

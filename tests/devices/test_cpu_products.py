@@ -13,9 +13,14 @@ from caffepy.program import Precision
 from caffepy.program.dtypes import BFLOAT16, real_of
 from caffepy.program.ops import Conv, ConvGeometry, Direction, Gemm, Prepare
 from caffepy.program.tensor import Buffer, Role, Tensor
+from tests.support.instruction_sets import marks_for
 
 ADDENDS = ("none", "output", "other")
-BUILDS = [(each, "float32") for each in instruction_sets() if each != "avx512_bf16"]
+BUILDS = [
+    pytest.param((each, "float32"), marks=marks_for(each))
+    for each in instruction_sets()
+    if each != "avx512_bf16"
+]
 BUILDS += [(instruction_sets()[0], "bfloat16"), ("baseline", "float64")]
 
 
