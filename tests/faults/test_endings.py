@@ -183,7 +183,8 @@ def check_ending(case, endings):
     elif case.way == "exception" and case.phase != "snapshot":
         assert status == 1 and "made to fail" in errors and saved[-1] == at
     else:
-        assert status == 1 and "saved" in errors and "cannot be written" in errors
+        # A snapshot that is being published may find the folder gone before a file has taken its place.
+        assert status == 1 and re.search(r"saved.*(cannot be written|folder saved does not exist)", errors)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
