@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from caffepy.files import open_input
 from caffepy.schema import pb
@@ -43,7 +43,9 @@ class Seal(NamedTuple):
         """Each rank checks its share."""
         for extent in sorted(self.extents, key=lambda extent: extent.length)[rank::ranks]:
             path = _path(state, extent.file)
-            if _checksum(path, extent.offset, extent.length) != extent.crc32:
+            with open_input(path) as file:
+                checksum = _checksum(file, extent.offset, extent.length)
+            if checksum != extent.crc32:
                 raise DamagedFile(
                     f"{path}: was damaged or edited after it was saved (wrong checksum in bytes "
                     f"{extent.offset} to {extent.offset + extent.length}); use another snapshot."
@@ -62,7 +64,8 @@ def append_seal(state: Path, written: Iterable[Extent]) -> None:
         size = seal.sizes[name] = path.stat().st_size
         for extent in [*sorted(extents), Extent(file, size, 0, 0)]:
             if gap := extent.offset - covered:
-                seal.extents.append(Extent(name, covered, gap, _checksum(path, covered, gap)))
+                with open(path, "rb") as draft:  # Not a user's input: a failure here is one of writing.
+                    seal.extents.append(Extent(name, covered, gap, _checksum(draft, covered, gap)))
             if extent.length:
                 seal.extents.append(extent._replace(file=name))
             covered = extent.offset + extent.length
@@ -90,11 +93,10 @@ def _path(state: Path, name: str) -> Path:
     return state.resolve().with_name(name) if name else state
 
 
-def _checksum(path: Path, offset: int, length: int) -> int:
+def _checksum(file: BinaryIO, offset: int, length: int) -> int:
     checksum = 0
-    with open_input(path) as file:
-        file.seek(offset)
-        while length and (block := file.read(min(length, _BLOCK_BYTES))):
-            checksum = zlib.crc32(block, checksum)
-            length -= len(block)
+    file.seek(offset)
+    while length and (block := file.read(min(length, _BLOCK_BYTES))):
+        checksum = zlib.crc32(block, checksum)
+        length -= len(block)
     return checksum

@@ -19,7 +19,7 @@ from caffepy.solver.snapshots import writer as writer_module
 from caffepy.solver.snapshots.folder import SnapshotFolder
 from caffepy.solver.snapshots.reader import newest_snapshot, open_snapshot
 from caffepy.solver.snapshots.writer import SnapshotWriter
-from caffepy.weights import DamagedFile, Payload, encoding
+from caffepy.weights import DamagedFile, Payload, encoding, seal
 from tests.support.mpi import run_ranks
 
 ALONE = comm.World()
@@ -191,3 +191,18 @@ def test_ranks_on_two_nodes_write_one_snapshot(tmp_path):
     assert_whole(open_snapshot(tmp_path / "s_iter_0.solverstate.h5", ALONE), 0)
     assert_whole(newest_snapshot(SnapshotFolder(str(tmp_path / "s")), ALONE), 1)
     assert not [*tmp_path.glob("*_2.*"), *tmp_path.rglob(".*")]
+
+
+def test_a_folder_lost_while_sealing_is_a_failure_to_write_the_snapshot(tmp_path, monkeypatch):
+    folder = tmp_path / "saved"
+    folder.mkdir()
+
+    def lose_folder(*fields):  # The seal makes its first extent between measuring a file and reading it.
+        folder.rename(tmp_path / "gone")
+        folder.touch()
+        monkeypatch.undo()
+        return seal.Extent(*fields)
+
+    monkeypatch.setattr(seal, "Extent", lose_folder)
+    with pytest.raises(UserError, match=r"saved/s_iter_1\.caffemodel: cannot be written: .* write elsewhere"):
+        saved(folder, [1])
